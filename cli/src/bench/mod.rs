@@ -1,0 +1,185 @@
+//! `sluice bench`.
+
+mod passes;
+mod report;
+mod source;
+mod verify;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use indicatif::{ProgressBar, ProgressFinish};
+use sluice::{AdapterKind, Device, Series, StreamConfig};
+
+use crate::DeviceOptions;
+use crate::model::{self, Matrix, Model};
+use passes::{Activations, Passes};
+use report::{Report, Times};
+use source::{HostWeights, Source};
+
+const GPU_BATCH: u64 = 512;
+const CPU_BATCH: u64 = 8;
+/// 4.4 GB.
+const LAYERS: u32 = 10;
+const CPU_SHRINK: u64 = 8;
+const LARGEST_DEFAULT_BUDGET: u64 = 1 << 30;
+const LARGEST_LINK_COPY: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A safetensors file or a folder of shards [default: generated weights in Llama 8B's shapes]
+    model: Option<PathBuf>,
+    /// Print one JSON object instead of the table
+    #[arg(long)]
+    json: bool,
+    /// Tokens per pass, or "balanced" to make compute take as long as transfer [default: 512; 8 on a CPU driver]
+    #[arg(long, value_name = "N")]
+    batch: Option<Batch>,
+    /// GPU memory for weights, such as 512M [default: half the model up to 1G, and at least twice its largest matrix]
+    #[arg(long, value_name = "SIZE", value_parser = sluice::parse_size)]
+    budget: Option<u64>,
+    /// Where the weights are in host memory
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    source: Source,
+    /// Let spare budget keep weights on the GPU between passes
+    #[arg(long)]
+    resident: bool,
+    /// Timed passes of each kind [default: 7; 3 on a CPU driver]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    passes: Option<u32>,
+    /// Layers of generated weights [default: 10]
+    #[arg(long, value_name = "N", conflicts_with = "model", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    layers: Option<u32>,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+#[derive(Clone, Copy)]
+enum Batch {
+    Tokens(u64),
+    Balanced,
+}
+
+impl FromStr for Batch {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("balanced") {
+            return Ok(Self::Balanced);
+        }
+        let tokens = text.trim().parse().ok().filter(|&tokens| tokens > 0);
+        tokens
+            .map(Self::Tokens)
+            .ok_or_else(|| anyhow!("give a number of tokens from 1 up, or \"balanced\""))
+    }
+}
+
+pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    // Drawn on stderr, and only if that is a terminal.
+    let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    let given = options.model.as_deref().map(model::open).transpose()?;
+    let device = options.device.open()?;
+    progress.enable_steady_tick(Duration::from_millis(120));
+    let shrink = if on_cpu(&device) { CPU_SHRINK } else { 1 };
+    let model = given
+        .map_or_else(|| model::generate(options.layers.unwrap_or(LAYERS), shrink, &progress), Ok)?;
+    let report = measure(options, &device, &model, &progress);
+    // Work that an error left in flight must end before the model is unmapped.
+    drop(device);
+    progress.finish_and_clear();
+
+    let report = report?;
+    if options.json {
+        writeln!(out, "{:#}", report.to_json())?;
+    } else {
+        report.write_table(out)?;
+    }
+    report.mismatch.map_or(Ok(()), |mismatch| Err(anyhow!("wrong result: {mismatch}")))
+}
+
+fn on_cpu(device: &Device) -> bool {
+    device.adapter().kind == AdapterKind::Cpu
+}
+
+fn budget(options: &Options, model: &Model) -> Result<u64> {
+    let largest = model.most(Matrix::size);
+    let default =
+        (model.size() / 2).min(LARGEST_DEFAULT_BUDGET).max(2 * largest.next_multiple_of(256));
+    let budget = options.budget.unwrap_or(default);
+    let too_large = model
+        .matrices
+        .iter()
+        .find(|matrix| matrix.size() == largest)
+        .map_or("", |matrix| &matrix.name);
+    ensure!(
+        largest <= budget,
+        "{too_large} takes {largest} bytes, more than the budget of {budget}; raise --budget"
+    );
+    Ok(budget)
+}
+
+fn measure<'a>(
+    options: &Options,
+    device: &Device,
+    model: &'a Model,
+    progress: &ProgressBar,
+) -> Result<Report<'a>> {
+    let (default_batch, default_passes) =
+        if on_cpu(device) { (CPU_BATCH, 3) } else { (GPU_BATCH, 7) };
+    let (info, budget) = (device.info(), budget(options, model)?);
+    let mut config = StreamConfig::default();
+    config.budget = Some(budget);
+    config.no_resident = !options.resident;
+    progress.set_message("loading weights");
+    let host = HostWeights::load(device, model, options.source)?;
+    let count = options.passes.unwrap_or(default_passes) as usize;
+    let passes = Passes { device, model, weights: &host.weights, config, count, progress };
+
+    // The link is timed on both sides of the transfers, since its speed drifts.
+    let link_bytes = LARGEST_LINK_COPY.min(budget).min(model.size());
+    let time_link = || {
+        progress.set_message("raw link");
+        device.time_raw_link(link_bytes, 2 * count)
+    };
+    let link_before = time_link()?;
+    let (transfer_only, stream) = passes.transfer_only()?;
+    let raw_link = [link_before, time_link()?].concat().iter().map(Duration::as_secs_f64).collect();
+
+    let batch = match options.batch.unwrap_or(Batch::Tokens(default_batch)) {
+        Batch::Tokens(batch) => batch,
+        Batch::Balanced => balance(&passes, &transfer_only, default_batch)?,
+    };
+    let activations = Activations::new(device, model, batch)?;
+    let mut checker = verify::Checker::new(device, model, &activations)?;
+    let times = Times {
+        compute_only: passes.compute_only(&activations)?,
+        streamed: passes.streamed(&activations, &mut checker)?,
+        one_queue: passes.one_queue(&activations, &mut checker)?,
+        transfer_only,
+        raw_link,
+    };
+    let (adapter, source) = (device.adapter().clone(), options.source);
+    let (checked, mismatch) = (checker.checked, checker.mismatch);
+    Ok(Report { model, adapter, info, source, batch, stream, link_bytes, times, checked, mismatch })
+}
+
+/// Finds the batch at which compute takes as long as transfer: the hardest case to overlap.
+fn balance(passes: &Passes<'_>, transfer: &Series, mut batch: u64) -> Result<u64> {
+    let mut best = (f64::INFINITY, batch);
+    for _ in 0..5 {
+        let compute =
+            passes.compute_only(&Activations::new(passes.device, passes.model, batch)?)?;
+        let ratio = transfer.median() / compute.median();
+        if ratio.ln().abs() < best.0 {
+            best = (ratio.ln().abs(), batch);
+        }
+        if best.0 < 0.015 {
+            break;
+        }
+        batch = ((batch as f64 * ratio.min(8.0)).round() as u64).clamp(1, 1 << 15);
+    }
+    Ok(best.1)
+}

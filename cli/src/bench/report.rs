@@ -1,0 +1,194 @@
+//! The results, as a table and as JSON.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use sluice::{AdapterInfo, AdapterKind, DeviceInfo, Series, StreamInfo, format_size};
+
+use super::source::Source;
+use crate::model::Model;
+
+const SKIPPED_NAMES_SHOWN: usize = 4;
+
+/// Seconds per pass, and per copy for the raw link.
+pub struct Times {
+    pub one_queue: Series,
+    pub streamed: Series,
+    pub transfer_only: Series,
+    pub compute_only: Series,
+    pub raw_link: Series,
+}
+
+pub struct Report<'a> {
+    pub model: &'a Model,
+    pub adapter: AdapterInfo,
+    pub info: DeviceInfo,
+    pub source: Source,
+    pub batch: u64,
+    pub stream: StreamInfo,
+    pub link_bytes: u64,
+    pub times: Times,
+    pub checked: u64,
+    pub mismatch: Option<String>,
+}
+
+fn gbps(bytes: u64, times: &Series) -> f64 {
+    bytes as f64 / times.median() / 1e9
+}
+
+impl Report<'_> {
+    fn link_gbps(&self) -> f64 {
+        gbps(self.link_bytes, &self.times.raw_link)
+    }
+
+    fn upload_gbps(&self) -> f64 {
+        gbps(self.stream.bytes_per_pass, &self.times.transfer_only)
+    }
+
+    /// 1 when the faster of transfer and compute is hidden completely.
+    fn overlap(&self) -> f64 {
+        let Times { streamed, transfer_only, compute_only, .. } = &self.times;
+        transfer_only.median().max(compute_only.median()) / streamed.median()
+    }
+
+    fn speedup(&self) -> f64 {
+        self.times.one_queue.median() / self.times.streamed.median()
+    }
+
+    fn tflops(&self) -> f64 {
+        let weights: u64 =
+            self.model.matrices.iter().map(|matrix| matrix.rows * matrix.columns).sum();
+        2.0 * weights as f64 * self.batch as f64 / self.times.compute_only.median() / 1e12
+    }
+
+    pub fn to_json(&self) -> Value {
+        let Times { one_queue, streamed, transfer_only, compute_only, .. } = &self.times;
+        let per_pass = |measure: fn(&Series) -> f64| {
+            json!({
+                "one_queue": measure(one_queue),
+                "streamed": measure(streamed),
+                "transfer_only": measure(transfer_only),
+                "compute_only": measure(compute_only),
+            })
+        };
+        json!({
+            "model": self.model.name,
+            "matrices": self.model.matrices.len(),
+            "skipped": self.model.skipped,
+            "weight_bytes": self.model.size(),
+            "device": self.adapter.name,
+            "driver": self.adapter.driver,
+            "transfer_queue": self.info.transfer_kind.to_string(),
+            "workers": self.info.workers,
+            "staging_bytes": self.info.staging_size,
+            "source": self.source,
+            "batch": self.batch,
+            "budget_bytes": self.stream.budget,
+            "ring_bytes": self.stream.ring_bytes,
+            "resident_bytes": self.stream.resident_bytes,
+            "bytes_per_pass": self.stream.bytes_per_pass,
+            "passes": streamed.count(),
+            "seconds": per_pass(Series::median),
+            "seconds_mean": per_pass(Series::mean),
+            "seconds_stdev": per_pass(Series::stdev),
+            "link_gbps": self.link_gbps(),
+            "upload_gbps": self.upload_gbps(),
+            "compute_tflops": self.tflops(),
+            "overlap": self.overlap(),
+            "verified": self.mismatch.is_none(),
+            "values_checked": self.checked,
+        })
+    }
+
+    pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
+        let (model, stream, times) = (self.model, &self.stream, &self.times);
+        let source =
+            if let Source::Mapped = self.source { "a mapped file" } else { "pinned memory" };
+        let [total, budget, resident] =
+            [model.size(), stream.budget, stream.resident_bytes].map(format_size);
+        writeln!(
+            out,
+            "Model    {}: {} matrices, {total}, from {source}",
+            model.name,
+            model.matrices.len()
+        )?;
+        self.write_skipped(out)?;
+        let DeviceInfo { transfer_kind, workers, .. } = &self.info;
+        writeln!(
+            out,
+            "Device   {}; transfer queue: {transfer_kind}; workers: {workers}",
+            self.adapter.name
+        )?;
+        writeln!(
+            out,
+            "Run      batch {}, budget {budget}, {resident} resident, {} passes\n",
+            self.batch,
+            times.streamed.count()
+        )?;
+
+        let rate = |bytes, times| format!("{:.1} GB/s", gbps(bytes, times));
+        writeln!(
+            out,
+            "{:<26}{:>11}{:>11}{:>11}{:>16}",
+            "", "mean ms", "stdev ms", "median ms", "rate"
+        )?;
+        for (label, series, rate) in [
+            ("one queue, no prefetch", &times.one_queue, rate(model.size(), &times.one_queue)),
+            ("streamed", &times.streamed, rate(model.size(), &times.streamed)),
+            (
+                "transfer only",
+                &times.transfer_only,
+                rate(stream.bytes_per_pass, &times.transfer_only),
+            ),
+            ("compute only", &times.compute_only, format!("{:.3} TFLOP/s", self.tflops())),
+            (
+                &format!("raw link, {}", format_size(self.link_bytes)),
+                &times.raw_link,
+                rate(self.link_bytes, &times.raw_link),
+            ),
+        ] {
+            let [mean, stdev, median] =
+                [series.mean(), series.stdev(), series.median()].map(|seconds| seconds * 1e3);
+            writeln!(out, "{label:<26}{mean:>11.2}{stdev:>11.2}{median:>11.2}{rate:>16}")?;
+        }
+
+        writeln!(out, "\n{:.2}  one queue / streamed", self.speedup())?;
+        writeln!(
+            out,
+            "{:.2}  slower of transfer and compute / streamed (1 is full overlap)",
+            self.overlap()
+        )?;
+        writeln!(out, "{:.2}  transfer rate / raw link", self.upload_gbps() / self.link_gbps())?;
+        if self.adapter.kind == AdapterKind::Cpu {
+            writeln!(
+                out,
+                "This driver runs on the CPU: it shows that results are right, not how fast a GPU is."
+            )?;
+        }
+        match self.mismatch {
+            None => writeln!(
+                out,
+                "Verified: {} values, from every matrix, match the CPU's.",
+                self.checked
+            ),
+            Some(_) => writeln!(out, "NOT VERIFIED"),
+        }
+    }
+
+    fn write_skipped(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for skipped in &self.model.skipped {
+            by_reason
+                .entry(&skipped.reason)
+                .or_default()
+                .push(skipped.name.escape_debug().to_string());
+        }
+        for (reason, names) in by_reason {
+            let shown = &names[..names.len().min(SKIPPED_NAMES_SHOWN)];
+            let more = if shown.len() < names.len() { ", ... (--json lists all)" } else { "" };
+            writeln!(out, "Skipped  {}, {reason}: {}{more}", names.len(), shown.join(", "))?;
+        }
+        Ok(())
+    }
+}

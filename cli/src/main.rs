@@ -1,0 +1,89 @@
+//! The `sluice` program.
+
+mod bench;
+mod info;
+mod model;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use sluice::{Device, DeviceConfig, Log, LogLevel, TransferQueue};
+
+/// Streams weights from host memory to a Vulkan GPU while it computes.
+#[derive(Parser)]
+#[command(name = "sluice", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the devices, the chosen queues, the memory types and the CPU counters that work
+    Info(info::Options),
+    /// Stream a model's matrices through the GPU, check the results, and time it
+    Bench(bench::Options),
+}
+
+#[derive(Args)]
+struct DeviceOptions {
+    /// The device's index, or a part of its name [default: the best one]
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// The queue for transfers: dedicated, other-family, same-family or compute
+    #[arg(long, value_name = "KIND")]
+    transfer_queue: Option<TransferQueue>,
+    /// The number of threads that fill staging memory
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+}
+
+impl DeviceOptions {
+    fn config(&self) -> DeviceConfig {
+        let mut config = DeviceConfig::default();
+        config.adapter.clone_from(&self.device);
+        config.transfer_queue = self.transfer_queue;
+        config.workers = self.workers;
+        config.log = Log::new(|level, message| {
+            // An error reaches the user as the program's last line.
+            if level == LogLevel::Warning {
+                complain(message);
+            }
+        });
+        config
+    }
+
+    fn open(&self) -> sluice::Result<Device> {
+        Device::new(&self.config())
+    }
+}
+
+/// One line on stderr, whatever the message holds.
+fn complain(message: &str) {
+    let words: Vec<_> = message.split_whitespace().collect();
+    _ = writeln!(io::stderr(), "sluice: {}", words.join(" ").replace(char::is_control, "?"));
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(failure) if failure.use_stderr() && failure.to_string().starts_with("error: ") => {
+            let text = failure.to_string();
+            let cause = text["error: ".len()..].split("\n\n").next().unwrap_or_default();
+            complain(&format!("{cause} (see --help)"));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    let out = &mut io::stdout().lock();
+    let outcome = match cli.command {
+        Command::Info(options) => info::run(&options, out),
+        Command::Bench(options) => bench::run(&options, out),
+    };
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    if failure.downcast_ref::<io::Error>().is_none_or(|e| e.kind() != io::ErrorKind::BrokenPipe) {
+        complain(&format!("{failure:#}"));
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,591 @@
+// Sluice streams weights from host memory to a Vulkan GPU while it computes, and measures any
+// region of code with a timer and CPU counters.
+//
+// These conventions hold for every function, unless its comment says otherwise:
+//
+// - Errors. A function returns SLUICE_OK or an error, and sluice_last_error() names the cause.
+//   Outputs are written only on success.
+// - Pointers. They must not be NULL, and are used only during the call. Host memory of size 0 and
+//   arrays of length 0 may be NULL.
+// - Handles. The caller owns what a _create or _register function gives, and frees it with the
+//   matching _destroy, in any order and with work in flight. Destroying NULL does nothing.
+// - Threads. Any number of threads may use a handle at once, until one of them destroys it.
+//   After fork, the child gets an error from the parent's handles.
+// - Structs. Zero a struct that starts with struct_size, and set that field to its sizeof, for
+//   outputs too. A zero field means the default.
+// - Order. A call that takes `after` and `done` returns at once. Its work starts once `after` is
+//   reached (NULL: now), and has ended when `done` is. Nothing else orders two calls. `done` always
+//   implies `after`, at size 0 too, and the two may be one variable. If `after` is on a timeline of
+//   the host's, that semaphore must live until `done`.
+//
+// Made by cbindgen from src/ffi: run `./dev header` after a change there.
+
+#ifndef SLUICE_H
+#define SLUICE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// A GPU with memory of its own.
+#define SLUICE_ADAPTER_DISCRETE 1
+
+// A GPU that shares the host's memory.
+#define SLUICE_ADAPTER_INTEGRATED 2
+
+// A GPU passed into a virtual machine.
+#define SLUICE_ADAPTER_VIRTUAL 3
+
+// A driver that runs on the CPU.
+#define SLUICE_ADAPTER_CPU 4
+
+// An adapter of no other kind.
+#define SLUICE_ADAPTER_OTHER 5
+
+// A transfer-only queue family: a DMA engine.
+#define SLUICE_QUEUE_DEDICATED 1
+
+// A graphics or compute family other than the one that computes.
+#define SLUICE_QUEUE_OTHER_FAMILY 2
+
+// A second queue of the family that computes.
+#define SLUICE_QUEUE_SAME_FAMILY 3
+
+// The compute queue itself.
+#define SLUICE_QUEUE_COMPUTE 4
+
+// The GPU shares the host's memory, and copies that buy nothing are skipped.
+#define SLUICE_FEATURE_UNIFIED_MEMORY 1
+
+// The host's own memory can be pinned.
+#define SLUICE_FEATURE_HOST_IMPORT 2
+
+// Matmuls of 16-bit weights use cooperative matrices.
+#define SLUICE_FEATURE_COOPERATIVE_MATRICES 4
+
+// The device has failed.
+#define SLUICE_LOG_ERROR 1
+
+// Something works, but slower than was asked for.
+#define SLUICE_LOG_WARNING 2
+
+// A choice that Sluice made.
+#define SLUICE_LOG_INFO 3
+
+// IEEE single precision.
+#define SLUICE_TYPE_F32 1
+
+// IEEE half precision.
+#define SLUICE_TYPE_F16 2
+
+// Bfloat16.
+#define SLUICE_TYPE_BF16 3
+
+// Keeps x in F32. Without it, cooperative matrices round x to the type of 16-bit weights, and
+// with F16 weights x must then lie within +-65504.
+#define SLUICE_MATMUL_FULL_PRECISION 1
+
+// A timeout that never runs out.
+#define SLUICE_FOREVER UINT64_MAXull
+
+// Sends every weight on every pass, even if the budget has room to keep it.
+#define SLUICE_STREAM_NO_RESIDENT 1
+
+// The machine's physical devices, as they were when the list was made.
+typedef struct sluice_adapter_list sluice_adapter_list;
+
+// A `VkBuffer` on a device.
+typedef struct sluice_buffer sluice_buffer;
+
+// A GPU with its queues, staging memory and threads.
+typedef struct sluice_device sluice_device;
+
+// Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
+typedef struct sluice_perf sluice_perf;
+
+// Host memory that the GPU copies directly. Transfers and streams recognise it by address.
+typedef struct sluice_pinned sluice_pinned;
+
+// Weights that pass through a bounded amount of GPU memory, again and again.
+typedef struct sluice_stream sluice_stream;
+
+// `SLUICE_OK`, or one of `SLUICE_ERROR_...`. Later releases may add errors.
+typedef int32_t sluice_status;
+
+// A physical device. Its strings live as long as the handle that gave it.
+typedef struct sluice_adapter_info {
+  uint32_t struct_size;
+  // Its place in the list.
+  uint32_t index;
+  // One of `SLUICE_ADAPTER_...`.
+  uint32_t kind;
+  // Its Vulkan version, packed as by `VK_MAKE_API_VERSION`.
+  uint32_t api_version;
+  // The size of its largest device-local heap.
+  uint64_t memory_size;
+  const char *name;
+  // The driver's name and version.
+  const char *driver;
+  // Why Sluice cannot use it, or NULL if it can.
+  const char *unusable;
+} sluice_adapter_info;
+
+typedef struct sluice_buffer_info {
+  uint32_t struct_size;
+  uint32_t reserved;
+  uint64_t size;
+  // The `VkBuffer`, valid while the buffer and its device live.
+  uint64_t vk_buffer;
+} sluice_buffer_info;
+
+// Takes one line, valid during the call. `level` is one of `SLUICE_LOG_...`.
+// Any thread may call it, several at once. It must not call Sluice.
+typedef void (*sluice_log_fn)(void *user, uint32_t level, const char *message);
+
+// How to make a device. A zero field is read from the environment variable that it names, and
+// otherwise takes its default.
+typedef struct sluice_device_desc {
+  uint32_t struct_size;
+  // One of `SLUICE_QUEUE_...`. Default: the first of them that the device has. `SLUICE_TRANSFER_QUEUE`.
+  uint32_t transfer_queue;
+  // An adapter's index in decimal, or a part of its name. Default: the best one. `SLUICE_DEVICE`.
+  const char *adapter;
+  // Threads that fill staging memory, never more than the usable CPUs.
+  // Default: all but one of those, and at most 8. `SLUICE_WORKERS`.
+  uint32_t workers;
+  // The `SLUICE_FEATURE_...` bits not to use.
+  uint32_t disabled_features;
+  // Bytes of pinned staging memory, 64 KiB or more. `SLUICE_STAGING`.
+  uint64_t staging_size;
+  // Takes Sluice's messages until the device is destroyed. Default: they are dropped.
+  sluice_log_fn log;
+  // Passed to `log`.
+  void *log_user;
+} sluice_device_desc;
+
+// What a device uses, and why.
+typedef struct sluice_device_info {
+  uint32_t struct_size;
+  // The `SLUICE_FEATURE_...` bits in use.
+  uint32_t features;
+  uint32_t compute_family;
+  uint32_t compute_index;
+  uint32_t transfer_family;
+  uint32_t transfer_index;
+  // One of `SLUICE_QUEUE_...`.
+  uint32_t transfer_queue;
+  uint32_t workers;
+  // Why that queue carries transfers. Lives as long as the device.
+  const char *transfer_reason;
+  uint64_t staging_size;
+  // The size limit of one buffer.
+  uint64_t max_buffer_size;
+  // Bit `1 << SLUICE_TYPE_...` is set for each type whose matmuls use cooperative matrices.
+  uint64_t cooperative_types;
+} sluice_device_info;
+
+// Bytes of the transfers that have started since the device was made, those of streams included.
+typedef struct sluice_device_stats {
+  uint32_t struct_size;
+  uint32_t reserved;
+  uint64_t uploaded;
+  uint64_t downloaded;
+  // Of both, those that the GPU copied from or to pinned memory.
+  uint64_t direct;
+  // Of both, those that went through staging.
+  uint64_t staged;
+  // Of both, those that the CPU copied in unified memory.
+  uint64_t in_place;
+} sluice_device_stats;
+
+// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
+//
+// All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
+// of the element's size. y must not overlap the others.
+typedef struct sluice_matmul_desc {
+  uint32_t struct_size;
+  // `SLUICE_MATMUL_...` bits.
+  uint32_t flags;
+  // One of `SLUICE_TYPE_...`.
+  uint32_t weight_type;
+  uint32_t reserved;
+  uint64_t rows;
+  uint64_t columns;
+  // The number of tokens.
+  uint64_t batch;
+  // For W in host memory: its stream. The call acquires and releases the weight.
+  struct sluice_stream *stream;
+  size_t weight_index;
+  // For W on the GPU: its buffer. Set either this or `stream`.
+  struct sluice_buffer *weights;
+  uint64_t weights_offset;
+  struct sluice_buffer *x;
+  uint64_t x_offset;
+  struct sluice_buffer *y;
+  uint64_t y_offset;
+} sluice_matmul_desc;
+
+// A timeline `VkSemaphore` and a value on it. All zero is a point that is already reached.
+//
+// Sluice's own points always have a semaphore, and stay valid until their device is destroyed.
+// Wait on them in your own submissions, but never signal or compare them.
+typedef struct sluice_point {
+  uint64_t semaphore;
+  uint64_t value;
+} sluice_point;
+
+typedef struct sluice_perf_desc {
+  uint32_t struct_size;
+  // A comma-separated list in `perf stat`'s spelling; empty items are ignored. NULL gives cycles,
+  // instructions, cache-misses, dTLB-load-misses, branch-misses, page-faults and context-switches.
+  const char *events;
+} sluice_perf_desc;
+
+typedef struct sluice_pinned_info {
+  uint32_t struct_size;
+  uint32_t reserved;
+  void *data;
+  uint64_t size;
+  // NULL if the memory is pinned. Otherwise why it is not, for as long as the handle lives.
+  const char *refusal;
+} sluice_pinned_info;
+
+// A weight in host memory: ordinary, mapped from a file, or pinned.
+typedef struct sluice_weight {
+  const void *data;
+  uint64_t size;
+} sluice_weight;
+
+typedef struct sluice_stream_desc {
+  uint32_t struct_size;
+  // `SLUICE_STREAM_...` bits.
+  uint32_t flags;
+  // The weights in their order of use. The array is copied. The bytes must stay valid and
+  // unchanged until the stream is destroyed and every `ready` point that it gave out is reached.
+  const struct sluice_weight *weights;
+  size_t weight_count;
+  // The most GPU memory to take. Default: the ring's size.
+  uint64_t budget;
+  // The part of the budget that streams; the rest keeps weights resident. Default: three times
+  // the largest weight and at least 256 MiB, or the whole budget with `SLUICE_STREAM_NO_RESIDENT`.
+  uint64_t ring_size;
+  // Offsets are multiples of this power of two. They always suit a storage buffer binding.
+  uint64_t alignment;
+} sluice_stream_desc;
+
+// Where an acquired weight is, until it is released. Only read it.
+typedef struct sluice_slot {
+  uint32_t struct_size;
+  uint32_t reserved;
+  // The stream's own handle, valid as long as the stream.
+  struct sluice_buffer *buffer;
+  // The same buffer, as a `VkBuffer`.
+  uint64_t vk_buffer;
+  uint64_t offset;
+  uint64_t size;
+  // The point from which the weight may be read.
+  struct sluice_point ready;
+} sluice_slot;
+
+typedef struct sluice_stream_info {
+  uint32_t struct_size;
+  uint32_t reserved;
+  // The budget in force.
+  uint64_t budget;
+  // GPU memory taken by the ring.
+  uint64_t ring_bytes;
+  // GPU memory taken by resident weights.
+  uint64_t resident_bytes;
+  // The bytes that each pass sends, after the first.
+  uint64_t bytes_per_pass;
+} sluice_stream_info;
+
+// A range of `dst`, and the host memory to fill it from.
+typedef struct sluice_upload_region {
+  struct sluice_buffer *dst;
+  uint64_t offset;
+  const void *src;
+  uint64_t size;
+} sluice_upload_region;
+
+// A range of `src`, and the host memory to copy it to.
+typedef struct sluice_download_region {
+  struct sluice_buffer *src;
+  uint64_t offset;
+  void *dst;
+  uint64_t size;
+} sluice_download_region;
+
+// The call succeeded.
+#define SLUICE_OK 0
+
+// An argument or setting is wrong. Nothing was changed.
+#define SLUICE_ERROR_INVALID_ARGUMENT 1
+
+// The call does not fit the handle's state. Nothing was changed.
+#define SLUICE_ERROR_INVALID_STATE 2
+
+// The counter was never asked for.
+#define SLUICE_ERROR_NOT_ENABLED 3
+
+// The counter was asked for, and this machine cannot count it.
+#define SLUICE_ERROR_UNAVAILABLE 4
+
+// The time ran out. The work goes on.
+#define SLUICE_ERROR_TIMEOUT 5
+
+// GPU or host memory ran out. The device stays usable.
+#define SLUICE_ERROR_OUT_OF_MEMORY 6
+
+// There is no Vulkan driver, or no device that Sluice can use.
+#define SLUICE_ERROR_NO_DEVICE 7
+
+// The device, or this release of Sluice, cannot do what was asked.
+#define SLUICE_ERROR_UNSUPPORTED 8
+
+// The device has failed for good. Its unfinished work is void, and it can only be destroyed.
+#define SLUICE_ERROR_DEVICE_FAILED 9
+
+// A fault in Sluice.
+#define SLUICE_ERROR_INTERNAL 10
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Lists the physical devices, and gives their number in `count`. With none, it fails with
+// `SLUICE_ERROR_NO_DEVICE`.
+sluice_status sluice_adapter_list_create(struct sluice_adapter_list **list, uint32_t *count);
+
+// Describes the adapter at `index`.
+sluice_status sluice_adapter_list_get(const struct sluice_adapter_list *list,
+                                      uint32_t index,
+                                      struct sluice_adapter_info *info);
+
+// Frees the list and its strings.
+void sluice_adapter_list_destroy(struct sluice_adapter_list *list);
+
+// Makes a buffer in GPU memory, with undefined contents: one `VkBuffer` for storage and transfers,
+// shared by all of the device's queue families. A size over `max_buffer_size` is an error.
+sluice_status sluice_buffer_create(struct sluice_device *device,
+                                   uint64_t size,
+                                   struct sluice_buffer **out);
+
+// Gives the buffer's size and its Vulkan handle.
+sluice_status sluice_buffer_get_info(const struct sluice_buffer *buffer,
+                                     struct sluice_buffer_info *info);
+
+// Gives up the buffer. Its memory is freed once Sluice's work on it is done.
+// On a buffer from `sluice_stream_acquire`, this does nothing.
+void sluice_buffer_destroy(struct sluice_buffer *buffer);
+
+// Makes a Vulkan device of Sluice's own. `desc` may be NULL.
+sluice_status sluice_device_create(const struct sluice_device_desc *desc,
+                                   struct sluice_device **out);
+
+// Describes the device's adapter.
+sluice_status sluice_device_get_adapter(const struct sluice_device *device,
+                                        struct sluice_adapter_info *info);
+
+// Says what the device uses, and why.
+sluice_status sluice_device_get_info(const struct sluice_device *device,
+                                     struct sluice_device_info *info);
+
+// Gives the bytes moved so far, by direction and by route.
+sluice_status sluice_device_get_stats(const struct sluice_device *device,
+                                      struct sluice_device_stats *stats);
+
+// Sends the transfers of later calls over `queue`, one of `SLUICE_QUEUE_...`.
+// Fails with `SLUICE_ERROR_UNSUPPORTED` if the device has no such queue.
+sluice_status sluice_device_set_transfer_queue(struct sluice_device *device, uint32_t queue);
+
+// Cancels the work that has not started, waits for the rest, and frees every Vulkan object and
+// thread. The host first completes its own submissions that use the device's buffers or points.
+// Handles that outlive the device can only be destroyed, and memory that it pinned is gone.
+void sluice_device_destroy(struct sluice_device *device);
+
+// Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
+//
+// The first call for a weight type and a class of shapes compiles a pipeline before it returns.
+sluice_status sluice_matmul(struct sluice_device *device,
+                            const struct sluice_matmul_desc *desc,
+                            const struct sluice_point *after,
+                            struct sluice_point *done);
+
+// Makes a handle whose counters count the calling thread. The timer is always on. `desc` may be NULL.
+//
+// An event that this machine cannot count is no error here: its accessor says so.
+sluice_status sluice_perf_create(const struct sluice_perf_desc *desc,
+                                 struct sluice_perf **out);
+
+// Begins a run.
+sluice_status sluice_perf_start(struct sluice_perf *perf);
+
+// Ends the run, and keeps its values.
+sluice_status sluice_perf_stop(struct sluice_perf *perf);
+
+// Gives the mean and the sample standard deviation (N - 1) of an event over all runs. One run has
+// deviation 0. `stdev` may be NULL. The name `duration_time` is the timer.
+//
+// Fails with `SLUICE_ERROR_NOT_ENABLED` for an event that was not asked for, and with
+// `SLUICE_ERROR_UNAVAILABLE` for one that this machine cannot count.
+sluice_status sluice_perf_counter(const struct sluice_perf *perf,
+                                  const char *name,
+                                  double *mean,
+                                  double *stdev);
+
+// Gives an event's value in each of the first 65,536 runs. The array is Sluice's, and is valid
+// until the next `sluice_perf_stop`.
+sluice_status sluice_perf_values(const struct sluice_perf *perf,
+                                 const char *name,
+                                 const double **values,
+                                 size_t *count);
+
+// `sluice_perf_counter` for the timer, in seconds.
+sluice_status sluice_perf_timer(const struct sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `cycles`.
+sluice_status sluice_perf_cycles(const struct sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `instructions`.
+sluice_status sluice_perf_instructions(const struct sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `cache-misses`.
+sluice_status sluice_perf_cache_miss(const struct sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `dTLB-load-misses`.
+sluice_status sluice_perf_tlb_miss(const struct sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `branch-misses`.
+sluice_status sluice_perf_branch_miss(const struct sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `page-faults`.
+sluice_status sluice_perf_page_faults(const struct sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `context-switches`.
+sluice_status sluice_perf_context_switches(const struct sluice_perf *perf,
+                                           double *mean,
+                                           double *stdev);
+
+// Frees the handle and closes its counters.
+void sluice_perf_destroy(struct sluice_perf *perf);
+
+// Allocates pinned memory with undefined contents, and gives its address in `data`.
+// It is valid until the handle or the device is destroyed.
+sluice_status sluice_pinned_create(struct sluice_device *device,
+                                   uint64_t size,
+                                   void **data,
+                                   struct sluice_pinned **out);
+
+// Pins the whole pages of the host's own memory. The range must stay mapped until the handle is
+// destroyed, and all of it until each transfer and stream that uses a part of it has ended.
+//
+// Memory that cannot be pinned, such as a mapped file, is no error: it goes through staging, and
+// both the log and `sluice_pinned_get_info` say why.
+sluice_status sluice_pinned_register(struct sluice_device *device,
+                                     void *data,
+                                     uint64_t size,
+                                     struct sluice_pinned **out);
+
+// Gives the range, and whether it is pinned.
+sluice_status sluice_pinned_get_info(const struct sluice_pinned *pinned,
+                                     struct sluice_pinned_info *info);
+
+// Gives up the memory. It is freed or unpinned once the transfers and streams that use it have ended.
+void sluice_pinned_destroy(struct sluice_pinned *pinned);
+
+// Waits until `point`, Sluice's or the host's, is reached. A timeout of 0 only asks.
+//
+// A failed device signals its points so that nothing hangs. Call this before you trust a result:
+// it gives `SLUICE_ERROR_DEVICE_FAILED` for such a point, once its memory is no longer touched.
+sluice_status sluice_wait(struct sluice_device *device,
+                          const struct sluice_point *point,
+                          uint64_t timeout_ns);
+
+// Waits until the work behind `point` is in a queue, or is done if the CPU ends it.
+//
+// Calls return before they submit. So flush a point before you wait for it on a queue that you
+// share with Sluice, before you present, and before you wait for a queue or the device to be idle.
+sluice_status sluice_flush(struct sluice_device *device,
+                           const struct sluice_point *point,
+                           uint64_t timeout_ns);
+
+// Gives a point that is reached once all `count` points are. `done` may be one of them.
+sluice_status sluice_join(struct sluice_device *device,
+                          const struct sluice_point *points,
+                          size_t count,
+                          struct sluice_point *done);
+
+// This thread's last failure: its cause and, where there is one, its cure. Never NULL.
+//
+// The text is Sluice's, and is valid until this thread's next failing call.
+const char *sluice_last_error(void);
+
+// Takes GPU memory within the budget and starts to prefetch. After the last weight comes the
+// first again. A weight larger than the budget, or than `max_buffer_size`, is an error.
+sluice_status sluice_stream_create(struct sluice_device *device,
+                                   const struct sluice_stream_desc *desc,
+                                   struct sluice_stream **out);
+
+// Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
+//
+// Any order works, and the order given at creation is the fast one. Several weights may be held
+// at once. If those leave no room for this one, the call fails with `SLUICE_ERROR_INVALID_STATE`.
+sluice_status sluice_stream_acquire(struct sluice_stream *stream,
+                                    size_t index,
+                                    struct sluice_slot *slot);
+
+// Gives the weight at `index` back. Its space is reused once `after` is reached, so pass the point
+// at which its last reader is done. A semaphore of the host's must live as long as the stream.
+sluice_status sluice_stream_release(struct sluice_stream *stream,
+                                    size_t index,
+                                    const struct sluice_point *after);
+
+// Says what the stream has taken of its budget, and what a pass sends.
+sluice_status sluice_stream_get_info(const struct sluice_stream *stream,
+                                     struct sluice_stream_info *info);
+
+// Cancels the prefetches that have not started, and waits for the uploads that can finish without
+// the host. Calls that were already given its weights still run. The host first completes its own
+// submissions that read them.
+void sluice_stream_destroy(struct sluice_stream *stream);
+
+// Copies `size` bytes from `src` into `dst` at `offset`. Any size and alignment will do.
+//
+// `src` is read only between `after` and `done`, and must not be written then.
+sluice_status sluice_upload(struct sluice_buffer *dst,
+                            uint64_t offset,
+                            const void *src,
+                            uint64_t size,
+                            const struct sluice_point *after,
+                            struct sluice_point *done);
+
+// Copies `size` bytes from `src` at `offset` into `dst`. Any size and alignment will do.
+//
+// `dst` is written only between `after` and `done`, and must not be used then.
+sluice_status sluice_download(struct sluice_buffer *src,
+                              uint64_t offset,
+                              void *dst,
+                              uint64_t size,
+                              const struct sluice_point *after,
+                              struct sluice_point *done);
+
+// Many uploads with one `after` and one `done`. They run in any order, so no two may write the
+// same bytes. If one is refused, none runs.
+sluice_status sluice_upload_batch(struct sluice_device *device,
+                                  const struct sluice_upload_region *regions,
+                                  size_t count,
+                                  const struct sluice_point *after,
+                                  struct sluice_point *done);
+
+// Many downloads, under the rules of `sluice_upload_batch`.
+sluice_status sluice_download_batch(struct sluice_device *device,
+                                    const struct sluice_download_region *regions,
+                                    size_t count,
+                                    const struct sluice_point *after,
+                                    struct sluice_point *done);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* SLUICE_H */

@@ -1,0 +1,254 @@
+//! The device: the Rust API's one way in to buffers, transfers, streams and ops.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::config::{CHOSEN_BY_HOST, DeviceConfig, Resolved};
+use crate::error::Result;
+use crate::gpu::{AdapterInfo, Buffer, Gpu, Placement, Point, QueueId, TransferQueue};
+use crate::log::LogLevel;
+use crate::offload::{Matmul, WeightType, enqueue_matmul};
+use crate::order::{Priority, Scheduler};
+use crate::stream::{Stream, StreamConfig, Weight};
+use crate::transfer::{CopyKernel, Direction, Mover, Pinned, Region, Request, TransferStats};
+
+/// A GPU with its queues, staging memory and threads. Any thread may call it.
+///
+/// Dropping it cancels the work that has not started, waits for the rest, and frees every Vulkan
+/// object. Buffers, streams and pinned memory that outlive it can only be dropped.
+pub struct Device {
+    mover: Arc<Mover>,
+    queue_reason: Mutex<&'static str>,
+}
+
+/// What a device uses, and why.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The queue that runs matmuls.
+    pub compute_queue: QueueId,
+    /// The queue that carries transfers.
+    pub transfer_queue: QueueId,
+    /// That queue's kind.
+    pub transfer_kind: TransferQueue,
+    /// Why it was chosen.
+    pub transfer_reason: &'static str,
+    /// The kinds of transfer queue that the device offers, the most preferred first.
+    pub transfer_kinds: Vec<TransferQueue>,
+    /// The number of threads that fill staging memory.
+    pub workers: usize,
+    /// The bytes of staging memory.
+    pub staging_size: u64,
+    /// How workers copy.
+    pub copy_kernel: CopyKernel,
+    /// The size limit of one buffer.
+    pub max_buffer_size: u64,
+    /// Whether the CPU fills buffers in place.
+    pub unified_memory: bool,
+    /// Whether the host's own memory can be pinned.
+    pub host_import: bool,
+    /// Whether buffers have device addresses.
+    pub device_address: bool,
+    /// The weight types whose matmuls use cooperative matrices.
+    pub cooperative_types: Vec<WeightType>,
+}
+
+impl Device {
+    /// Makes a Vulkan device on the adapter that `config` names, or else on the best one.
+    pub fn new(config: &DeviceConfig) -> Result<Self> {
+        let Resolved { adapter, transfer_queue, workers, gpu, mover } = config.resolve()?;
+        let gpu = Arc::new(Gpu::create(adapter.as_deref(), gpu)?);
+        let best = gpu.queues[0].0;
+        let (queue, reason) = transfer_queue.unwrap_or((best, best.reason()));
+        // From here on, dropping the device ends whichever threads have started.
+        let device = Self {
+            mover: Mover::new(Scheduler::new(gpu)?, mover)?,
+            queue_reason: Mutex::new(reason),
+        };
+        device.scheduler().start()?;
+        device.mover.set_queue(queue)?;
+        device.mover.set_workers(workers)?;
+        let message =
+            format!("{}: transfers use the {queue} queue: {reason}", device.adapter().name);
+        device.gpu().log.write(LogLevel::Info, &message);
+        Ok(device)
+    }
+
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.mover.scheduler
+    }
+
+    pub(crate) fn gpu(&self) -> &Arc<Gpu> {
+        &self.scheduler().gpu
+    }
+
+    /// The physical device.
+    pub fn adapter(&self) -> &AdapterInfo {
+        &self.gpu().adapter
+    }
+
+    /// The choices in force.
+    pub fn info(&self) -> DeviceInfo {
+        let gpu = self.gpu();
+        let (transfer_kind, transfer) = &gpu.queues[self.mover.lane()];
+        let halves = [WeightType::F16, WeightType::Bf16];
+        DeviceInfo {
+            compute_queue: gpu.queues[self.scheduler().compute_lane()].1.id,
+            transfer_queue: transfer.id,
+            transfer_kind: *transfer_kind,
+            transfer_reason: *self.queue_reason.lock(),
+            transfer_kinds: gpu.queues.iter().map(|&(kind, _)| kind).collect(),
+            workers: self.mover.worker_count(),
+            staging_size: self.mover.staging_size(),
+            copy_kernel: self.mover.copy_kernel(),
+            max_buffer_size: gpu.limits.max_allocation,
+            unified_memory: gpu.has_unified_memory(),
+            host_import: gpu.features.host_import,
+            device_address: gpu.features.device_address,
+            cooperative_types: halves.into_iter().filter(|kind| kind.is_cooperative(gpu)).collect(),
+        }
+    }
+
+    /// The bytes moved so far, by direction and by route.
+    pub fn stats(&self) -> TransferStats {
+        self.mover.stats()
+    }
+
+    /// Sends later transfers over another of the device's queues.
+    pub fn set_transfer_queue(&self, kind: TransferQueue) -> Result<()> {
+        self.scheduler().check_usable()?;
+        let mut reason = self.queue_reason.lock();
+        self.mover.set_queue(kind)?;
+        *reason = CHOSEN_BY_HOST;
+        Ok(())
+    }
+
+    /// A buffer in GPU memory, with undefined contents.
+    pub fn create_buffer(&self, size: u64) -> Result<Buffer> {
+        self.scheduler().check_usable()?;
+        Buffer::allocate(self.gpu(), size, Placement::Device)
+    }
+
+    /// Pinned host memory, with undefined contents.
+    pub fn allocate_pinned(&self, size: u64) -> Result<Pinned> {
+        Pinned::allocate(&self.mover, size)
+    }
+
+    /// Pins the host's own memory. If that cannot be done, the handle says why and transfers use staging.
+    ///
+    /// # Safety
+    /// The range must stay mapped until the handle is dropped, and so must it until each transfer
+    /// and stream that uses it has ended.
+    pub unsafe fn register_pinned(&self, data: *mut u8, size: u64) -> Result<Pinned> {
+        // SAFETY: the caller's contract.
+        unsafe { Pinned::register(&self.mover, data, size) }
+    }
+
+    /// Copies host memory into buffers after `after`, and gives the point at which that is done.
+    ///
+    /// # Safety
+    /// The host memory must be valid, and not written, from `after` until the point given back.
+    pub unsafe fn upload(&self, regions: &[Region<'_>], after: Point) -> Result<Point> {
+        // SAFETY: the caller's contract.
+        unsafe { self.transfer(Direction::Upload, regions, after) }
+    }
+
+    /// Copies buffers into host memory after `after`, and gives the point at which the bytes are there.
+    ///
+    /// # Safety
+    /// The host memory must be valid, and otherwise unused, from `after` until the point given back.
+    pub unsafe fn download(&self, regions: &[Region<'_>], after: Point) -> Result<Point> {
+        // SAFETY: the caller's contract.
+        unsafe { self.transfer(Direction::Download, regions, after) }
+    }
+
+    /// # Safety
+    /// As for an upload or a download.
+    unsafe fn transfer(
+        &self,
+        direction: Direction,
+        regions: &[Region<'_>],
+        after: Point,
+    ) -> Result<Point> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            self.mover.enqueue(&Request {
+                direction,
+                priority: Priority::Now,
+                regions,
+                after: &[after],
+            })
+        }
+    }
+
+    /// Uploads `bytes` after `after`, and waits for that.
+    pub fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8], after: Point) -> Result<()> {
+        let region =
+            Region { buffer, offset, host: bytes.as_ptr().cast_mut(), size: bytes.len() as u64 };
+        // SAFETY: the borrow lasts through the wait, which also on failure ends after the last access.
+        self.wait(unsafe { self.upload(&[region], after) }?, Duration::MAX)
+    }
+
+    /// Downloads into `bytes` after `after`, and waits for that.
+    pub fn read(&self, buffer: &Buffer, offset: u64, bytes: &mut [u8], after: Point) -> Result<()> {
+        let region = Region { buffer, offset, host: bytes.as_mut_ptr(), size: bytes.len() as u64 };
+        // SAFETY: as in `write`.
+        self.wait(unsafe { self.download(&[region], after) }?, Duration::MAX)
+    }
+
+    /// Starts to prefetch `weights`, which are given in their order of use.
+    ///
+    /// # Safety
+    /// The weights must stay valid and unchanged until the stream is dropped and every `ready`
+    /// point that it gave out is reached.
+    pub unsafe fn create_stream(
+        &self,
+        weights: &[Weight],
+        config: &StreamConfig,
+    ) -> Result<Stream> {
+        // SAFETY: the caller's contract.
+        unsafe { Stream::new(&self.mover, weights, config) }
+    }
+
+    /// Runs a matmul after `after`, and gives the point at which y is written.
+    pub fn matmul(&self, op: &Matmul<'_>, after: Point) -> Result<Point> {
+        enqueue_matmul(self.scheduler(), op, after)
+    }
+
+    /// A point that is reached once all of `points` are.
+    pub fn join(&self, points: &[Point]) -> Result<Point> {
+        self.scheduler().join(points)
+    }
+
+    /// Waits until `point` is reached. An error other than a timeout means that its work is void.
+    pub fn wait(&self, point: Point, timeout: Duration) -> Result<()> {
+        self.scheduler().wait(point, timeout)
+    }
+
+    /// Waits until the work behind `point` is in a queue, or is done if the CPU ends it.
+    pub fn flush(&self, point: Point, timeout: Duration) -> Result<()> {
+        self.scheduler().flush(point, timeout)
+    }
+
+    /// Times `runs` single copies of `size` bytes from pinned memory: the link's ceiling.
+    pub fn time_raw_link(&self, size: u64, runs: usize) -> Result<Vec<Duration>> {
+        self.mover.time_raw_link(size, runs)
+    }
+
+    /// What dropping does, for an owner that shares the device with other handles.
+    pub(crate) fn close(&self) {
+        if self.gpu().process.is_current() {
+            self.mover.close();
+            // SAFETY: all work has ended, and so have the threads.
+            unsafe { self.gpu().close() };
+        }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,101 @@
+//! The offloaded matmul.
+
+use super::buffer::sluice_buffer;
+use super::device::{live, sluice_device};
+use super::point::{ordering, sluice_point};
+use super::pointers::{Versioned, borrow, check_flags, read_versioned};
+use super::status::{guard, sluice_status};
+use super::stream::sluice_stream;
+use crate::error::{Result, ensure, error};
+use crate::{Matmul, WeightType, Weights};
+
+/// IEEE single precision.
+pub const SLUICE_TYPE_F32: u32 = 1;
+/// IEEE half precision.
+pub const SLUICE_TYPE_F16: u32 = 2;
+/// Bfloat16.
+pub const SLUICE_TYPE_BF16: u32 = 3;
+
+/// Keeps x in F32. Without it, cooperative matrices round x to the type of 16-bit weights, and
+/// with F16 weights x must then lie within +-65504.
+pub const SLUICE_MATMUL_FULL_PRECISION: u32 = 1;
+
+/// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
+///
+/// All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
+/// of the element's size. y must not overlap the others.
+#[repr(C)]
+pub struct sluice_matmul_desc {
+    pub struct_size: u32,
+    /// `SLUICE_MATMUL_...` bits.
+    pub flags: u32,
+    /// One of `SLUICE_TYPE_...`.
+    pub weight_type: u32,
+    pub reserved: u32,
+    pub rows: u64,
+    pub columns: u64,
+    /// The number of tokens.
+    pub batch: u64,
+    /// For W in host memory: its stream. The call acquires and releases the weight.
+    pub stream: *mut sluice_stream,
+    pub weight_index: usize,
+    /// For W on the GPU: its buffer. Set either this or `stream`.
+    pub weights: *mut sluice_buffer,
+    pub weights_offset: u64,
+    pub x: *mut sluice_buffer,
+    pub x_offset: u64,
+    pub y: *mut sluice_buffer,
+    pub y_offset: u64,
+}
+
+// SAFETY: integers and pointers, after the size.
+unsafe impl Versioned for sluice_matmul_desc {}
+
+fn weight_type(number: u32) -> Result<WeightType> {
+    match number {
+        SLUICE_TYPE_F32 => Ok(WeightType::F32),
+        SLUICE_TYPE_F16 => Ok(WeightType::F16),
+        SLUICE_TYPE_BF16 => Ok(WeightType::Bf16),
+        _ => Err(error!(InvalidArgument, "the weight type {number} is none of SLUICE_TYPE_...")),
+    }
+}
+
+/// Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
+///
+/// The first call for a weight type and a class of shapes compiles a pipeline before it returns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_matmul(
+    device: *mut sluice_device,
+    desc: *const sluice_matmul_desc,
+    after: *const sluice_point,
+    done: *mut sluice_point,
+) -> sluice_status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe {
+        let (device, desc, (after, done)) =
+            (&live(device)?.device, read_versioned(desc, "desc")?, ordering(after, done)?);
+        check_flags(desc.flags, SLUICE_MATMUL_FULL_PRECISION)?;
+        ensure!(desc.reserved == 0, InvalidArgument, "`desc->reserved` is not zero");
+        let weights = match (desc.stream.as_ref(), desc.weights.as_ref()) {
+            (Some(handle), None) => Weights::Stream(&handle.stream, desc.weight_index),
+            (None, Some(handle)) => Weights::Buffer(&handle.buffer, desc.weights_offset),
+            _ => {
+                return Err(error!(
+                    InvalidArgument,
+                    "set one of `desc->stream` and `desc->weights`, and leave the other NULL"
+                ));
+            }
+        };
+        let op = Matmul {
+            weights,
+            weight_type: weight_type(desc.weight_type)?,
+            rows: desc.rows,
+            columns: desc.columns,
+            batch: desc.batch,
+            x: (&borrow(desc.x, "desc->x")?.buffer, desc.x_offset),
+            y: (&borrow(desc.y, "desc->y")?.buffer, desc.y_offset),
+            full_precision: desc.flags & SLUICE_MATMUL_FULL_PRECISION != 0,
+        };
+        done.set(device.matmul(&op, after)?.into())
+    })
+}

@@ -1,0 +1,203 @@
+//! The weight stream.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use ash::vk::{self, Handle};
+use parking_lot::Mutex;
+
+use super::buffer::sluice_buffer;
+use super::device::{live, sluice_device};
+use super::point::sluice_point;
+use super::pointers::{
+    self, Versioned, array, borrow, check_flags, destroy, non_zero, optional, read_versioned,
+    write_versioned,
+};
+use super::status::{guard, sluice_status};
+use crate::{Device, Stream, StreamConfig, Weight};
+
+/// Sends every weight on every pass, even if the budget has room to keep it.
+pub const SLUICE_STREAM_NO_RESIDENT: u32 = 1;
+
+/// Weights that pass through a bounded amount of GPU memory, again and again.
+pub struct sluice_stream {
+    pub(super) stream: Stream,
+    device: Arc<Device>,
+    /// Boxed, since the host holds their addresses.
+    lent: Mutex<HashMap<vk::Buffer, Box<sluice_buffer>>>,
+}
+
+/// A weight in host memory: ordinary, mapped from a file, or pinned.
+#[repr(C)]
+pub struct sluice_weight {
+    pub data: *const c_void,
+    pub size: u64,
+}
+
+#[repr(C)]
+pub struct sluice_stream_desc {
+    pub struct_size: u32,
+    /// `SLUICE_STREAM_...` bits.
+    pub flags: u32,
+    /// The weights in their order of use. The array is copied. The bytes must stay valid and
+    /// unchanged until the stream is destroyed and every `ready` point that it gave out is reached.
+    pub weights: *const sluice_weight,
+    pub weight_count: usize,
+    /// The most GPU memory to take. Default: the ring's size.
+    pub budget: u64,
+    /// The part of the budget that streams; the rest keeps weights resident. Default: three times
+    /// the largest weight and at least 256 MiB, or the whole budget with `SLUICE_STREAM_NO_RESIDENT`.
+    pub ring_size: u64,
+    /// Offsets are multiples of this power of two. They always suit a storage buffer binding.
+    pub alignment: u64,
+}
+
+/// Where an acquired weight is, until it is released. Only read it.
+#[repr(C)]
+pub struct sluice_slot {
+    pub struct_size: u32,
+    pub reserved: u32,
+    /// The stream's own handle, valid as long as the stream.
+    pub buffer: *mut sluice_buffer,
+    /// The same buffer, as a `VkBuffer`.
+    pub vk_buffer: u64,
+    pub offset: u64,
+    pub size: u64,
+    /// The point from which the weight may be read.
+    pub ready: sluice_point,
+}
+
+#[repr(C)]
+pub struct sluice_stream_info {
+    pub struct_size: u32,
+    pub reserved: u32,
+    /// The budget in force.
+    pub budget: u64,
+    /// GPU memory taken by the ring.
+    pub ring_bytes: u64,
+    /// GPU memory taken by resident weights.
+    pub resident_bytes: u64,
+    /// The bytes that each pass sends, after the first.
+    pub bytes_per_pass: u64,
+}
+
+// SAFETY: integers and pointers, after the size.
+unsafe impl Versioned for sluice_stream_desc {}
+// SAFETY: as above.
+unsafe impl Versioned for sluice_slot {}
+// SAFETY: as above.
+unsafe impl Versioned for sluice_stream_info {}
+
+/// Takes GPU memory within the budget and starts to prefetch. After the last weight comes the
+/// first again. A weight larger than the budget, or than `max_buffer_size`, is an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_stream_create(
+    device: *mut sluice_device,
+    desc: *const sluice_stream_desc,
+    out: *mut *mut sluice_stream,
+) -> sluice_status {
+    // SAFETY: the header's contract, which also covers the weights' lifetime.
+    guard(|| unsafe {
+        let (device, desc, out) = (
+            live(device)?.device.clone(),
+            read_versioned(desc, "desc")?,
+            pointers::out(out, "out")?,
+        );
+        check_flags(desc.flags, SLUICE_STREAM_NO_RESIDENT)?;
+        let weights = array(desc.weights, desc.weight_count, "desc->weights")?;
+        let weights: Vec<_> =
+            weights.iter().map(|w| Weight { data: w.data.cast(), size: w.size }).collect();
+        let config = StreamConfig {
+            budget: non_zero(desc.budget),
+            ring_size: non_zero(desc.ring_size),
+            no_resident: desc.flags & SLUICE_STREAM_NO_RESIDENT != 0,
+            alignment: non_zero(desc.alignment),
+        };
+        out.set_handle(sluice_stream {
+            stream: device.create_stream(&weights, &config)?,
+            device,
+            lent: Mutex::default(),
+        })
+    })
+}
+
+/// Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
+///
+/// Any order works, and the order given at creation is the fast one. Several weights may be held
+/// at once. If those leave no room for this one, the call fails with `SLUICE_ERROR_INVALID_STATE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_stream_acquire(
+    stream: *mut sluice_stream,
+    index: usize,
+    slot: *mut sluice_slot,
+) -> sluice_status {
+    guard(|| {
+        // SAFETY: the header's contract. The output is checked first, so that a refusal holds nothing.
+        let handle = unsafe { pointers::struct_size(slot, "slot").and(borrow(stream, "stream")) }?;
+        let crate::WeightSlot { buffer, offset, size, ready } = handle.stream.acquire(index)?;
+        let raw = buffer.raw();
+        let mut lent = handle.lent.lock();
+        let buffer = lent.entry(raw).or_insert_with(|| {
+            Box::new(sluice_buffer { device: handle.device.clone(), buffer, lent: true })
+        });
+        let buffer = (&raw const **buffer).cast_mut();
+        let value = sluice_slot {
+            struct_size: 0,
+            reserved: 0,
+            buffer,
+            vk_buffer: raw.as_raw(),
+            offset,
+            size,
+            ready: ready.into(),
+        };
+        // SAFETY: the header's contract.
+        unsafe { write_versioned(slot, "slot", value) }
+    })
+}
+
+/// Gives the weight at `index` back. Its space is reused once `after` is reached, so pass the point
+/// at which its last reader is done. A semaphore of the host's must live as long as the stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_stream_release(
+    stream: *mut sluice_stream,
+    index: usize,
+    after: *const sluice_point,
+) -> sluice_status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe { borrow(stream, "stream")?.stream.release(index, optional(after).to_rust()) })
+}
+
+/// Says what the stream has taken of its budget, and what a pass sends.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_stream_get_info(
+    stream: *const sluice_stream,
+    info: *mut sluice_stream_info,
+) -> sluice_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let handle = unsafe { borrow(stream, "stream") }?;
+        handle.device.scheduler().check_usable()?;
+        let crate::StreamInfo { budget, ring_bytes, resident_bytes, bytes_per_pass } =
+            handle.stream.info();
+        let value = sluice_stream_info {
+            struct_size: 0,
+            reserved: 0,
+            budget,
+            ring_bytes,
+            resident_bytes,
+            bytes_per_pass,
+        };
+        // SAFETY: the header's contract.
+        unsafe { write_versioned(info, "info", value) }
+    })
+}
+
+/// Cancels the prefetches that have not started, and waits for the uploads that can finish without
+/// the host. Calls that were already given its weights still run. The host first completes its own
+/// submissions that read them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_stream_destroy(stream: *mut sluice_stream) {
+    // SAFETY: the header's contract.
+    unsafe { destroy(stream, |_| {}) }
+}

@@ -1,0 +1,179 @@
+//! A logical device, and the owner of every Vulkan object made on it.
+
+use ash::vk;
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use super::adapter::{self, AdapterInfo, AdapterKind};
+use super::features::{Features, MatrixShapes};
+use super::instance::Instance;
+use super::kernel::Kernels;
+use super::memory::Memory;
+use super::queue::Queue;
+use super::queue_choice::{self, QueueId, TransferQueue};
+use super::timeline::Timelines;
+use crate::error::{Result, ensure, error};
+use crate::log::Log;
+use crate::os::Process;
+
+/// What a host may switch off, and where messages go.
+pub(crate) struct GpuOptions {
+    pub unified_memory: bool,
+    pub cooperative_matrices: bool,
+    pub host_import: bool,
+    pub log: Log,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub max_allocation: u64,
+    pub max_storage_range: u64,
+    pub storage_alignment: u64,
+    pub import_alignment: u64,
+    pub subgroup_size: u32,
+    pub max_workgroups: u32,
+    pub max_workgroup_size: u32,
+    pub max_shared_memory: u32,
+}
+
+pub(crate) struct Gpu {
+    pub device: ash::Device,
+    pub adapter: AdapterInfo,
+    pub features: Features,
+    pub matrix_shapes: MatrixShapes,
+    pub limits: Limits,
+    /// Every queue that Sluice may use, the best for transfers first. The last one computes.
+    pub queues: Vec<(TransferQueue, Queue)>,
+    /// The families that share Sluice's buffers.
+    pub families: Vec<u32>,
+    pub log: Log,
+    pub process: Process,
+    pub(super) memory: Memory,
+    pub(super) kernels: Kernels,
+    pub(super) timelines: Timelines,
+    /// `None` once closed. Handles outlive that, so they reach Vulkan only under this lock.
+    instance: RwLock<Option<Instance>>,
+}
+
+/// Keeps the device from being closed.
+pub(crate) struct Open<'a>(
+    #[expect(dead_code, reason = "held, not read")] RwLockReadGuard<'a, Option<Instance>>,
+);
+
+impl Gpu {
+    /// Makes a device on the best adapter that `wanted` matches.
+    pub fn create(wanted: Option<&str>, options: GpuOptions) -> Result<Self> {
+        let instance = Instance::create()?;
+        let all = instance.physical_devices()?;
+        let adapter = adapter::choose(&adapter::describe_all(&instance, &all), wanted)?.clone();
+        let physical = all[adapter.index];
+        let version = adapter.api_version.min(instance.api_version);
+        let mut features = Features::supported(&instance, physical, version)?;
+        features.host_import &= options.host_import;
+        features.matrices &= options.cooperative_matrices;
+        features.bfloat16_matrices &= options.cooperative_matrices;
+
+        let compute = queue_choice::compute_queue(&adapter.queue_families)
+            .ok_or_else(|| error!(NoDevice, "{} has no compute queue", adapter.name))?;
+        let candidates = queue_choice::transfer_candidates(&adapter.queue_families, compute);
+        let mut families: Vec<u32> = candidates.iter().map(|(_, id)| id.family).collect();
+        families.sort_unstable();
+        families.dedup();
+        let priorities = [1.0; 2];
+        let request = |&family: &u32| {
+            let count = candidates.iter().filter(|(_, id)| id.family == family).count();
+            vk::DeviceQueueCreateInfo::default()
+                .queue_family_index(family)
+                .queue_priorities(&priorities[..count])
+        };
+        let requests: Vec<_> = families.iter().map(request).collect();
+        let device = features.create_device(&instance, physical, &requests)?;
+
+        let shares_memory = matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Cpu);
+        let unified = options.unified_memory && shares_memory;
+        let queue = |&(kind, id): &(TransferQueue, QueueId)| (kind, Queue::get(&device, id));
+        Ok(Self {
+            queues: candidates.iter().map(queue).collect(),
+            families,
+            matrix_shapes: features.matrix_shapes(&instance, physical),
+            limits: limits(&instance, physical, &features, version),
+            memory: Memory::new(&instance, physical, &device, &adapter, &features, unified),
+            kernels: Kernels::default(),
+            timelines: Timelines::new(device.handle()),
+            log: options.log,
+            process: Process::current(),
+            instance: RwLock::new(Some(instance)),
+            device,
+            adapter,
+            features,
+        })
+    }
+
+    pub fn open(&self) -> Result<Open<'_>> {
+        self.process.check()?;
+        // Recursive, because dropping a buffer takes the lock again.
+        let instance = self.instance.read_recursive();
+        ensure!(instance.is_some(), InvalidState, "the device has been destroyed");
+        Ok(Open(instance))
+    }
+
+    /// Frees every Vulkan object, those behind surviving handles too.
+    ///
+    /// # Safety
+    /// No work may be in flight, and no thread may use the device except under [`Gpu::open`].
+    pub unsafe fn close(&self) {
+        if !self.process.is_current() {
+            return;
+        }
+        let Some(instance) = self.instance.write().take() else { return };
+        // SAFETY: by the contract nothing uses these objects, and `open` now refuses.
+        unsafe {
+            self.memory.destroy_all(&self.device);
+            self.kernels.destroy_all(&self.device);
+            self.timelines.destroy_all(&self.device);
+            self.device.destroy_device(None);
+        }
+        drop(instance);
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        // SAFETY: work in flight and Sluice's threads each hold a reference, so there are none.
+        unsafe { self.close() };
+    }
+}
+
+fn limits(
+    instance: &Instance,
+    physical: vk::PhysicalDevice,
+    features: &Features,
+    version: u32,
+) -> Limits {
+    let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
+    let mut v13 = vk::PhysicalDeviceVulkan13Properties::default().max_buffer_size(u64::MAX);
+    let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
+    let mut chain = vk::PhysicalDeviceProperties2::default().push_next(&mut v11);
+    if version >= vk::API_VERSION_1_3 {
+        chain = chain.push_next(&mut v13);
+    }
+    if features.host_import {
+        chain = chain.push_next(&mut import);
+    }
+    // SAFETY: `physical` came from this instance, and knows every struct in the chain.
+    unsafe { instance.raw.get_physical_device_properties2(physical, &mut chain) };
+    let core = chain.properties.limits;
+    Limits {
+        // Rounded down, so that a driver's padding cannot push a buffer over the limit.
+        max_allocation: v11.max_memory_allocation_size.min(v13.max_buffer_size) & !0xffff,
+        max_storage_range: core.max_storage_buffer_range.into(),
+        storage_alignment: core.min_storage_buffer_offset_alignment.max(16),
+        import_alignment: import.min_imported_host_pointer_alignment.max(4096),
+        subgroup_size: v11.subgroup_size,
+        max_workgroups: core.max_compute_work_group_count[0]
+            .min(core.max_compute_work_group_count[1]),
+        max_workgroup_size: core
+            .max_compute_work_group_invocations
+            .min(core.max_compute_work_group_size[0]),
+        max_shared_memory: core.max_compute_shared_memory_size,
+    }
+}

@@ -1,0 +1,185 @@
+//! Which queue computes and which one transfers: pure functions of a device's queue families.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ash::vk::QueueFlags;
+
+use crate::error::{Error, Result, error};
+use crate::settings::parse_switch;
+
+/// One of a device's queue families.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueFamily {
+    /// What its queues can do.
+    pub flags: QueueFlags,
+    /// How many queues it has.
+    pub count: u32,
+}
+
+/// A queue, as `vkGetDeviceQueue` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueId {
+    /// The family's index.
+    pub family: u32,
+    /// The queue's index in its family.
+    pub index: u32,
+}
+
+/// The kinds of queue that can carry transfers, the most preferred first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransferQueue {
+    /// A transfer-only family: a DMA engine.
+    Dedicated,
+    /// A graphics or compute family other than the one that computes.
+    OtherFamily,
+    /// A second queue of the family that computes.
+    SameFamily,
+    /// The compute queue itself.
+    Compute,
+}
+
+impl TransferQueue {
+    const ALL: [Self; 4] = [Self::Dedicated, Self::OtherFamily, Self::SameFamily, Self::Compute];
+
+    /// Why this kind is chosen when it is the best that a device has.
+    pub(crate) fn reason(self) -> &'static str {
+        match self {
+            Self::Dedicated => "a transfer-only family copies while the GPU computes",
+            Self::OtherFamily => "there is no transfer-only family, so another family is used",
+            Self::SameFamily => "there is no other family, so a second compute queue is used",
+            Self::Compute => "there is only one queue, so GPU copies and compute take turns",
+        }
+    }
+}
+
+impl fmt::Display for TransferQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Dedicated => "dedicated",
+            Self::OtherFamily => "other-family",
+            Self::SameFamily => "same-family",
+            Self::Compute => "compute",
+        })
+    }
+}
+
+impl FromStr for TransferQueue {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase().replace(['_', ' '], "-");
+        let off = (parse_switch(text) == Ok(false)).then_some(Self::Compute);
+        off.or(Self::ALL.into_iter().find(|kind| kind.to_string() == name)).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "{text:?} is not a kind of queue; use dedicated, other-family, same-family or compute"
+            )
+        })
+    }
+}
+
+/// A family without graphics is preferred: its work does not hold up the desktop.
+pub(crate) fn compute_queue(families: &[QueueFamily]) -> Option<QueueId> {
+    let (family, _) = (0..)
+        .zip(families)
+        .filter(|(_, f)| f.count > 0 && f.flags.contains(QueueFlags::COMPUTE))
+        .min_by_key(|(_, f)| f.flags.contains(QueueFlags::GRAPHICS))?;
+    Some(QueueId { family, index: 0 })
+}
+
+/// Every kind of transfer queue that the device has, the best first. The last is `compute` itself.
+pub(crate) fn transfer_candidates(
+    families: &[QueueFamily],
+    compute: QueueId,
+) -> Vec<(TransferQueue, QueueId)> {
+    let general = QueueFlags::GRAPHICS | QueueFlags::COMPUTE;
+    // Video and optical flow families carry the transfer bit too, but are no DMA engines.
+    let harmless = QueueFlags::SPARSE_BINDING | QueueFlags::PROTECTED;
+    let other_family = |accept: &dyn Fn(QueueFlags) -> bool| {
+        let usable = |&(at, f): &(u32, &QueueFamily)| at != compute.family && f.count > 0;
+        let (family, _) = (0..).zip(families).filter(usable).find(|(_, f)| accept(f.flags))?;
+        Some(QueueId { family, index: 0 })
+    };
+    let sibling = (0..families[compute.family as usize].count).find(|&i| i != compute.index);
+    let queues = [
+        other_family(&|flags| flags & !harmless == QueueFlags::TRANSFER),
+        other_family(&|flags| flags.intersects(general)),
+        sibling.map(|index| QueueId { index, ..compute }),
+        Some(compute),
+    ];
+    TransferQueue::ALL.into_iter().zip(queues).filter_map(|(kind, id)| Some((kind, id?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TransferQueue::*;
+    use super::*;
+
+    const UNIVERSAL: u32 = 0xf;
+    const COMPUTE: u32 = 0xe;
+    const DMA: u32 = 0xc;
+    const SPARSE: u32 = 0x8;
+    const DECODE: u32 = 0x20;
+    const FLOW: u32 = 0x100;
+
+    /// The compute family, and each candidate as (kind, family, index).
+    fn choice(layout: &[(u32, u32)]) -> (u32, Vec<(TransferQueue, u32, u32)>) {
+        let family = |&(flags, count)| QueueFamily { flags: QueueFlags::from_raw(flags), count };
+        let families: Vec<_> = layout.iter().map(family).collect();
+        let compute = compute_queue(&families).unwrap();
+        let candidates = transfer_candidates(&families, compute);
+        (compute.family, candidates.into_iter().map(|(k, q)| (k, q.family, q.index)).collect())
+    }
+
+    #[test]
+    fn nvidia() {
+        let layout = [(UNIVERSAL, 16), (DMA, 2), (COMPUTE, 8), (DMA | DECODE, 7), (DMA | FLOW, 1)];
+        let all = vec![(Dedicated, 1, 0), (OtherFamily, 0, 0), (SameFamily, 2, 1), (Compute, 2, 0)];
+        assert_eq!(choice(&layout), (2, all));
+    }
+
+    #[test]
+    fn video_families_are_never_chosen() {
+        let layout = [(DMA | DECODE, 1), (DMA | FLOW, 1), (UNIVERSAL, 1)];
+        assert_eq!(choice(&layout), (2, vec![(Compute, 2, 0)]));
+    }
+
+    #[test]
+    fn amd_rdna_with_radv() {
+        let mut layout = vec![(UNIVERSAL, 1), (COMPUTE, 4), (DECODE, 1), (SPARSE, 1)];
+        let all = vec![(OtherFamily, 0, 0), (SameFamily, 1, 1), (Compute, 1, 0)];
+        assert_eq!(choice(&layout), (1, all));
+        layout.insert(3, (DMA, 2));
+        assert_eq!(choice(&layout).1[0], (Dedicated, 3, 0));
+    }
+
+    #[test]
+    fn amd_gcn_with_radv_and_with_amds_driver() {
+        assert_eq!(choice(&[(0x7, 1), (0x6, 4), (SPARSE, 1)]).1[0], (OtherFamily, 0, 0));
+        assert_eq!(choice(&[(0x7, 1), (0x6, 4), (0x4, 1), (SPARSE, 1)]).1[0], (Dedicated, 2, 0));
+        assert_eq!(choice(&[(UNIVERSAL, 1), (COMPUTE, 2), (DMA, 2)]).1[0], (Dedicated, 2, 0));
+    }
+
+    #[test]
+    fn intel_with_i915_and_with_xe() {
+        assert_eq!(choice(&[(UNIVERSAL, 1), (DECODE, 2)]), (0, vec![(Compute, 0, 0)]));
+        let xe = choice(&[(UNIVERSAL, 1), (COMPUTE, 1), (0x4, 1)]);
+        assert_eq!(xe, (1, vec![(Dedicated, 2, 0), (OtherFamily, 0, 0), (Compute, 1, 0)]));
+    }
+
+    #[test]
+    fn lavapipe_and_one_family_of_two() {
+        assert_eq!(choice(&[(0x7, 1)]), (0, vec![(Compute, 0, 0)]));
+        assert_eq!(choice(&[(0x7, 2)]), (0, vec![(SameFamily, 0, 1), (Compute, 0, 0)]));
+    }
+
+    #[test]
+    fn names_as_typed() {
+        assert_eq!(" Other_Family".parse(), Ok(OtherFamily));
+        assert_eq!("OFF".parse(), Ok(Compute));
+        assert!("dma".parse::<TransferQueue>().unwrap_err().to_string().contains("\"dma\""));
+    }
+}

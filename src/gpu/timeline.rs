@@ -1,0 +1,140 @@
+//! Timeline semaphores, and the points on them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ash::vk::{self, Handle};
+use parking_lot::Mutex;
+
+use super::{During, Gpu};
+use crate::error::Result;
+
+/// A timeline semaphore and a value: the one thing that orders work.
+///
+/// The default, all zero, is already reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Point {
+    semaphore: u64,
+    pub(crate) value: u64,
+}
+
+impl Point {
+    /// A point on one of the host's own timelines.
+    ///
+    /// # Safety
+    /// `semaphore` must be null, or a timeline semaphore of the device that the point is given to.
+    /// It must live until the work that is ordered after the point is done.
+    pub unsafe fn from_raw(semaphore: vk::Semaphore, value: u64) -> Self {
+        Self { semaphore: semaphore.as_raw(), value }
+    }
+
+    /// The semaphore, to wait on in the host's own submissions.
+    pub fn raw(self) -> vk::Semaphore {
+        vk::Semaphore::from_raw(self.semaphore)
+    }
+
+    /// The value to wait for.
+    pub fn value(self) -> u64 {
+        self.value
+    }
+
+    pub(crate) fn next(self) -> Self {
+        Self { value: self.value + 1, ..self }
+    }
+}
+
+/// Every timeline that Sluice has made in this process, as (semaphore, device).
+static EVERY_TIMELINE: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
+
+/// A device's timelines. They live as long as it does, so that an old point stays valid.
+pub(super) struct Timelines {
+    device: u64,
+    made: Mutex<Vec<vk::Semaphore>>,
+}
+
+impl Timelines {
+    pub fn new(device: vk::Device) -> Self {
+        Self { device: device.as_raw(), made: Mutex::default() }
+    }
+
+    /// # Safety
+    /// Nothing may use the semaphores any more.
+    pub unsafe fn destroy_all(&self, device: &ash::Device) {
+        for semaphore in self.made.lock().drain(..) {
+            EVERY_TIMELINE.lock().remove(&(semaphore.as_raw(), self.device));
+            // SAFETY: the caller's contract.
+            unsafe { device.destroy_semaphore(semaphore, None) };
+        }
+    }
+}
+
+impl Gpu {
+    /// A new timeline, as its point of value zero.
+    pub fn create_timeline(&self) -> Result<Point> {
+        let _open = self.open()?;
+        let mut kind =
+            vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        // SAFETY: the device is open and has timeline semaphores enabled.
+        let raw =
+            unsafe { self.device.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
+        self.timelines.made.lock().push(raw);
+        EVERY_TIMELINE.lock().insert((raw.as_raw(), self.timelines.device));
+        Ok(Point { semaphore: raw.as_raw(), value: 0 })
+    }
+
+    /// Whether Sluice made the point's timeline on a different `VkDevice`.
+    pub fn is_from_another_device(&self, point: Point) -> bool {
+        let every = EVERY_TIMELINE.lock();
+        !every.contains(&(point.semaphore, self.timelines.device))
+            && every.range((point.semaphore, 0)..=(point.semaphore, u64::MAX)).next().is_some()
+    }
+
+    pub fn counter(&self, point: Point) -> Result<u64> {
+        let _open = self.open()?;
+        // SAFETY: a point's semaphore is a live timeline of this device.
+        unsafe { self.device.get_semaphore_counter_value(point.raw()) }
+            .during("vkGetSemaphoreCounterValue")
+    }
+
+    pub fn is_reached(&self, point: Point) -> Result<bool> {
+        Ok(self.counter(point)? >= point.value)
+    }
+
+    /// Signals from the CPU. The point's timeline must have no GPU signal pending.
+    pub fn signal(&self, point: Point) -> Result<()> {
+        let _open = self.open()?;
+        let info = vk::SemaphoreSignalInfo::default().semaphore(point.raw()).value(point.value);
+        // SAFETY: a point's semaphore is a live timeline of this device.
+        unsafe { self.device.signal_semaphore(&info) }.during("vkSignalSemaphore")
+    }
+
+    /// Whether all of `points` were reached in time.
+    pub fn wait_for_all(&self, points: &[Point], timeout: Duration) -> Result<bool> {
+        self.wait(points, vk::SemaphoreWaitFlags::empty(), timeout)
+    }
+
+    /// Whether one of `points` was reached in time.
+    pub fn wait_for_any(&self, points: &[Point], timeout: Duration) -> Result<bool> {
+        self.wait(points, vk::SemaphoreWaitFlags::ANY, timeout)
+    }
+
+    fn wait(
+        &self,
+        points: &[Point],
+        flags: vk::SemaphoreWaitFlags,
+        timeout: Duration,
+    ) -> Result<bool> {
+        let _open = self.open()?;
+        let (semaphores, values): (Vec<_>, Vec<_>) =
+            points.iter().map(|p| (p.raw(), p.value)).unzip();
+        let info =
+            vk::SemaphoreWaitInfo::default().flags(flags).semaphores(&semaphores).values(&values);
+        let nanoseconds = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
+        // SAFETY: a point's semaphore is a live timeline of this device.
+        match unsafe { self.device.wait_semaphores(&info, nanoseconds) } {
+            Err(vk::Result::TIMEOUT) => Ok(false),
+            other => other.during("vkWaitSemaphores").map(|()| true),
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! The unfinished jobs and what each waits for. Bookkeeping only: the scheduler locks and acts.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use ash::vk;
+
+use super::{LaneId, Ticket};
+use crate::error::{Error, Result, ensure};
+use crate::gpu::Point;
+
+/// The index of a job's timeline.
+pub(super) type JobId = usize;
+
+/// What a job does once it may.
+pub(crate) trait Work: Send {
+    /// Queues the work and returns. The job is done when the last copy of `ticket` is dropped.
+    fn start(self: Box<Self>, ticket: Ticket);
+}
+
+/// How far Sluice's own points must have come before a job starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// The job touches memory only from the GPU, behind a semaphore wait.
+    Submitted,
+    /// The job touches memory from the CPU.
+    Reached,
+}
+
+pub(super) enum Task {
+    Run(Box<dyn Work>),
+    /// Signal after the job's points: on the GPU if any of them is still there.
+    Join,
+    /// Signal from the CPU once the job's points are reached.
+    Signal,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Blocked,
+    Running,
+    /// The signal is in this lane's queue.
+    Submitted(LaneId),
+}
+
+struct Job {
+    task: Task,
+    phase: Phase,
+    blockers: usize,
+    /// The job's `after` points that are Sluice's own.
+    after: Vec<Point>,
+    unblock_when_submitted: Vec<JobId>,
+    unblock_when_reached: Vec<JobId>,
+}
+
+struct Timeline {
+    /// The newest point handed out.
+    last: Point,
+    job: Option<Job>,
+    /// `last` was unfinished when the device failed.
+    spoiled: bool,
+}
+
+/// A host's point that a job waits for.
+pub(super) struct Watch {
+    pub point: Point,
+    job: JobId,
+    abandoned: bool,
+}
+
+/// A job that may now run.
+pub(super) struct Start {
+    pub job: JobId,
+    pub done: Point,
+    pub task: Task,
+    /// Its points that are submitted and not yet known to be reached.
+    pub waits: Vec<(Point, LaneId)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Progress {
+    Blocked,
+    Running,
+    Submitted,
+    Done,
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    timelines: Vec<Timeline>,
+    by_semaphore: HashMap<vk::Semaphore, JobId>,
+    free: Vec<JobId>,
+    unblocked: VecDeque<JobId>,
+    pub watches: Vec<Watch>,
+    pub failure: Option<Error>,
+    pub closing: bool,
+}
+
+impl Graph {
+    pub fn has_free_timeline(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    pub fn add_timeline(&mut self, origin: Point) {
+        self.by_semaphore.insert(origin.raw(), self.timelines.len());
+        self.free.push(self.timelines.len());
+        self.timelines.push(Timeline { last: origin, job: None, spoiled: false });
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.free.len() == self.timelines.len()
+    }
+
+    /// Whether the point is Sluice's own. A value that was never handed out would wait for good.
+    pub fn owns(&self, point: Point) -> Result<bool> {
+        let Some(&id) = self.by_semaphore.get(&point.raw()) else { return Ok(false) };
+        ensure!(
+            point.value <= self.timelines[id].last.value,
+            InvalidArgument,
+            "Sluice never gave out a point of value {} on this timeline",
+            point.value
+        );
+        Ok(true)
+    }
+
+    /// The job that will signal the point, unless it has finished.
+    fn unfinished(&self, point: Point) -> Option<(JobId, &Job)> {
+        let &id = self.by_semaphore.get(&point.raw())?;
+        let timeline = &self.timelines[id];
+        Some((id, timeline.job.as_ref().filter(|_| timeline.last == point)?))
+    }
+
+    fn job(&mut self, id: JobId) -> &mut Job {
+        self.timelines[id].job.as_mut().expect("only unfinished jobs are named")
+    }
+
+    pub fn progress(&self, point: Point) -> Progress {
+        match self.unfinished(point).map(|(_, job)| job.phase) {
+            Some(Phase::Blocked) => Progress::Blocked,
+            Some(Phase::Running) => Progress::Running,
+            Some(Phase::Submitted(_)) => Progress::Submitted,
+            None => Progress::Done,
+        }
+    }
+
+    /// The device's failure, unless the point is one of Sluice's that was done before it.
+    pub fn verdict(&self, point: Point) -> Result<()> {
+        let timeline = self.by_semaphore.get(&point.raw()).map(|&id| &self.timelines[id]);
+        match &self.failure {
+            Some(failure) if timeline.is_none_or(|t| t.spoiled && t.last == point) => {
+                Err(failure.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Needs a free timeline. `own` are Sluice's points, and `hosts` unreached points of the host.
+    pub fn add(&mut self, task: Task, need: Need, own: Vec<Point>, hosts: &[Point]) -> Point {
+        let id = self.free.pop().expect("the caller provides a timeline");
+        let blockers = self.block_on(id, &own, need) + hosts.len();
+        self.watches.extend(hosts.iter().map(|&point| Watch { point, job: id, abandoned: false }));
+        if blockers == 0 {
+            self.unblocked.push_back(id);
+        }
+        let timeline = &mut self.timelines[id];
+        timeline.last = timeline.last.next();
+        timeline.job = Some(Job {
+            task,
+            phase: Phase::Blocked,
+            blockers,
+            after: own,
+            unblock_when_submitted: Vec::new(),
+            unblock_when_reached: Vec::new(),
+        });
+        timeline.last
+    }
+
+    /// Has each of `points` that is short of `need` unblock the job later. Gives their number.
+    fn block_on(&mut self, id: JobId, points: &[Point], need: Need) -> usize {
+        let mut blockers = 0;
+        for &point in points {
+            let Some((earlier, _)) = self.unfinished(point) else { continue };
+            let earlier = self.job(earlier);
+            match (need, earlier.phase) {
+                (Need::Submitted, Phase::Submitted(_)) => continue,
+                (Need::Submitted, _) => earlier.unblock_when_submitted.push(id),
+                (Need::Reached, _) => earlier.unblock_when_reached.push(id),
+            }
+            blockers += 1;
+        }
+        blockers
+    }
+
+    fn unblock(&mut self, jobs: Vec<JobId>) {
+        for id in jobs {
+            let job = self.job(id);
+            job.blockers -= 1;
+            if job.blockers == 0 {
+                self.unblocked.push_back(id);
+            }
+        }
+    }
+
+    pub fn mark_submitted(&mut self, id: JobId, lane: LaneId) {
+        let job = self.job(id);
+        job.phase = Phase::Submitted(lane);
+        let waiting = std::mem::take(&mut job.unblock_when_submitted);
+        self.unblock(waiting);
+    }
+
+    /// The job's work has ended, or has been given up.
+    pub fn mark_ended(&mut self, id: JobId) {
+        if matches!(self.job(id).phase, Phase::Submitted(_)) {
+            self.finish(id);
+        } else {
+            self.unblocked.push_back(id);
+        }
+    }
+
+    fn finish(&mut self, id: JobId) {
+        let job = self.timelines[id].job.take().expect("a job finishes once");
+        self.free.push(id);
+        self.unblock(job.unblock_when_submitted);
+        self.unblock(job.unblock_when_reached);
+    }
+
+    /// Moves every unblocked job on. A loop, since a chain of joins may be very long.
+    pub fn advance(&mut self, mut signal: impl FnMut(Point) -> Result<()>) -> Vec<Start> {
+        let mut starts = Vec::new();
+        while let Some(id) = self.unblocked.pop_front() {
+            let done = self.timelines[id].last;
+            let halted = self.failure.is_some() || self.closing;
+            let task = std::mem::replace(&mut self.job(id).task, Task::Signal);
+            let after = self.job(id).after.clone();
+            let waits: Vec<_> =
+                after.iter().filter_map(|&point| self.pending_on_gpu(point)).collect();
+            let runs = match task {
+                Task::Run(_) => !halted,
+                Task::Join => !halted && !waits.is_empty(),
+                Task::Signal => false,
+            };
+            if runs {
+                self.job(id).phase = Phase::Running;
+                starts.push(Start { job: id, done, task, waits });
+                continue;
+            }
+            drop(task);
+            // `done` implies `after`, also for work that was given up.
+            let blockers = self.block_on(id, &after, Need::Reached);
+            self.job(id).blockers = blockers;
+            if blockers == 0 {
+                if let Err(cause) = signal(done) {
+                    self.fail(cause);
+                }
+                self.finish(id);
+            }
+        }
+        starts
+    }
+
+    fn pending_on_gpu(&self, point: Point) -> Option<(Point, LaneId)> {
+        match self.unfinished(point)?.1.phase {
+            Phase::Submitted(lane) => Some((point, lane)),
+            _ => None,
+        }
+    }
+
+    /// Keeps the first failure, since later ones follow from it.
+    pub fn fail(&mut self, cause: Error) {
+        if self.failure.is_none() {
+            let message = format!("the device has failed and can only be destroyed: {cause}");
+            self.failure = Some(Error::new(crate::ErrorKind::DeviceFailed, message));
+            self.timelines.iter_mut().for_each(|t| t.spoiled = t.job.is_some());
+        }
+    }
+
+    /// Drops the job's work unless it has started. Its point is still signalled, in order.
+    pub fn withdraw(&mut self, point: Point) {
+        if let Some((id, _)) = self.unfinished(point).filter(|(_, job)| job.phase == Phase::Blocked)
+        {
+            self.job(id).task = Task::Signal;
+        }
+    }
+
+    /// Lets these jobs stop waiting for the host's points, once the watcher next looks.
+    pub fn abandon_watches(&mut self, points: &[Point]) {
+        let jobs: HashSet<_> = points.iter().filter_map(|&p| Some(self.unfinished(p)?.0)).collect();
+        self.watches.iter_mut().for_each(|watch| watch.abandoned |= jobs.contains(&watch.job));
+    }
+
+    pub fn has_abandoned_watches(&self) -> bool {
+        self.watches.iter().any(|watch| watch.abandoned)
+    }
+
+    /// For the watcher alone: a job's end frees the host to destroy a semaphore that it waits on.
+    pub fn release_watches(&mut self, is_reached: impl Fn(Point) -> bool) -> bool {
+        let halted = self.failure.is_some() || self.closing;
+        let over = |watch: &mut Watch| halted || watch.abandoned || is_reached(watch.point);
+        let jobs: Vec<_> = self.watches.extract_if(.., over).map(|watch| watch.job).collect();
+        let any = !jobs.is_empty();
+        self.unblock(jobs);
+        any
+    }
+
+    /// Whether the point needs something that only the host can do.
+    pub fn depends_on_host(&self, point: Point) -> bool {
+        let watching: HashSet<_> = self.watches.iter().map(|watch| watch.job).collect();
+        let (mut seen, mut open) = (HashSet::new(), vec![point]);
+        while let Some(point) = open.pop().filter(|_| !watching.is_empty()) {
+            match self.unfinished(point) {
+                Some((id, _)) if watching.contains(&id) => return true,
+                Some((id, job)) if job.phase == Phase::Blocked && seen.insert(id) => {
+                    open.extend(&job.after)
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,269 @@
+//! One queue, with a thread that submits to it and a thread that retires what it has finished.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{Scheduler, Ticket};
+use crate::error::{ErrorKind, Result};
+use crate::gpu::{CommandPool, Point, Queue, Recorder, Submission};
+
+/// Bounds the command buffers that a lane keeps.
+const MOST_IN_FLIGHT: usize = 256;
+/// Prefetched bytes in the queue at once: enough to keep the link busy for a few milliseconds,
+/// and so the longest that a transfer which is needed now waits behind them.
+const PREFETCH_WINDOW: u64 = 128 << 20;
+
+/// An index into the device's queues.
+pub(crate) type LaneId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Priority {
+    Now,
+    Prefetch,
+}
+
+/// Where a batch stands among its job's batches.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub last: bool,
+}
+
+/// One submission's worth of a job. It owns all that its commands use.
+pub(crate) trait Commands: Send {
+    fn record(&self, recorder: &mut Recorder<'_>, position: Position) -> Result<()>;
+
+    /// The bytes that cross the link.
+    fn bytes(&self) -> u64 {
+        0
+    }
+
+    /// Called once the GPU has run the commands.
+    fn retire(self: Box<Self>, _ticket: &Arc<Ticket>) {}
+}
+
+/// The ticket is last, so that a job has let go of its resources by the time it is done.
+struct Batch {
+    commands: Box<dyn Commands>,
+    prefetch_bytes: u64,
+    ticket: Arc<Ticket>,
+}
+
+struct Flight {
+    /// The lane's progress, then the job's point if this batch signals it.
+    signals: Vec<Point>,
+    command_buffer: usize,
+    batch: Batch,
+}
+
+#[derive(Default)]
+struct State {
+    now: VecDeque<Batch>,
+    prefetch: VecDeque<Batch>,
+    flights: VecDeque<Flight>,
+    /// Batches taken for submission and not yet retired.
+    in_flight: usize,
+    prefetch_in_flight: u64,
+    recyclable: Vec<usize>,
+    submitted: Point,
+    retired: u64,
+    stopping: bool,
+}
+
+pub(super) struct Lane {
+    id: LaneId,
+    queue: Queue,
+    state: Mutex<State>,
+    can_submit: Condvar,
+    can_retire: Condvar,
+    has_retired: Condvar,
+}
+
+impl Lane {
+    pub fn new(id: LaneId, queue: Queue) -> Self {
+        let [can_submit, can_retire, has_retired] = Default::default();
+        Self { id, queue, state: Mutex::default(), can_submit, can_retire, has_retired }
+    }
+
+    /// Starts the lane's threads, unless they run already. The caller serialises this.
+    pub fn start(&self, scheduler: &Arc<Scheduler>) -> Result<Vec<std::thread::JoinHandle<()>>> {
+        if self.state.lock().submitted != Point::default() {
+            return Ok(Vec::new());
+        }
+        let mut pool = CommandPool::new(&scheduler.gpu, self.queue.id.family)?;
+        let origin = scheduler.gpu.create_timeline()?;
+        let id = self.id;
+        let retirer =
+            scheduler.spawn("sluice-retire", move |s| s.lane(id).retire_until_stopped(s))?;
+        match scheduler
+            .spawn("sluice-submit", move |s| s.lane(id).submit_until_stopped(s, &mut pool))
+        {
+            Ok(submitter) => {
+                self.state.lock().submitted = origin;
+                Ok(vec![retirer, submitter])
+            }
+            Err(cause) => {
+                self.stop();
+                _ = retirer.join();
+                self.state.lock().stopping = false;
+                Err(cause)
+            }
+        }
+    }
+
+    /// Only for a lane with no work left.
+    pub fn stop(&self) {
+        self.state.lock().stopping = true;
+        self.can_submit.notify_all();
+        self.can_retire.notify_all();
+    }
+
+    pub fn push(&self, ticket: Arc<Ticket>, priority: Priority, commands: Box<dyn Commands>) {
+        let mut state = self.state.lock();
+        match priority {
+            Priority::Now => state.now.push_back(Batch { commands, prefetch_bytes: 0, ticket }),
+            Priority::Prefetch => {
+                state.prefetch.push_back(Batch {
+                    prefetch_bytes: commands.bytes(),
+                    commands,
+                    ticket,
+                });
+            }
+        }
+        self.can_submit.notify_one();
+    }
+
+    /// Returns once all that the GPU has finished so far has let go of its resources.
+    pub fn catch_up(&self, scheduler: &Scheduler) {
+        let progress = self.state.lock().submitted;
+        if progress == Point::default() {
+            return;
+        }
+        let Ok(finished) = scheduler.gpu.counter(progress) else { return };
+        self.has_retired
+            .wait_while(&mut self.state.lock(), |s| s.retired < finished && s.in_flight > 0);
+    }
+
+    fn submit_until_stopped(&self, scheduler: &Arc<Scheduler>, pool: &mut CommandPool) {
+        while let Some((batch, progress)) = self.next_batch(pool) {
+            // Held until the submission is on record, so that the job cannot end before that.
+            let ticket = batch.ticket.clone();
+            let outcome = crate::panics::catch(|| self.submit(scheduler, pool, &batch, progress));
+            match outcome.flatten() {
+                Ok((signals, command_buffer)) => {
+                    let signals_done = signals.contains(&ticket.done);
+                    let mut state = self.state.lock();
+                    state.submitted = progress;
+                    state.flights.push_back(Flight { signals, command_buffer, batch });
+                    drop(state);
+                    self.can_retire.notify_one();
+                    if signals_done {
+                        scheduler.update(|graph| graph.mark_submitted(ticket.job, self.id));
+                    }
+                }
+                Err(cause) => {
+                    scheduler.fail(cause);
+                    self.vacate(&mut self.state.lock(), batch.prefetch_bytes);
+                }
+            }
+        }
+    }
+
+    fn next_batch(&self, pool: &mut CommandPool) -> Option<(Batch, Point)> {
+        let mut state = self.state.lock();
+        loop {
+            if state.in_flight < MOST_IN_FLIGHT {
+                let window_open = state.prefetch_in_flight < PREFETCH_WINDOW;
+                let now = state.now.pop_front();
+                if let Some(batch) = now.or_else(|| state.prefetch.pop_front_if(|_| window_open)) {
+                    state.in_flight += 1;
+                    state.prefetch_in_flight += batch.prefetch_bytes;
+                    // SAFETY: the retiring thread lists only command buffers that have finished.
+                    unsafe { pool.recycle(state.recyclable.drain(..)) };
+                    return Some((batch, state.submitted.next()));
+                }
+            }
+            if state.stopping {
+                return None;
+            }
+            self.can_submit.wait(&mut state);
+        }
+    }
+
+    fn submit(
+        &self,
+        scheduler: &Scheduler,
+        pool: &mut CommandPool,
+        batch: &Batch,
+        progress: Point,
+    ) -> Result<(Vec<Point>, usize)> {
+        scheduler.check()?;
+        let ticket = &batch.ticket;
+        let position = ticket.next_position();
+        let (commands, number) =
+            pool.record(|recorder| batch.commands.record(recorder, position))?;
+        let waits: Vec<_> = ticket.waits.iter().map(|&(point, _)| point).collect();
+        let mut signals = vec![progress];
+        // A signal covers all that came before it on its queue, so the job's other batches too.
+        if position.last && ticket.gpu_signals {
+            signals.push(ticket.done);
+        }
+        let work = Submission { waits: &waits, commands, signals: &signals };
+        // SAFETY: this is the queue's one submitting thread, and the batch lives until it is retired.
+        unsafe { self.queue.submit(&scheduler.gpu.device, &work) }?;
+        Ok((signals, number))
+    }
+
+    fn retire_until_stopped(&self, scheduler: &Arc<Scheduler>) {
+        while let Some(Flight { signals, command_buffer, batch }) = self.next_flight() {
+            let Batch { commands, prefetch_bytes, ticket } = batch;
+            if wait_out(scheduler, &signals)
+                && let Err(cause) = crate::panics::catch(|| commands.retire(&ticket))
+            {
+                scheduler.fail(cause);
+            }
+            let mut state = self.state.lock();
+            state.recyclable.push(command_buffer);
+            state.retired = signals[0].value;
+            self.vacate(&mut state, prefetch_bytes);
+        }
+    }
+
+    fn next_flight(&self) -> Option<Flight> {
+        let mut state = self.state.lock();
+        self.can_retire.wait_while(&mut state, |s| s.flights.is_empty() && !s.stopping);
+        state.flights.pop_front()
+    }
+
+    fn vacate(&self, state: &mut State, prefetch_bytes: u64) {
+        state.in_flight -= 1;
+        state.prefetch_in_flight -= prefetch_bytes;
+        if !state.now.is_empty() || !state.prefetch.is_empty() {
+            self.can_submit.notify_one();
+        }
+        self.has_retired.notify_all();
+    }
+}
+
+/// Returns once the GPU is off a submission, with whether it ran.
+fn wait_out(scheduler: &Arc<Scheduler>, signals: &[Point]) -> bool {
+    // A wait that fails says nothing about the GPU, which may still be using the memory.
+    let mut tries_left = 5000;
+    loop {
+        match scheduler.gpu.wait_for_all(signals, Duration::from_secs(1)) {
+            Ok(true) => return true,
+            Ok(false) => {}
+            Err(cause) => {
+                let lost = cause.kind() == ErrorKind::DeviceFailed;
+                scheduler.fail(cause);
+                tries_left -= 1;
+                if lost || tries_left == 0 {
+                    return false;
+                }
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+}

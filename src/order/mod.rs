@@ -1,0 +1,16 @@
+//! Orders work by points.
+//!
+//! Every unfinished job has a timeline to itself, so jobs can finish in any order. A job is held
+//! on the CPU until its GPU waits cannot block for good: each of Sluice's own points has been
+//! submitted, and each of the host's has been reached.
+
+mod graph;
+mod lane;
+mod scheduler;
+mod ticket;
+mod watcher;
+
+pub(crate) use graph::{Need, Work};
+pub(crate) use lane::{Commands, LaneId, Position, Priority};
+pub(crate) use scheduler::Scheduler;
+pub(crate) use ticket::Ticket;

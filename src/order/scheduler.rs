@@ -1,0 +1,321 @@
+//! Takes jobs, starts them when the graph allows, and lets callers wait for them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ash::vk::Handle;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::graph::{Graph, Progress, Start, Task};
+use super::lane::Lane;
+use super::watcher::Watcher;
+use super::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
+use crate::error::{Error, Result, ensure, error};
+use crate::gpu::{Gpu, Point, Recorder};
+use crate::log::LogLevel;
+use crate::{os, panics};
+
+/// How often a wait for a host's point looks whether the device has failed.
+const FAILURE_CHECK: Duration = Duration::from_millis(50);
+
+pub(crate) struct Scheduler {
+    pub gpu: Arc<Gpu>,
+    pub(super) graph: Mutex<Graph>,
+    changed: Condvar,
+    failed: AtomicBool,
+    lanes: Vec<Lane>,
+    watcher: Watcher,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Scheduler {
+    /// The caller must [`close`](Self::close) it, also when [`start`](Self::start) fails.
+    pub fn new(gpu: Arc<Gpu>) -> Result<Arc<Self>> {
+        let lane = |(id, (_, queue)): (_, &(_, crate::gpu::Queue))| Lane::new(id, queue.clone());
+        Ok(Arc::new(Self {
+            lanes: gpu.queues.iter().enumerate().map(lane).collect(),
+            watcher: Watcher::new(&gpu)?,
+            graph: Mutex::default(),
+            changed: Condvar::new(),
+            failed: AtomicBool::new(false),
+            threads: Mutex::default(),
+            gpu,
+        }))
+    }
+
+    pub fn start(self: &Arc<Self>) -> Result<()> {
+        let watcher = self.spawn("sluice-watch", |s| s.watcher.run_until_closed(s))?;
+        self.threads.lock().push(watcher);
+        self.start_lane(self.compute_lane())
+    }
+
+    /// A lane must be started before it is given work.
+    pub fn start_lane(self: &Arc<Self>, id: LaneId) -> Result<()> {
+        let mut threads = self.threads.lock();
+        self.check_usable()?;
+        threads.extend(self.lanes[id].start(self)?);
+        Ok(())
+    }
+
+    pub fn compute_lane(&self) -> LaneId {
+        self.lanes.len() - 1
+    }
+
+    pub(super) fn lane(&self, id: LaneId) -> &Lane {
+        &self.lanes[id]
+    }
+
+    /// Runs `body` on a new thread. After a panic the device fails and `body` runs again, to drain.
+    pub fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        mut body: impl FnMut(&Arc<Self>) + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let scheduler = self.clone();
+        os::spawn(name, move || {
+            while let Err(cause) = panics::catch(|| body(&scheduler)) {
+                scheduler.fail(cause);
+            }
+        })
+    }
+
+    /// Refuses once the device has failed or been destroyed, or in a forked child.
+    pub fn check_usable(&self) -> Result<()> {
+        self.lock_usable().map(drop)
+    }
+
+    fn lock_usable(&self) -> Result<MutexGuard<'_, Graph>> {
+        self.gpu.process.check()?;
+        let graph = self.graph.lock();
+        ensure!(!graph.closing, InvalidState, "the device has been destroyed");
+        graph.failure.clone().map_or(Ok(graph), Err)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Acquire)
+    }
+
+    /// The device's failure, if it has failed.
+    pub(super) fn check(&self) -> Result<()> {
+        if self.has_failed() { self.graph.lock().verdict(Point::default()) } else { Ok(()) }
+    }
+
+    pub fn fail(self: &Arc<Self>, cause: Error) {
+        self.update(|graph| graph.fail(cause));
+    }
+
+    /// Runs `work` after all of `after`, and gives the point at which it is done.
+    pub fn enqueue(
+        self: &Arc<Self>,
+        after: &[Point],
+        need: Need,
+        work: Box<dyn Work>,
+    ) -> Result<Point> {
+        self.add(after, need, Task::Run(work))
+    }
+
+    /// A point that is reached once all of `points` are.
+    pub fn join(self: &Arc<Self>, points: &[Point]) -> Result<Point> {
+        self.add(points, Need::Submitted, Task::Join)
+    }
+
+    fn add(self: &Arc<Self>, after: &[Point], need: Need, task: Task) -> Result<Point> {
+        let mut graph = self.lock_usable()?;
+        let (mut own, mut hosts) = (Vec::new(), Vec::new());
+        for &point in after {
+            match self.origin(&graph, point)? {
+                Origin::Sluice => own.push(point),
+                Origin::Host if !self.gpu.is_reached(point)? => hosts.push(point),
+                Origin::Host | Origin::Null => {}
+            }
+        }
+        if !graph.has_free_timeline() {
+            graph.add_timeline(self.gpu.create_timeline()?);
+        }
+        let done = graph.add(task, need, own, &hosts);
+        self.advance(graph);
+        if !hosts.is_empty() {
+            self.watcher.wake(&self.gpu);
+        }
+        Ok(done)
+    }
+
+    fn origin(&self, graph: &Graph, point: Point) -> Result<Origin> {
+        if point.raw().is_null() {
+            ensure!(
+                point.value == 0,
+                InvalidArgument,
+                "a point has the value {} and no semaphore",
+                point.value
+            );
+            return Ok(Origin::Null);
+        }
+        if graph.owns(point)? {
+            return Ok(Origin::Sluice);
+        }
+        ensure!(
+            !self.gpu.is_from_another_device(point),
+            InvalidArgument,
+            "the point belongs to another device"
+        );
+        Ok(Origin::Host)
+    }
+
+    /// Refuses a point that could not be waited for.
+    pub fn check_point(&self, point: Point) -> Result<()> {
+        self.origin(&*self.lock_usable()?, point).map(drop)
+    }
+
+    /// Changes the graph, then does all that the change allows.
+    pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Graph) -> T) -> T {
+        let mut graph = self.graph.lock();
+        let outcome = change(&mut graph);
+        self.advance(graph);
+        outcome
+    }
+
+    fn advance(self: &Arc<Self>, mut graph: MutexGuard<'_, Graph>) {
+        // A host may be waiting in Vulkan, where only the signal can reach it: so try twice.
+        let starts =
+            graph.advance(|point| self.gpu.signal(point).or_else(|_| self.gpu.signal(point)));
+        let news = graph.failure.clone().filter(|_| !self.failed.swap(true, Ordering::AcqRel));
+        drop(graph);
+        self.changed.notify_all();
+        let ticketed =
+            |Start { job, done, task, waits }| (task, Ticket::new(self.clone(), job, done, waits));
+        // All tickets exist before any work starts, so that a panic cannot strand a job.
+        for (task, ticket) in starts.into_iter().map(ticketed).collect::<Vec<_>>() {
+            match task {
+                Task::Run(work) => work.start(ticket),
+                Task::Join | Task::Signal => self.join_on_gpu(ticket),
+            }
+        }
+        if let Some(failure) = news {
+            self.watcher.wake(&self.gpu);
+            self.gpu.log.write(LogLevel::Error, &failure.to_string());
+        }
+    }
+
+    fn join_on_gpu(&self, ticket: Ticket) {
+        // The compute lane is the highest. Waiting there leaves the link running.
+        let lane = ticket.waits.iter().map(|&(_, lane)| lane).max().unwrap_or(self.compute_lane());
+        ticket.expecting(1, true).submit(lane, Priority::Now, Box::new(NoCommands));
+    }
+
+    /// Returns once the point is reached, or has failed and its memory is no longer touched.
+    pub fn wait(self: &Arc<Self>, point: Point, timeout: Duration) -> Result<()> {
+        let deadline = Instant::now().checked_add(timeout);
+        let timed_out = || error!(Timeout, "the point was not reached within {timeout:?}");
+        match self.wait_for_progress(point, Progress::Done, deadline)? {
+            None => return Err(timed_out()),
+            Some(Origin::Host) => {}
+            Some(_) => return Ok(()),
+        }
+        loop {
+            let left =
+                deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+            let reached = self.gpu.wait_for_all(&[point], left.min(FAILURE_CHECK));
+            let reached = reached.inspect_err(|cause| self.fail(cause.clone()));
+            self.check()?;
+            if reached? {
+                return Ok(());
+            }
+            if left <= FAILURE_CHECK {
+                return Err(timed_out());
+            }
+        }
+    }
+
+    /// Returns once the point's signal is in a queue, or has been given by the CPU.
+    pub fn flush(&self, point: Point, timeout: Duration) -> Result<()> {
+        let origin = self.wait_for_progress(
+            point,
+            Progress::Submitted,
+            Instant::now().checked_add(timeout),
+        )?;
+        ensure!(
+            origin.is_some(),
+            Timeout,
+            "the point's work was not submitted within {timeout:?}; it may be waiting for a point of yours"
+        );
+        Ok(())
+    }
+
+    /// `None` if the time runs out. A point that is not Sluice's is not waited for.
+    fn wait_for_progress(
+        &self,
+        point: Point,
+        goal: Progress,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Origin>> {
+        self.gpu.process.check()?;
+        let mut graph = self.graph.lock();
+        ensure!(!graph.closing, InvalidState, "the device has been destroyed");
+        let origin = self.origin(&graph, point)?;
+        let short = |graph: &mut Graph| graph.progress(point) < goal;
+        match deadline {
+            Some(deadline) => _ = self.changed.wait_while_until(&mut graph, short, deadline),
+            None => self.changed.wait_while(&mut graph, short),
+        }
+        if short(&mut graph) {
+            return Ok(None);
+        }
+        graph.verdict(point).map(|()| Some(origin))
+    }
+
+    pub fn is_done(&self, point: Point) -> bool {
+        self.graph.lock().progress(point) == Progress::Done
+    }
+
+    /// Drops the job's work unless it has started. Its point is still signalled, in order.
+    pub fn withdraw(&self, point: Point) {
+        self.graph.lock().withdraw(point);
+    }
+
+    /// Frees these jobs from the host's points that they wait for directly, then waits for each
+    /// that can finish without the host.
+    pub fn wind_down(&self, points: &[Point]) {
+        self.graph.lock().abandon_watches(points);
+        self.watcher.wake(&self.gpu);
+        let mut graph = self.graph.lock();
+        self.changed.wait_while(&mut graph, |graph| graph.has_abandoned_watches());
+        for &point in points {
+            self.changed.wait_while(&mut graph, |g| {
+                g.progress(point) < Progress::Done && !g.depends_on_host(point)
+            });
+        }
+    }
+
+    /// Returns once all that the GPU has finished so far has let go of its resources.
+    pub fn catch_up(&self) {
+        if self.gpu.process.is_current() {
+            self.lanes.iter().for_each(|lane| lane.catch_up(self));
+        }
+    }
+
+    /// Cancels the jobs that have not started, waits for the rest, and ends the threads.
+    pub fn close(self: &Arc<Self>) {
+        self.update(|graph| graph.closing = true);
+        self.watcher.wake(&self.gpu);
+        self.changed.wait_while(&mut self.graph.lock(), |graph| !graph.is_idle());
+        let mut threads = self.threads.lock();
+        self.lanes.iter().for_each(Lane::stop);
+        threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+enum Origin {
+    Null,
+    Sluice,
+    Host,
+}
+
+struct NoCommands;
+
+impl Commands for NoCommands {
+    fn record(&self, _: &mut Recorder<'_>, _: Position) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The thread that waits for the host's points, so that no queue ever has to.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ash::vk;
+use parking_lot::{Condvar, Mutex};
+
+use super::Scheduler;
+use super::graph::Graph;
+use crate::error::Result;
+use crate::gpu::{AdapterKind, Gpu, Point};
+
+const SHORTEST_POLL: Duration = Duration::from_micros(250);
+const LONGEST_POLL: Duration = Duration::from_millis(8);
+/// Only matters if the signal that wakes the watcher fails.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+pub(super) struct Watcher {
+    /// The timeline that interrupts a Vulkan wait, at its current value.
+    interrupt: Mutex<Point>,
+    /// Pairs with the graph's lock.
+    has_watches: Condvar,
+}
+
+impl Watcher {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        Ok(Self { interrupt: Mutex::new(gpu.create_timeline()?), has_watches: Condvar::new() })
+    }
+
+    /// Has the thread look at the graph again. Call it after the change.
+    pub fn wake(&self, gpu: &Gpu) {
+        if self.has_watches.notify_one() {
+            return;
+        }
+        let mut interrupt = self.interrupt.lock();
+        if gpu.signal(interrupt.next()).is_ok() {
+            *interrupt = interrupt.next();
+        }
+    }
+
+    pub fn run_until_closed(&self, scheduler: &Arc<Scheduler>) {
+        let mut poll = SHORTEST_POLL;
+        let mut counters = HashMap::new();
+        loop {
+            // Read first, so that a change after the look at the graph is not missed.
+            let interrupt = self.interrupt.lock().next();
+            let reached =
+                |point: Point| counters.get(&point.raw()).is_some_and(|&now| now >= point.value);
+            if scheduler.update(|graph| graph.release_watches(reached)) {
+                poll = SHORTEST_POLL;
+            }
+            counters.clear();
+
+            let mut graph = scheduler.graph.lock();
+            if graph.watches.is_empty() {
+                if graph.closing {
+                    return;
+                }
+                self.has_watches.wait(&mut graph);
+                continue;
+            }
+            let points = lowest_per_timeline(&graph);
+            drop(graph);
+            match wait(&scheduler.gpu, &points, interrupt, poll) {
+                Ok(values) => counters = values,
+                Err(cause) => scheduler.fail(cause),
+            }
+            poll = (poll * 2).min(LONGEST_POLL);
+        }
+    }
+}
+
+fn lowest_per_timeline(graph: &Graph) -> Vec<Point> {
+    let mut points: Vec<Point> = graph.watches.iter().map(|watch| watch.point).collect();
+    points.sort_unstable_by_key(|point| (point.raw(), point.value));
+    points.dedup_by_key(|point| point.raw());
+    points
+}
+
+/// Waits until something may have changed, and gives each timeline's value.
+fn wait(
+    gpu: &Gpu,
+    points: &[Point],
+    interrupt: Point,
+    poll: Duration,
+) -> Result<HashMap<vk::Semaphore, u64>> {
+    if gpu.adapter.kind == AdapterKind::Cpu {
+        // Lavapipe spins in a wait for any of several semaphores, and sleeps in a wait for one.
+        gpu.wait_for_all(&points[..1], poll)?;
+    } else {
+        gpu.wait_for_any(&[points, &[interrupt]].concat(), LONGEST_WAIT)?;
+    }
+    points.iter().map(|&point| Ok((point.raw(), gpu.counter(point)?))).collect()
+}

@@ -1,0 +1,57 @@
+//! Threads and `fork`.
+
+use std::mem::MaybeUninit;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{Builder, JoinHandle};
+
+use crate::error::{Result, ensure, error};
+
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// The process that made a handle. A forked child has the handle's memory but not its threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Process(u64);
+
+impl Process {
+    pub fn current() -> Self {
+        extern "C" fn in_child() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        static WATCH: Once = Once::new();
+        // SAFETY: the handler only adds to an atomic, which is allowed between fork and exec.
+        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Ordering::Relaxed)
+    }
+
+    pub fn check(self) -> Result<()> {
+        ensure!(
+            self.is_current(),
+            InvalidState,
+            "this handle was made before fork; create a new one in the child"
+        );
+        Ok(())
+    }
+}
+
+/// Starts a thread that takes none of the host's signals.
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let (mut blocked, mut earlier) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: sigfillset fills `blocked` before it is read, and pthread_sigmask fills `earlier`.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        // Blocking a fault would bypass the host's crash handler.
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS] {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), earlier.as_mut_ptr());
+    }
+    let thread = Builder::new().name(name.to_owned()).spawn(body);
+    // SAFETY: `earlier` was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, earlier.as_ptr(), std::ptr::null_mut()) };
+    thread.map_err(|cause| error!(OutOfMemory, "cannot start the thread {name}: {cause}"))
+}

@@ -1,0 +1,128 @@
+//! Hands out the ring's space in turn, and remembers what each part must wait for before reuse.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// A buffer's index and an offset in it.
+pub(super) type Place = (usize, u64);
+
+#[derive(Clone, Copy)]
+struct Extent<T> {
+    size: u64,
+    /// What the next user must wait for. `None` while the space is held.
+    released: Option<T>,
+}
+
+pub(super) struct Ring<T> {
+    buffers: Vec<u64>,
+    /// By start. They never overlap, and space that was never used has none.
+    extents: BTreeMap<Place, Extent<T>>,
+    cursor: Place,
+}
+
+impl<T: Copy> Ring<T> {
+    pub fn new(buffers: Vec<u64>) -> Self {
+        Self { buffers, extents: BTreeMap::new(), cursor: (0, 0) }
+    }
+
+    /// The next place in turn, if nothing there is held.
+    pub fn next_place(&self, size: u64) -> Option<Place> {
+        let (buffer, offset) = self.cursor;
+        let fits = offset + size <= self.buffers[buffer];
+        let place = if fits { self.cursor } else { ((buffer + 1) % self.buffers.len(), 0) };
+        self.is_free(place, size).then_some(place)
+    }
+
+    /// The next place in turn, or else any that is not held.
+    pub fn any_place(&self, size: u64) -> Option<Place> {
+        let starts = (0..self.buffers.len()).map(|buffer| (buffer, 0));
+        let held = self.extents.iter().filter(|(_, extent)| extent.released.is_none());
+        let ends = held.map(|(&(buffer, offset), extent)| (buffer, offset + extent.size));
+        self.next_place(size)
+            .or_else(|| starts.chain(ends).find(|&place| self.is_free(place, size)))
+    }
+
+    fn is_free(&self, place: Place, size: u64) -> bool {
+        place.1 + size <= self.buffers[place.0]
+            && self.overlapping(place, size).all(|(_, e)| e.released.is_some())
+    }
+
+    fn overlapping(
+        &self,
+        (buffer, offset): Place,
+        size: u64,
+    ) -> impl Iterator<Item = (Range<u64>, Extent<T>)> {
+        let before_end = self.extents.range((buffer, 0)..(buffer, offset + size)).rev();
+        let spans = before_end.map(|(&(_, start), &extent)| (start..start + extent.size, extent));
+        spans.take_while(move |(range, _)| range.end > offset)
+    }
+
+    /// What the earlier users of a free place left to wait for.
+    pub fn hazards(&self, place: Place, size: u64) -> impl Iterator<Item = T> {
+        self.overlapping(place, size).filter_map(|(_, extent)| extent.released)
+    }
+
+    /// Takes a free place.
+    pub fn hold(&mut self, place: Place, size: u64) {
+        let (buffer, start, end) = (place.0, place.1, place.1 + size);
+        for (range, extent) in self.overlapping(place, size).collect::<Vec<_>>() {
+            self.extents.remove(&(buffer, range.start));
+            // What sticks out on either side still has to wait.
+            for rest in
+                [range.start..start, end..range.end].into_iter().filter(|rest| !rest.is_empty())
+            {
+                self.extents
+                    .insert((buffer, rest.start), Extent { size: rest.end - rest.start, ..extent });
+            }
+        }
+        self.extents.insert(place, Extent { size, released: None });
+        self.cursor = (buffer, end);
+    }
+
+    pub fn release(&mut self, place: Place, hazard: T) {
+        self.extents.get_mut(&place).expect("only held places are released").released =
+            Some(hazard);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn a_held_place_stops_the_turn_but_not_a_search() {
+        let mut ring = Ring::new(vec![10]);
+        ring.hold((0, 0), 3);
+        ring.hold((0, 3), 6);
+        ring.release((0, 3), 'b');
+        assert_eq!(
+            (ring.next_place(4), ring.any_place(4), ring.any_place(8)),
+            (None, Some((0, 3)), None)
+        );
+    }
+
+    proptest! {
+        /// The model knows the last user of every byte.
+        #[test]
+        fn a_place_waits_for_the_last_user_of_each_of_its_bytes(steps in prop::collection::vec((1u64..12, any::<prop::sample::Index>()), 1..200)) {
+            let mut ring = Ring::new(vec![24, 24]);
+            let mut last_user = [[None; 24]; 2];
+            let mut held: Vec<(Place, usize)> = Vec::new();
+            for (user, (size, victim)) in steps.into_iter().enumerate() {
+                let Some(place) = ring.any_place(size) else {
+                    let (place, user) = held.swap_remove(victim.index(held.len()));
+                    ring.release(place, user);
+                    continue;
+                };
+                let bytes = &mut last_user[place.0][place.1 as usize..][..size as usize];
+                let expected: std::collections::BTreeSet<_> = bytes.iter().flatten().copied().collect();
+                prop_assert!(held.iter().all(|(_, holder)| !expected.contains(holder)));
+                prop_assert_eq!(ring.hazards(place, size).collect::<std::collections::BTreeSet<_>>(), expected);
+                bytes.fill(Some(user));
+                ring.hold(place, size);
+                held.push((place, user));
+            }
+        }
+    }
+}

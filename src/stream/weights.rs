@@ -1,0 +1,372 @@
+//! Prefetches weights in their order of use, and lends them out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::layout::{Demand, Layout};
+use super::ring::{Place, Ring};
+use crate::error::{Result, ensure, error};
+use crate::gpu::{Buffer, Placement, Point};
+use crate::order::Priority;
+use crate::transfer::{Direction, Mover, Region, Request, host_range};
+
+/// Each prefetch takes a timeline, so very many tiny weights must not all be in flight.
+const MOST_PREFETCHED: usize = 4096;
+
+/// A weight in host memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Weight {
+    /// Its first byte.
+    pub data: *const u8,
+    /// Its size in bytes.
+    pub size: u64,
+}
+
+// SAFETY: a weight is only a description; the unsafe call that takes it answers for the memory.
+unsafe impl Send for Weight {}
+// SAFETY: as above.
+unsafe impl Sync for Weight {}
+
+impl From<&[u8]> for Weight {
+    fn from(bytes: &[u8]) -> Self {
+        Self { data: bytes.as_ptr(), size: bytes.len() as u64 }
+    }
+}
+
+/// How a stream may use GPU memory.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StreamConfig {
+    /// The most GPU memory to take. The default is the ring's size.
+    pub budget: Option<u64>,
+    /// The part of the budget that streams. The default is three times the largest weight and at
+    /// least 256 MiB, or all of the budget if nothing may stay resident.
+    pub ring_size: Option<u64>,
+    /// Sends every weight on every pass, even if there is room to keep it.
+    pub no_resident: bool,
+    /// Offsets are multiples of this power of two, and always fit for a storage buffer binding.
+    pub alignment: Option<u64>,
+}
+
+/// Where an acquired weight is, until it is released.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WeightSlot {
+    /// The buffer that holds it.
+    pub buffer: Buffer,
+    /// Its offset in that buffer.
+    pub offset: u64,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The point from which it may be read.
+    pub ready: Point,
+}
+
+/// What a stream has taken and done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamInfo {
+    /// The budget in force.
+    pub budget: u64,
+    /// GPU memory taken by the ring.
+    pub ring_bytes: u64,
+    /// GPU memory taken by resident weights.
+    pub resident_bytes: u64,
+    /// The bytes that each pass sends, after the first.
+    pub bytes_per_pass: u64,
+}
+
+/// Weights that pass through a bounded amount of GPU memory, again and again.
+pub struct Stream {
+    mover: Arc<Mover>,
+    ring_buffers: Vec<Buffer>,
+    info: StreamInfo,
+    state: Mutex<State>,
+}
+
+struct Entry {
+    weight: Weight,
+    /// Its size in the ring.
+    room: u64,
+    home: Home,
+    held: Option<Visit>,
+}
+
+enum Home {
+    Ring,
+    /// The weight stays here. `ready` is `None` until its one upload has been asked for.
+    Fixed {
+        buffer: Buffer,
+        offset: u64,
+        ready: Option<Point>,
+    },
+}
+
+/// One weight's turn in one pass.
+#[derive(Clone, Copy)]
+struct Visit {
+    index: usize,
+    place: Option<Place>,
+    ready: Point,
+}
+
+struct State {
+    entries: Vec<Entry>,
+    /// Space is reused after both the last upload into it and the host's release.
+    ring: Ring<[Point; 2]>,
+    /// Consecutive weights, up to but not including `next`.
+    prefetched: VecDeque<Visit>,
+    next: usize,
+    /// Uploads that may not have finished.
+    uploads: Vec<Point>,
+}
+
+impl Stream {
+    /// # Safety
+    /// See [`crate::Device::create_stream`].
+    pub(crate) unsafe fn new(
+        mover: &Arc<Mover>,
+        weights: &[Weight],
+        config: &StreamConfig,
+    ) -> Result<Self> {
+        let gpu = &mover.scheduler.gpu;
+        let reached = mover.scheduler.join(&[])?;
+        let alignment = config.alignment.unwrap_or(1);
+        ensure!(
+            alignment.is_power_of_two(),
+            InvalidArgument,
+            "the alignment {alignment} is not a power of two"
+        );
+        let alignment = alignment.max(gpu.limits.storage_alignment);
+
+        let mut entries = Vec::with_capacity(weights.len());
+        for (index, &weight) in weights.iter().enumerate() {
+            host_range(weight.data, weight.size)
+                .map_err(|e| e.within(format_args!("weight {index}")))?;
+            // With unified memory, shaders read pinned weights as fast as they would read a copy.
+            let in_place = match weight.size {
+                0 => Some((mover.placeholder().clone(), 0)),
+                size => mover.find_pinned(weight.data, size).filter(|(_, offset)| {
+                    gpu.has_unified_memory() && offset.is_multiple_of(alignment)
+                }),
+            };
+            let (room, home) = match in_place {
+                Some((buffer, offset)) => (0, Home::Fixed { buffer, offset, ready: Some(reached) }),
+                None => (
+                    weight.size.checked_next_multiple_of(alignment).unwrap_or(u64::MAX),
+                    Home::Ring,
+                ),
+            };
+            entries.push(Entry { weight, room, home, held: None });
+        }
+
+        let layout = Layout::new(&Demand {
+            sizes: &entries.iter().map(|entry| entry.room).collect::<Vec<_>>(),
+            budget: config.budget,
+            resident: !config.no_resident,
+            ring_size: config.ring_size,
+            alignment,
+            largest_buffer: gpu.limits.max_allocation,
+        })?;
+        let allocate = |sizes: &[u64]| -> Result<Vec<_>> {
+            let buffers =
+                sizes.iter().map(|&size| Buffer::allocate(gpu, size, Placement::DeviceExact));
+            buffers
+                .collect::<Result<_>>()
+                .map_err(|e| e.within("the stream's budget does not fit; lower it"))
+        };
+        let (ring_buffers, resident) =
+            (allocate(&layout.ring_buffers)?, allocate(&layout.resident_buffers)?);
+        for (entry, home) in entries.iter_mut().zip(&layout.homes) {
+            if let &Some((buffer, offset)) = home {
+                entry.home = Home::Fixed { buffer: resident[buffer].clone(), offset, ready: None };
+            }
+        }
+        let info = StreamInfo {
+            budget: layout.budget,
+            ring_bytes: layout.ring_buffers.iter().sum(),
+            resident_bytes: layout.resident_buffers.iter().sum(),
+            bytes_per_pass: entries
+                .iter()
+                .filter(|e| matches!(e.home, Home::Ring))
+                .map(|e| e.weight.size)
+                .sum(),
+        };
+        let ring = Ring::new(layout.ring_buffers);
+        let state =
+            State { entries, ring, prefetched: VecDeque::new(), next: 0, uploads: Vec::new() };
+        let stream = Self { mover: mover.clone(), ring_buffers, info, state: Mutex::new(state) };
+        stream.prefetch(&mut stream.state.lock());
+        Ok(stream)
+    }
+
+    /// What the stream has taken of its budget, and what a pass sends.
+    pub fn info(&self) -> StreamInfo {
+        self.info
+    }
+
+    /// Takes weight `index`, which may still be on its way. Never blocks.
+    ///
+    /// Any order works, and the order given at creation is the fast one.
+    pub fn acquire(&self, index: usize) -> Result<WeightSlot> {
+        let mut state = self.lock(index)?;
+        ensure!(
+            state.entries[index].held.is_none(),
+            InvalidState,
+            "weight {index} is acquired already; release it first"
+        );
+        while let Some(skipped) = state.prefetched.pop_front_if(|visit| visit.index != index) {
+            if let Some(place) = skipped.place {
+                self.mover.scheduler.withdraw(skipped.ready);
+                state.ring.release(place, [skipped.ready; 2]);
+            }
+        }
+        if state.prefetched.is_empty() {
+            state.next = index;
+            self.send_next(&mut state, Ring::any_place)?;
+        }
+        let visit = state.prefetched.pop_front().ok_or_else(|| {
+            error!(
+                InvalidState,
+                "weight {index} ({} bytes) does not fit in the ring beside the weights that are held; release one, or raise the budget",
+                state.entries[index].weight.size
+            )
+        })?;
+        let entry = &mut state.entries[index];
+        entry.held = Some(visit);
+        let (buffer, offset) = self.location(entry, visit.place);
+        let slot = WeightSlot {
+            buffer: buffer.clone(),
+            offset,
+            size: entry.weight.size,
+            ready: visit.ready,
+        };
+        self.prefetch(&mut state);
+        Ok(slot)
+    }
+
+    /// Gives weight `index` back. Its space is reused once `after` is reached.
+    ///
+    /// A semaphore of the host's must live until the stream is dropped.
+    pub fn release(&self, index: usize, after: Point) -> Result<()> {
+        let mut state = self.lock(index)?;
+        self.mover.scheduler.check_point(after)?;
+        let visit = state.entries[index].held.take();
+        let visit = visit.ok_or_else(|| error!(InvalidState, "weight {index} is not acquired"))?;
+        if let Some(place) = visit.place {
+            state.ring.release(place, [visit.ready, after]);
+        }
+        self.prefetch(&mut state);
+        Ok(())
+    }
+
+    /// The size in bytes of weight `index`.
+    pub fn weight_size(&self, index: usize) -> Result<u64> {
+        Ok(self.lock(index)?.entries[index].weight.size)
+    }
+
+    pub(crate) fn mover(&self) -> &Arc<Mover> {
+        &self.mover
+    }
+
+    fn lock(&self, index: usize) -> Result<MutexGuard<'_, State>> {
+        self.mover.scheduler.check_usable()?;
+        let state = self.state.lock();
+        let count = state.entries.len();
+        ensure!(
+            index < count,
+            InvalidArgument,
+            "there is no weight {index}; the stream has {count}"
+        );
+        Ok(state)
+    }
+
+    fn location<'a>(&'a self, entry: &'a Entry, place: Option<Place>) -> (&'a Buffer, u64) {
+        match (&entry.home, place) {
+            (Home::Fixed { buffer, offset, .. }, _) => (buffer, *offset),
+            (Home::Ring, place) => {
+                let (buffer, offset) = place.expect("a streamed weight has a place");
+                (&self.ring_buffers[buffer], offset)
+            }
+        }
+    }
+
+    /// A failure only ends the look ahead: acquiring that weight tries again, and reports it.
+    fn prefetch(&self, state: &mut State) {
+        let most = state.entries.len().min(MOST_PREFETCHED);
+        while state.prefetched.len() < most && self.send_next(state, Ring::next_place) == Ok(true) {
+        }
+    }
+
+    /// Sends the next weight on its way, unless `find` has no place for it.
+    fn send_next(
+        &self,
+        state: &mut State,
+        find: fn(&Ring<[Point; 2]>, u64) -> Option<Place>,
+    ) -> Result<bool> {
+        let (index, count) = (state.next, state.entries.len());
+        let entry = &state.entries[index];
+        let (place, ready) = match entry.home {
+            Home::Fixed { ready: Some(ready), .. } => (None, ready),
+            Home::Fixed { ready: None, .. } => (None, self.upload(state, index, None)?),
+            Home::Ring => {
+                let room = entry.room;
+                let Some(place) = find(&state.ring, room) else { return Ok(false) };
+                let ready = self.upload(state, index, Some(place))?;
+                state.ring.hold(place, room);
+                (Some(place), ready)
+            }
+        };
+        if let Home::Fixed { ready: known, .. } = &mut state.entries[index].home {
+            *known = Some(ready);
+        }
+        state.prefetched.push_back(Visit { index, place, ready });
+        state.next = (index + 1) % count;
+        Ok(true)
+    }
+
+    fn upload(&self, state: &mut State, index: usize, place: Option<Place>) -> Result<Point> {
+        let entry = &state.entries[index];
+        let after: Vec<_> = place
+            .iter()
+            .flat_map(|&place| state.ring.hazards(place, entry.room))
+            .flatten()
+            .collect();
+        let (buffer, offset) = self.location(entry, place);
+        let regions = [Region {
+            buffer,
+            offset,
+            host: entry.weight.data.cast_mut(),
+            size: entry.weight.size,
+        }];
+        let request = Request {
+            direction: Direction::Upload,
+            priority: Priority::Prefetch,
+            regions: &regions,
+            after: &after,
+        };
+        // SAFETY: the stream's creator keeps the weights valid and unchanged.
+        let ready = unsafe { self.mover.enqueue(&request) }?;
+        if state.uploads.len() == state.uploads.capacity() {
+            state.uploads.retain(|&point| !self.mover.scheduler.is_done(point));
+            state.uploads.reserve(state.uploads.len());
+        }
+        state.uploads.push(ready);
+        Ok(ready)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let scheduler = &self.mover.scheduler;
+        if scheduler.gpu.process.is_current() {
+            let state = self.state.get_mut();
+            // A resident weight's point may have been handed out in an earlier pass.
+            let unclaimed = state.prefetched.iter().filter(|visit| visit.place.is_some());
+            unclaimed.for_each(|visit| scheduler.withdraw(visit.ready));
+            scheduler.wind_down(&state.uploads);
+        }
+    }
+}

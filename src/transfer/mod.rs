@@ -1,0 +1,16 @@
+//! Uploads and downloads.
+
+mod copy;
+mod mover;
+mod piece;
+mod pinned;
+mod plan;
+mod staging;
+mod workers;
+
+pub use copy::CopyKernel;
+pub use mover::TransferStats;
+pub(crate) use mover::{Mover, MoverOptions, Request};
+pub use pinned::Pinned;
+pub use plan::Region;
+pub(crate) use plan::{Direction, host_range};

@@ -1,0 +1,281 @@
+//! Turns a call into a job, and keeps the settings and counts that all transfers share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use ash::vk;
+use parking_lot::Mutex;
+
+use super::CopyKernel;
+use super::piece::{Piece, Transfer};
+use super::pinned::PinnedRanges;
+use super::plan::{self, Direction, Plan, Region, Route, Spans};
+use super::staging::{self, Staging};
+use super::workers::Workers;
+use crate::error::{Result, ensure, error};
+use crate::gpu::{Buffer, Placement, Point, Recorder, TransferQueue};
+use crate::log::LogLevel;
+use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
+use crate::os;
+use crate::settings::format_size;
+
+/// Enough to fill a PCIe 5 link. More only take cores from the host.
+const MOST_WORKERS_BY_DEFAULT: usize = 8;
+const DEFAULT_STAGING: u64 = 192 << 20;
+/// With unified memory, little passes through staging.
+const DEFAULT_UNIFIED_STAGING: u64 = 32 << 20;
+
+/// Bytes of the transfers that have started, since the device was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransferStats {
+    /// To the GPU.
+    pub uploaded: u64,
+    /// From the GPU.
+    pub downloaded: u64,
+    /// Of both, those that the GPU copied from or to pinned memory.
+    pub direct: u64,
+    /// Of both, those that went through staging.
+    pub staged: u64,
+    /// Of both, those that the CPU copied in unified memory.
+    pub in_place: u64,
+}
+
+pub(crate) struct MoverOptions {
+    pub staging_size: Option<u64>,
+    pub kernel: Option<CopyKernel>,
+}
+
+/// One call's worth of copying.
+pub(crate) struct Request<'a> {
+    pub direction: Direction,
+    pub priority: Priority,
+    pub regions: &'a [Region<'a>],
+    pub after: &'a [Point],
+}
+
+pub(crate) struct Mover {
+    pub scheduler: Arc<Scheduler>,
+    pub(super) workers: Arc<Workers>,
+    pub(super) pinned: PinnedRanges,
+    lane: AtomicUsize,
+    stats: Arc<Mutex<TransferStats>>,
+}
+
+impl Mover {
+    /// Starts no thread. The caller sets the queue and the workers next, and must close it.
+    pub fn new(scheduler: Arc<Scheduler>, options: MoverOptions) -> Result<Arc<Self>> {
+        let unified = scheduler.gpu.has_unified_memory();
+        let size = options.staging_size.unwrap_or(if unified {
+            DEFAULT_UNIFIED_STAGING
+        } else {
+            DEFAULT_STAGING
+        });
+        ensure!(
+            size >= staging::SMALLEST,
+            InvalidArgument,
+            "a staging size of {size} bytes is too small; the least is {}",
+            format_size(staging::SMALLEST)
+        );
+        let available = CopyKernel::available();
+        let kernel = options.kernel.unwrap_or(available[0]);
+        ensure!(available.contains(&kernel), Unsupported, "this CPU cannot run the {kernel} copy");
+        Ok(Arc::new(Self {
+            workers: Workers::new(Staging::allocate(&scheduler.gpu, size)?, kernel),
+            pinned: PinnedRanges::default(),
+            lane: AtomicUsize::new(scheduler.compute_lane()),
+            stats: Arc::default(),
+            scheduler,
+        }))
+    }
+
+    /// Cancels the jobs that have not started, waits for the rest, and ends every thread.
+    pub fn close(&self) {
+        self.scheduler.close();
+        _ = self.workers.resize(&self.scheduler, 0);
+    }
+
+    pub fn lane(&self) -> LaneId {
+        self.lane.load(Ordering::Acquire)
+    }
+
+    /// Applies to the calls that follow.
+    pub fn set_queue(&self, kind: TransferQueue) -> Result<()> {
+        let gpu = &self.scheduler.gpu;
+        let lane =
+            gpu.queues.iter().position(|&(offered, _)| offered == kind).ok_or_else(|| {
+                let offered: Vec<_> = gpu.queues.iter().map(|(kind, _)| kind.to_string()).collect();
+                error!(
+                    Unsupported,
+                    "{} has no {kind} transfer queue; it offers {}",
+                    gpu.adapter.name,
+                    offered.join(", ")
+                )
+            })?;
+        self.scheduler.start_lane(lane)?;
+        self.lane.store(lane, Ordering::Release);
+        Ok(())
+    }
+
+    /// `None` leaves one CPU to the host. There are never more workers than usable CPUs.
+    pub fn set_workers(&self, wanted: Option<usize>) -> Result<()> {
+        self.scheduler.check_usable()?;
+        let cpus = os::usable_cpus();
+        let wanted = wanted.unwrap_or((cpus - 1).clamp(1, MOST_WORKERS_BY_DEFAULT));
+        ensure!(wanted > 0, InvalidArgument, "the number of workers is 0; at least one is needed");
+        if wanted > cpus {
+            let message =
+                format!("{wanted} workers were asked for, but only {cpus} CPUs are usable");
+            self.scheduler.gpu.log.write(LogLevel::Warning, &message);
+        }
+        self.workers.resize(&self.scheduler, wanted.min(cpus))
+    }
+
+    pub fn worker_count(&self) -> usize {
+        self.workers.count()
+    }
+
+    pub fn staging_size(&self) -> u64 {
+        self.workers.staging.buffer.size()
+    }
+
+    pub fn copy_kernel(&self) -> CopyKernel {
+        self.workers.kernel
+    }
+
+    pub fn stats(&self) -> TransferStats {
+        *self.stats.lock()
+    }
+
+    /// A valid buffer to name for a range of no bytes.
+    pub fn placeholder(&self) -> &Buffer {
+        &self.workers.staging.buffer
+    }
+
+    /// The pinned buffer that holds all of a host range, and the offset in it.
+    pub fn find_pinned(&self, data: *const u8, size: u64) -> Option<(Buffer, u64)> {
+        let stretch = self.pinned.first_stretch(data as usize, size);
+        stretch.pinned.filter(|_| stretch.size == size)
+    }
+
+    /// # Safety
+    /// The regions' host memory must be valid, and free of conflicting accesses, until the point
+    /// given back is reached: from `after` on, or from now for a prefetch.
+    pub unsafe fn enqueue(&self, request: &Request<'_>) -> Result<Point> {
+        let &Request { direction, priority, regions, after } = request;
+        self.scheduler.check_usable()?;
+        plan::check(self, direction, regions)?;
+        // Prefetches come in numbers, and so keep all workers busy without being split.
+        let sharers = if priority == Priority::Now { self.worker_count().max(1) } else { 1 };
+        let plan = Plan::new(self, direction, regions, sharers as u64);
+        if plan.pieces.is_empty() {
+            return self.scheduler.join(after);
+        }
+        let (staged, in_place) = (plan.takes(Route::Staged), plan.takes(Route::InPlace));
+        let (cpu_goes_first, ends_on_gpu) = match direction {
+            // A prefetch's source never changes, so it may be staged ahead of `after`.
+            Direction::Upload => (in_place || (staged && priority == Priority::Now), !in_place),
+            Direction::Download => (false, !staged && !in_place),
+        };
+        let transfer = Transfer {
+            direction,
+            priority,
+            lane: self.lane(),
+            workers: self.workers.clone(),
+            _buffers: plan.buffers,
+        };
+        let job = Job { pieces: plan.pieces, transfer, ends_on_gpu, stats: self.stats.clone() };
+        self.scheduler.enqueue(
+            after,
+            if cpu_goes_first { Need::Reached } else { Need::Submitted },
+            Box::new(job),
+        )
+    }
+
+    /// Times `runs` single copies of `size` bytes from pinned memory, after one to warm up.
+    pub fn time_raw_link(&self, size: u64, runs: usize) -> Result<Vec<Duration>> {
+        ensure!(size > 0, InvalidArgument, "the link cannot be timed on 0 bytes");
+        let gpu = &self.scheduler.gpu;
+        let from = Buffer::allocate(gpu, size, Placement::Host)?;
+        let copy = PlainCopy {
+            from,
+            to: Buffer::allocate(gpu, size, Placement::DeviceExact)?,
+            lane: self.lane(),
+        };
+        if let Some(address) = copy.from.mapped() {
+            // SAFETY: the buffer is new and ours. Pages never written would all be one page of zeros.
+            unsafe { (address as *mut u8).write_bytes(0x5a, size as usize) };
+        }
+        let send =
+            |after| self.scheduler.enqueue(&[after], Need::Submitted, Box::new(copy.clone()));
+        let mut running = send(Point::default())?;
+        let mut ends = Vec::new();
+        for run in 0..=runs {
+            // The next copy is always queued, so that no time includes a round trip to the CPU.
+            let next = if run < runs { send(running)? } else { running };
+            self.scheduler.wait(running, Duration::MAX)?;
+            ends.push(Instant::now());
+            running = next;
+        }
+        Ok(ends.windows(2).map(|pair| pair[1] - pair[0]).collect())
+    }
+}
+
+struct Job {
+    pieces: Vec<Spans>,
+    transfer: Transfer,
+    ends_on_gpu: bool,
+    stats: Arc<Mutex<TransferStats>>,
+}
+
+impl Work for Job {
+    fn start(self: Box<Self>, ticket: Ticket) {
+        let direction = self.transfer.direction;
+        self.pieces.iter().for_each(|piece| self.stats.lock().count(direction, piece));
+        let on_gpu =
+            |piece: &&Spans| (piece.route, direction) != (Route::InPlace, Direction::Upload);
+        let ticket = ticket.expecting(self.pieces.iter().filter(on_gpu).count(), self.ends_on_gpu);
+        let transfer = Arc::new(self.transfer);
+        for spans in self.pieces {
+            Piece { spans, slot: None, transfer: transfer.clone() }.launch(ticket.clone());
+        }
+    }
+}
+
+impl TransferStats {
+    fn count(&mut self, direction: Direction, piece: &Spans) {
+        let bytes = piece.bytes();
+        *match direction {
+            Direction::Upload => &mut self.uploaded,
+            Direction::Download => &mut self.downloaded,
+        } += bytes;
+        *match piece.route {
+            Route::Direct => &mut self.direct,
+            Route::Staged => &mut self.staged,
+            Route::InPlace => &mut self.in_place,
+        } += bytes;
+    }
+}
+
+#[derive(Clone)]
+struct PlainCopy {
+    from: Buffer,
+    to: Buffer,
+    lane: LaneId,
+}
+
+impl Work for PlainCopy {
+    fn start(self: Box<Self>, ticket: Ticket) {
+        ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
+    }
+}
+
+impl Commands for PlainCopy {
+    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
+        let whole = vk::BufferCopy::default().size(self.from.size());
+        // SAFETY: both buffers have this size, and we hold them.
+        unsafe { recorder.copy(self.from.raw(), self.to.raw(), &[whole]) };
+        Ok(())
+    }
+}
