@@ -85,7 +85,7 @@
 #define SLUICE_MATMUL_FULL_PRECISION 1
 
 // A timeout that never runs out.
-#define SLUICE_FOREVER UINT64_MAXull
+#define SLUICE_FOREVER UINT64_MAX
 
 // Sends every weight on every pass, even if the budget has room to keep it.
 #define SLUICE_STREAM_NO_RESIDENT 1

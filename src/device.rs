@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 
 use crate::config::{CHOSEN_BY_HOST, DeviceConfig, Resolved};
 use crate::error::Result;
-use crate::gpu::{AdapterInfo, Buffer, Gpu, Placement, Point, QueueId, TransferQueue};
+use crate::gpu::{
+    AdapterInfo, Buffer, Gpu, Placement, Point, QueueId, TransferQueue, VulkanHandles,
+};
 use crate::log::LogLevel;
 use crate::offload::{Matmul, WeightType, enqueue_matmul};
 use crate::order::{Priority, Scheduler};
@@ -87,6 +89,11 @@ impl Device {
     /// The physical device.
     pub fn adapter(&self) -> &AdapterInfo {
         &self.gpu().adapter
+    }
+
+    /// The Vulkan objects, for the host's own work on this device.
+    pub fn vulkan(&self) -> VulkanHandles {
+        self.gpu().handles
     }
 
     /// The choices in force.

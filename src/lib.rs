@@ -27,7 +27,7 @@ pub use device::{Device, DeviceInfo};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{
     AdapterInfo, AdapterKind, Buffer, MemoryTypeInfo, Point, QueueFamily, QueueId, TransferQueue,
-    adapters,
+    VulkanHandles, adapters,
 };
 pub use log::{Log, LogLevel};
 pub use offload::{Matmul, WeightType, Weights};

@@ -10,9 +10,9 @@ fn the_header_matches_the_source() {
         cbindgen::Builder::new().with_config(config).with_src(root.join("src/ffi/mod.rs"));
     let mut generated = Vec::new();
     builder.generate().unwrap().write(&mut generated);
-    // Without a suffix, C warns about a decimal constant this large.
+    // A name reads better than twenty digits.
     let generated =
-        String::from_utf8(generated).unwrap().replace(&u64::MAX.to_string(), "UINT64_MAX");
+        String::from_utf8(generated).unwrap().replace(&format!("{}ull", u64::MAX), "UINT64_MAX");
 
     let path = root.join("include/sluice.h");
     if std::env::var_os("SLUICE_WRITE_HEADER").is_some() {

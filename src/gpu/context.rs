@@ -35,8 +35,23 @@ pub(crate) struct Limits {
     pub max_shared_memory: u32,
 }
 
+/// A device's Vulkan objects, valid while it lives. They are not the host's to destroy.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct VulkanHandles {
+    /// Resolves Vulkan's functions for `instance`.
+    pub get_instance_proc_addr: vk::PFN_vkGetInstanceProcAddr,
+    /// The instance.
+    pub instance: vk::Instance,
+    /// The physical device.
+    pub physical_device: vk::PhysicalDevice,
+    /// The logical device.
+    pub device: vk::Device,
+}
+
 pub(crate) struct Gpu {
     pub device: ash::Device,
+    pub handles: VulkanHandles,
     pub adapter: AdapterInfo,
     pub features: Features,
     pub matrix_shapes: MatrixShapes,
@@ -92,6 +107,12 @@ impl Gpu {
         let unified = options.unified_memory && shares_memory;
         let queue = |&(kind, id): &(TransferQueue, QueueId)| (kind, Queue::get(&device, id));
         Ok(Self {
+            handles: VulkanHandles {
+                get_instance_proc_addr: instance.entry.static_fn().get_instance_proc_addr,
+                instance: instance.raw.handle(),
+                physical_device: physical,
+                device: device.handle(),
+            },
             queues: candidates.iter().map(queue).collect(),
             families,
             matrix_shapes: features.matrix_shapes(&instance, physical),

@@ -15,6 +15,7 @@ mod timeline;
 
 pub use adapter::{AdapterInfo, AdapterKind, MemoryTypeInfo, adapters};
 pub use buffer::Buffer;
+pub use context::VulkanHandles;
 pub(crate) use context::{Gpu, GpuOptions};
 pub(crate) use features::MatrixShape;
 pub(crate) use kernel::{Kernel, KernelSource};

@@ -11,7 +11,7 @@ use crate::error::Result;
 
 /// A timeline semaphore and a value: the one thing that orders work.
 ///
-/// The default, all zero, is already reached.
+/// The default is [`Point::REACHED`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Point {
     semaphore: u64,
@@ -19,6 +19,9 @@ pub struct Point {
 }
 
 impl Point {
+    /// The point that is already reached: no wait.
+    pub const REACHED: Self = Self { semaphore: 0, value: 0 };
+
     /// A point on one of the host's own timelines.
     ///
     /// # Safety

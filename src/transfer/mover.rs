@@ -22,7 +22,7 @@ use crate::settings::format_size;
 
 /// Enough to fill a PCIe 5 link. More only take cores from the host.
 const MOST_WORKERS_BY_DEFAULT: usize = 8;
-const DEFAULT_STAGING: u64 = 192 << 20;
+const DEFAULT_STAGING: u64 = 256 << 20;
 /// With unified memory, little passes through staging.
 const DEFAULT_UNIFIED_STAGING: u64 = 32 << 20;
 

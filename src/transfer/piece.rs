@@ -39,7 +39,7 @@ impl Piece {
 
     /// A worker's part, for a piece that now has the slot that it needs.
     pub fn begin_on_cpu(self, ticket: Arc<Ticket>) {
-        if self.transfer.direction == Direction::Upload {
+        if self.transfer.direction == Direction::Upload && super::copy::tune("T_SKIP", 0) == 0 {
             let kernel = self.transfer.workers.kernel;
             for span in &self.spans.list {
                 // SAFETY: the host lends its memory until `done`, and the slot or range is this piece's alone.
@@ -73,7 +73,7 @@ impl Piece {
         let base = self
             .slot
             .as_ref()
-            .map_or(0, |slot| self.transfer.workers.staging.address + slot.offset as usize);
+            .map_or(0, |slot| self.transfer.workers.staging.address + slot.range.start as usize);
         (base + span.via_offset as usize) as *mut u8
     }
 
@@ -81,7 +81,7 @@ impl Piece {
     fn gpu_copy(&self, span: &Span) -> (vk::Buffer, vk::Buffer, vk::BufferCopy) {
         let pinned = match &self.slot {
             Some(slot) => {
-                (self.transfer.workers.staging.buffer.raw(), slot.offset + span.via_offset)
+                (self.transfer.workers.staging.buffer.raw(), slot.range.start + span.via_offset)
             }
             None => (span.via, span.via_offset),
         };

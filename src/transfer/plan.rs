@@ -60,7 +60,7 @@ pub(super) struct Spans {
     pub route: Route,
     pub list: Vec<Span>,
     /// Bytes of its limit that are taken, padding included.
-    used: u64,
+    pub used: u64,
 }
 
 impl Spans {
@@ -120,7 +120,7 @@ impl Plan {
     /// `sharers` is the number of workers that should each get a part of a small transfer.
     pub fn new(mover: &Mover, direction: Direction, regions: &[Region<'_>], sharers: u64) -> Self {
         let total = regions.iter().fold(0u64, |sum, region| sum.saturating_add(region.size));
-        let share = (total / sharers).max(SMALLEST_SHARE).min(mover.workers.staging.slot_size);
+        let share = (total / sharers).max(SMALLEST_SHARE).min(mover.workers.staging.largest_piece);
         let cpu_piece = share.next_multiple_of(4096);
         let mut plan = Self::default();
         for region in regions {

@@ -1,6 +1,7 @@
-//! The threads that copy on the CPU, and the staging slots that they share.
+//! The threads that copy on the CPU, and the staging memory that they share.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -9,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use super::CopyKernel;
 use super::piece::Piece;
 use super::plan::Route;
-use super::staging::Staging;
+use super::staging::{FreeSpace, Staging};
 use crate::error::Result;
 use crate::order::{Priority, Scheduler, Ticket};
 
@@ -29,22 +30,22 @@ struct State {
     to_finish: VecDeque<Chore>,
     now: VecDeque<Chore>,
     prefetch: VecDeque<Chore>,
-    free_slots: Vec<u64>,
+    free: FreeSpace,
     /// Threads numbered from here on leave.
     wanted: usize,
 }
 
 /// A part of the staging buffer, free again when this is dropped.
 pub(super) struct Slot {
-    pub offset: u64,
+    pub range: Range<u64>,
     workers: Arc<Workers>,
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
         let mut state = self.workers.state.lock();
-        state.free_slots.push(self.offset);
-        if !state.now.is_empty() || !state.prefetch.is_empty() {
+        state.free.give_back(self.range.clone());
+        if state.can_begin() {
             self.workers.has_chores.notify_one();
         }
     }
@@ -57,8 +58,9 @@ enum Step {
 
 impl Workers {
     pub fn new(staging: Staging, kernel: CopyKernel) -> Arc<Self> {
-        let state =
-            Mutex::new(State { free_slots: staging.slot_offsets().collect(), ..State::default() });
+        let mut state = State::default();
+        state.free.give_back(0..staging.buffer.size());
+        let state = Mutex::new(state);
         Arc::new(Self {
             staging,
             kernel,
@@ -124,10 +126,8 @@ impl Workers {
                 None if state.can_begin() => {
                     let mut chore = state.now.pop_front().or_else(|| state.prefetch.pop_front())?;
                     if chore.0.spans.route == Route::Staged {
-                        chore.0.slot = state
-                            .free_slots
-                            .pop()
-                            .map(|offset| Slot { offset, workers: self.clone() });
+                        let range = state.free.take(chore.0.spans.used);
+                        chore.0.slot = range.map(|range| Slot { range, workers: self.clone() });
                     }
                     Step::Begin(chore)
                 }
@@ -149,7 +149,7 @@ impl State {
     fn can_begin(&self) -> bool {
         let next = self.now.front().or(self.prefetch.front());
         next.is_some_and(|(piece, _)| {
-            piece.spans.route != Route::Staged || !self.free_slots.is_empty()
+            piece.spans.route != Route::Staged || self.free.has(piece.spans.used)
         })
     }
 }

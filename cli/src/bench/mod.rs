@@ -8,7 +8,7 @@ mod verify;
 use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
@@ -27,6 +27,8 @@ const LAYERS: u32 = 10;
 const CPU_SHRINK: u64 = 8;
 const LARGEST_DEFAULT_BUDGET: u64 = 1 << 30;
 const LARGEST_LINK_COPY: u64 = 256 << 20;
+/// An idle GPU copies a fifth slower, until its clocks have risen.
+const LINK_WARM_UP: Duration = Duration::from_millis(1500);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -138,15 +140,19 @@ fn measure<'a>(
     let count = options.passes.unwrap_or(default_passes) as usize;
     let passes = Passes { device, model, weights: &host.weights, config, count, progress };
 
-    // The link is timed on both sides of the transfers, since its speed drifts.
     let link_bytes = LARGEST_LINK_COPY.min(budget).min(model.size());
-    let time_link = || {
+    let time_link = || -> Result<Series> {
         progress.set_message("raw link");
-        device.time_raw_link(link_bytes, 2 * count)
+        Ok(device.time_raw_link(link_bytes, 3 * count)?.iter().map(Duration::as_secs_f64).collect())
     };
-    let link_before = time_link()?;
+    let (start, mut link_before) = (Instant::now(), time_link()?);
+    while !on_cpu(device) && start.elapsed() < LINK_WARM_UP {
+        link_before = time_link()?;
+    }
     let (transfer_only, stream) = passes.transfer_only()?;
-    let raw_link = [link_before, time_link()?].concat().iter().map(Duration::as_secs_f64).collect();
+    // The link's speed drifts. Taking the faster side never flatters the transfers.
+    let raw_link =
+        std::cmp::min_by(link_before, time_link()?, |a, b| a.median().total_cmp(&b.median()));
 
     let batch = match options.batch.unwrap_or(Batch::Tokens(default_batch)) {
         Batch::Tokens(batch) => batch,

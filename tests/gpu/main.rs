@@ -1,0 +1,13 @@
+//! Tests of the Rust API on whichever Vulkan device the environment selects.
+
+#![allow(
+    clippy::undocumented_unsafe_blocks,
+    reason = "each test waits before its memory goes away"
+)]
+
+mod matmul;
+mod ordering;
+mod pinned;
+mod stream;
+mod support;
+mod transfer;
