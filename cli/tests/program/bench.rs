@@ -1,0 +1,113 @@
+//! `sluice bench` on good models.
+
+use safetensors::Dtype;
+use serde_json::json;
+
+use crate::models::{Folder, MIXED, MIXED_MATRIX_BYTES, Tensor};
+use crate::run::{Run, bench, sluice};
+
+const SMALL: [Tensor; 1] = [("w", Dtype::F32, &[3, 5])];
+
+#[test]
+fn the_json_has_its_fixed_keys_and_lists_what_was_skipped() {
+    let folder = Folder::new();
+    let report = bench(&folder.add_model(&MIXED), &["--batch", "3"]).report();
+    assert_eq!(report["weight_bytes"], MIXED_MATRIX_BYTES);
+    assert_eq!(report["matrices"], 4);
+    assert_eq!(report["batch"], 3);
+    assert!(report["link_gbps"].as_f64().unwrap() > 0.0);
+    for pass in ["one_queue", "streamed", "transfer_only", "compute_only"] {
+        assert!(report["seconds"][pass].as_f64().unwrap() > 0.0, "{pass}");
+    }
+    // Up to 64 rows of each matrix, for three tokens, in two kinds of pass.
+    assert_eq!(report["values_checked"], (33 + 64 + 5 + 1) * 3 * 2);
+    let skipped = json!([
+        {"name": "convolution", "reason": "3-dimensional"},
+        {"name": "hollow", "reason": "empty"},
+        {"name": "norm", "reason": "1-dimensional"},
+        {"name": "quantized", "reason": "type I8"},
+    ]);
+    assert_eq!(report["skipped"], skipped);
+}
+
+#[test]
+fn the_table_has_a_row_for_each_kind_of_pass() {
+    let folder = Folder::new();
+    let table = bench(&folder.add_model(&MIXED), &[]).text();
+    for row in ["one queue", "streamed", "transfer only", "compute only", "raw link", "Verified"] {
+        assert!(table.lines().any(|line| line.starts_with(row)), "no {row} in:\n{table}");
+    }
+    assert!(table.contains("4 matrices") && table.contains("type I8: quantized"), "{table}");
+}
+
+#[test]
+fn both_sources_verify_with_and_without_unified_memory() {
+    let folder = Folder::new();
+    let model = folder.add_model(&MIXED);
+    for source in ["mapped", "pinned"] {
+        for unified in ["on", "off"] {
+            let mut command = bench(&model, &["--source", source]);
+            let report = command.env("SLUICE_UNIFIED_MEMORY", unified).report();
+            assert_eq!(report["source"], source);
+            // In unified memory, shaders read pinned weights where they are.
+            if (source, unified) != ("pinned", "on") {
+                assert_eq!(report["bytes_per_pass"], MIXED_MATRIX_BYTES, "{source}, {unified}");
+            }
+        }
+    }
+}
+
+#[test]
+fn weights_stay_resident_only_when_asked() {
+    let folder = Folder::new();
+    let model = folder.add_model(&MIXED);
+    let streamed = bench(&model, &["--budget", "1M"]).report();
+    assert_eq!(streamed["resident_bytes"], 0);
+    assert_eq!(streamed["bytes_per_pass"], MIXED_MATRIX_BYTES);
+    let resident = bench(&model, &["--budget", "1M", "--resident"]).report();
+    assert!(resident["resident_bytes"].as_u64().unwrap() >= MIXED_MATRIX_BYTES);
+    assert_eq!(resident["bytes_per_pass"], 0);
+}
+
+#[test]
+fn a_budget_that_holds_only_the_largest_matrix_is_enough() {
+    let folder = Folder::new();
+    let report = bench(&folder.add_model(&MIXED), &["--budget", "5K"]).report();
+    assert!((67 * 19 * 4..=5 << 10).contains(&report["ring_bytes"].as_u64().unwrap()));
+}
+
+#[test]
+fn settings_are_read_as_people_type_them() {
+    let folder = Folder::new();
+    let model = folder.add_model(&SMALL);
+    for size in ["512K", "512 KiB", "0.5m", "524288"] {
+        let mut command = bench(&model, &["--budget", size, "--source", "Pinned"]);
+        let report = command.env("SLUICE_STAGING", size).report();
+        assert_eq!(report["budget_bytes"], 512 << 10, "{size}");
+        assert_eq!(report["staging_bytes"], 512 << 10, "{size}");
+    }
+}
+
+#[test]
+fn a_folder_without_an_index_gives_all_its_shards() {
+    let folder = Folder::sharded();
+    folder.add("config.json", "{}");
+    folder.add("._model-1-of-2.safetensors", "left by macOS");
+    assert_eq!(bench(folder.path(), &[]).report()["weight_bytes"], MIXED_MATRIX_BYTES);
+}
+
+#[test]
+fn an_index_picks_the_shards() {
+    let folder = Folder::sharded();
+    folder.add_model(&SMALL);
+    for path in [folder.path(), &folder.add_index()] {
+        assert_eq!(bench(path, &[]).report()["weight_bytes"], MIXED_MATRIX_BYTES);
+    }
+}
+
+#[test]
+fn with_no_model_weights_are_generated() {
+    let report = sluice(&["bench", "--layers", "1", "--passes", "1", "--batch", "1"]).report();
+    assert_eq!(report["matrices"], 7);
+    assert!(report["model"].as_str().unwrap().starts_with("generated"));
+}

@@ -1,0 +1,7 @@
+//! Runs the `sluice` program as a user would.
+
+mod bad_input;
+mod bench;
+mod info;
+mod models;
+mod run;
