@@ -1,0 +1,128 @@
+//! The `key=value,key=value` text that configures the layer.
+
+use std::time::Duration;
+
+use crate::hardware::{MemoryLayout, QueueLayout, Role};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Import {
+    Ok,
+    Refuse,
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub queues: QueueLayout,
+    pub memory: MemoryLayout,
+    pub import: Import,
+    pub starve: Option<Role>,
+    pub hold: Option<Role>,
+    pub quiet: Duration,
+    pub heap_limit: u64,
+    pub host_limit: u64,
+    pub max_allocation: u64,
+    pub max_storage_range: u64,
+    /// The faults hold how many calls are left until they fire.
+    pub fail_allocation: Option<u64>,
+    pub fail_submit: Option<u64>,
+    pub lose_device: Option<u64>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            queues: QueueLayout::Three,
+            memory: MemoryLayout::Discrete,
+            import: Import::Ok,
+            starve: None,
+            hold: None,
+            quiet: Duration::from_millis(15),
+            heap_limit: u64::MAX,
+            host_limit: u64::MAX,
+            max_allocation: u64::MAX,
+            max_storage_range: u64::MAX,
+            fail_allocation: None,
+            fail_submit: None,
+            lose_device: None,
+        }
+    }
+}
+
+const QUEUES: &[(&str, QueueLayout)] =
+    &[("three", QueueLayout::Three), ("two", QueueLayout::Two), ("one", QueueLayout::One)];
+const MEMORIES: &[(&str, MemoryLayout)] = &[
+    ("discrete", MemoryLayout::Discrete),
+    ("uncached", MemoryLayout::Uncached),
+    ("single", MemoryLayout::Single),
+    ("native", MemoryLayout::Native),
+];
+const IMPORTS: &[(&str, Import)] =
+    &[("ok", Import::Ok), ("refuse", Import::Refuse), ("absent", Import::Absent)];
+const ROLES: &[(&str, Option<Role>)] = &[
+    ("none", None),
+    ("transfer", Some(Role::Transfer)),
+    ("compute", Some(Role::Compute)),
+    ("universal", Some(Role::Universal)),
+];
+
+impl Settings {
+    pub fn from_environment() -> Result<Self, String> {
+        let text = std::env::var_os("SLUICE_TEST_LAYER").unwrap_or_default();
+        Self::default().with(&text.to_string_lossy()).map_err(|e| format!("SLUICE_TEST_LAYER: {e}"))
+    }
+
+    pub fn with(mut self, text: &str) -> Result<Self, String> {
+        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            let (key, value) = item.split_once('=').ok_or(format!("{item:?} is not key=value"))?;
+            self.assign(key.trim(), value.trim()).map_err(|cause| format!("{item:?}: {cause}"))?;
+        }
+        Ok(self)
+    }
+
+    fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
+        match key {
+            "queues" => self.queues = choice(value, QUEUES)?,
+            "memory" => self.memory = choice(value, MEMORIES)?,
+            "import" => self.import = choice(value, IMPORTS)?,
+            "starve" => self.starve = choice(value, ROLES)?,
+            "hold" => self.hold = choice(value, ROLES)?,
+            "quiet_ms" => self.quiet = Duration::from_millis(number(value)?),
+            "heap_limit" => self.heap_limit = limit(value)?,
+            "host_limit" => self.host_limit = limit(value)?,
+            "max_allocation" => self.max_allocation = limit(value)?,
+            "max_storage_range" => self.max_storage_range = limit(value)?,
+            "fail_allocation" => self.fail_allocation = countdown(value)?.filter(|&n| n > 0),
+            "fail_submit" => self.fail_submit = countdown(value)?.filter(|&n| n > 0),
+            "lose_device" => self.lose_device = countdown(value)?,
+            _ => return Err("unknown key".into()),
+        }
+        Ok(())
+    }
+}
+
+fn choice<T: Copy>(value: &str, options: &[(&str, T)]) -> Result<T, String> {
+    options.iter().find(|(name, _)| *name == value).map(|&(_, option)| option).ok_or_else(|| {
+        let names: Vec<_> = options.iter().map(|&(name, _)| name).collect();
+        format!("expected one of {}", names.join(", "))
+    })
+}
+
+fn number(value: &str) -> Result<u64, String> {
+    value.parse().map_err(|_| "expected a whole number".into())
+}
+
+fn countdown(value: &str) -> Result<Option<u64>, String> {
+    (value != "none").then(|| number(value)).transpose()
+}
+
+fn limit(value: &str) -> Result<u64, String> {
+    if value == "none" {
+        return Ok(u64::MAX);
+    }
+    let (digits, unit) = [('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)]
+        .into_iter()
+        .find_map(|(suffix, unit)| Some((value.strip_suffix(suffix)?, unit)))
+        .unwrap_or((value, 1));
+    Ok(number(digits)?.saturating_mul(unit))
+}
