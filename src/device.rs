@@ -7,14 +7,14 @@ use parking_lot::Mutex;
 
 use crate::config::{CHOSEN_BY_HOST, DeviceConfig, Resolved};
 use crate::error::Result;
-use crate::gpu::{
-    AdapterInfo, Buffer, Gpu, Placement, Point, QueueId, TransferQueue, VulkanHandles,
-};
+use crate::gpu::{AdapterInfo, Buffer, Gpu, GpuOptions, Placement, Point, QueueId, TransferQueue};
 use crate::log::LogLevel;
 use crate::offload::{Matmul, WeightType, enqueue_matmul};
-use crate::order::{Priority, Scheduler};
+use crate::order::Scheduler;
 use crate::stream::{Stream, StreamConfig, Weight};
-use crate::transfer::{CopyKernel, Direction, Mover, Pinned, Region, Request, TransferStats};
+use crate::transfer::{
+    CopyKernel, Direction, End, Mover, Pinned, Region, Request, TransferStats, enqueue_copy,
+};
 
 /// A GPU with its queues, staging memory and threads. Any thread may call it.
 ///
@@ -60,8 +60,15 @@ pub struct DeviceInfo {
 impl Device {
     /// Makes a Vulkan device on the adapter that `config` names, or else on the best one.
     pub fn new(config: &DeviceConfig) -> Result<Self> {
+        Self::start(config, Gpu::create)
+    }
+
+    pub(crate) fn start(
+        config: &DeviceConfig,
+        open: impl FnOnce(Option<&str>, GpuOptions) -> Result<Gpu>,
+    ) -> Result<Self> {
         let Resolved { adapter, transfer_queue, workers, gpu, mover } = config.resolve()?;
-        let gpu = Arc::new(Gpu::create(adapter.as_deref(), gpu)?);
+        let gpu = Arc::new(open(adapter.as_deref(), gpu)?);
         let best = gpu.queues[0].0;
         let (queue, reason) = transfer_queue.unwrap_or((best, best.reason()));
         // From here on, dropping the device ends whichever threads have started.
@@ -91,18 +98,13 @@ impl Device {
         &self.gpu().adapter
     }
 
-    /// The Vulkan objects, for the host's own work on this device.
-    pub fn vulkan(&self) -> VulkanHandles {
-        self.gpu().handles
-    }
-
     /// The choices in force.
     pub fn info(&self) -> DeviceInfo {
         let gpu = self.gpu();
         let (transfer_kind, transfer) = &gpu.queues[self.mover.lane()];
         let halves = [WeightType::F16, WeightType::Bf16];
         DeviceInfo {
-            compute_queue: gpu.queues[self.scheduler().compute_lane()].1.id,
+            compute_queue: gpu.compute_queue(),
             transfer_queue: transfer.id,
             transfer_kind: *transfer_kind,
             transfer_reason: *self.queue_reason.lock(),
@@ -125,11 +127,18 @@ impl Device {
 
     /// Sends later transfers over another of the device's queues.
     pub fn set_transfer_queue(&self, kind: TransferQueue) -> Result<()> {
+        self.choose_queue(kind, CHOSEN_BY_HOST)
+    }
+
+    pub(crate) fn choose_queue(&self, kind: TransferQueue, why: &'static str) -> Result<()> {
         self.scheduler().check_usable()?;
         let mut reason = self.queue_reason.lock();
-        self.mover.set_queue(kind)?;
-        *reason = CHOSEN_BY_HOST;
-        Ok(())
+        self.mover.set_queue(kind).map(|()| *reason = why)
+    }
+
+    /// Changes the number of threads that fill staging memory, to no more than the usable CPUs.
+    pub fn set_workers(&self, count: usize) -> Result<()> {
+        self.mover.set_workers(Some(count))
     }
 
     /// A buffer in GPU memory, with undefined contents.
@@ -180,14 +189,22 @@ impl Device {
         after: Point,
     ) -> Result<Point> {
         // SAFETY: the caller's contract.
-        unsafe {
-            self.mover.enqueue(&Request {
-                direction,
-                priority: Priority::Now,
-                regions,
-                after: &[after],
-            })
-        }
+        unsafe { self.mover.enqueue(&Request::new(direction, regions, &[after])) }
+    }
+
+    /// Copies `size` bytes to a buffer of this device from one of `source`, which may be this device.
+    ///
+    /// `after` is a point of Sluice's on either device, or one of the host's on `source`.
+    pub fn copy_from(
+        &self,
+        to: (&Buffer, u64),
+        source: &Device,
+        from: (&Buffer, u64),
+        size: u64,
+        after: Point,
+    ) -> Result<Point> {
+        let from = End { mover: &source.mover, buffer: from.0, offset: from.1 };
+        enqueue_copy(from, End { mover: &self.mover, buffer: to.0, offset: to.1 }, size, after)
     }
 
     /// Uploads `bytes` after `after`, and waits for that.

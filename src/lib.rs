@@ -6,8 +6,10 @@
 #![deny(missing_docs, clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used)]
 #![cfg_attr(test, allow(clippy::unwrap_used, reason = "a failed unwrap fails the test"))]
 
+mod calibrate;
 mod config;
 mod device;
+mod embedding;
 mod error;
 pub mod ffi;
 mod gpu;
@@ -22,12 +24,13 @@ mod stream;
 mod transfer;
 
 pub use ash::vk;
+pub use calibrate::Calibration;
 pub use config::DeviceConfig;
 pub use device::{Device, DeviceInfo};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{
-    AdapterInfo, AdapterKind, Buffer, MemoryTypeInfo, Point, QueueFamily, QueueId, TransferQueue,
-    VulkanHandles, adapters,
+    AdapterInfo, AdapterKind, Buffer, HostAdapter, HostDevice, MemoryTypeInfo, Point, QueueFamily,
+    QueueId, QueueLock, Requirements, TransferQueue, VulkanHandles, adapters,
 };
 pub use log::{Log, LogLevel};
 pub use offload::{Matmul, WeightType, Weights};

@@ -3,12 +3,15 @@
 use std::io::Write;
 
 use anyhow::Result;
-use sluice::{AdapterInfo, BASIC_EVENTS, Device, Perf, QueueId, format_size, vk};
+use sluice::{AdapterInfo, BASIC_EVENTS, Calibration, Device, Perf, QueueId, format_size, vk};
 
 use crate::DeviceOptions;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Measure each transfer queue and several numbers of workers, and show the best
+    #[arg(long)]
+    calibrate: bool,
     #[command(flatten)]
     device: DeviceOptions,
 }
@@ -33,8 +36,33 @@ fn vulkan(options: &Options, out: &mut impl Write) -> Result<()> {
     }
     writeln!(out)?;
     let device = options.device.open()?;
+    if options.calibrate {
+        calibration(&device.calibrate()?, out)?;
+    }
     choices(&device, out)?;
     hardware(device.adapter(), out)
+}
+
+fn calibration(found: &Calibration, out: &mut impl Write) -> Result<()> {
+    writeln!(out, "Calibration")?;
+    for (kind, seconds) in &found.queue_seconds {
+        writeln!(
+            out,
+            "  {:<22}{:.1} ms for uploads beside compute",
+            format!("{kind} queue"),
+            seconds * 1e3
+        )?;
+    }
+    for (count, gbps) in &found.worker_gbps {
+        writeln!(out, "  {:<22}{gbps:.1} GB/s from ordinary memory", format!("workers: {count}"))?;
+    }
+    writeln!(out, "  {:<22}{:.1} GB/s from pinned memory", "link", found.link_gbps)?;
+    let (queue, workers) = (found.transfer_queue, found.workers);
+    Ok(writeln!(
+        out,
+        "  {:<22}SLUICE_TRANSFER_QUEUE={queue} SLUICE_WORKERS={workers}\n",
+        "to keep the best"
+    )?)
 }
 
 fn choices(device: &Device, out: &mut impl Write) -> Result<()> {

@@ -12,17 +12,20 @@
 
 mod adapter;
 mod buffer;
+mod calibrate;
 mod device;
+mod host;
 mod matmul;
 mod perf;
 mod pinned;
 mod point;
 mod pointers;
+mod sharing;
 mod status;
 mod stream;
 mod transfer;
 
 pub use {
-    adapter::*, buffer::*, device::*, matmul::*, perf::*, pinned::*, point::*, status::*,
-    stream::*, transfer::*,
+    adapter::*, buffer::*, calibrate::*, device::*, host::*, matmul::*, perf::*, pinned::*,
+    point::*, sharing::*, status::*, stream::*, transfer::*,
 };

@@ -15,6 +15,7 @@ use super::pointers::{
     write_versioned,
 };
 use super::status::{guard, sluice_status};
+use crate::error::Result;
 use crate::{Device, Stream, StreamConfig, Weight};
 
 /// Sends every weight on every pass, even if the budget has room to keep it.
@@ -51,6 +52,10 @@ pub struct sluice_stream_desc {
     pub ring_size: u64,
     /// Offsets are multiples of this power of two. They always suit a storage buffer binding.
     pub alignment: u64,
+    /// The host's own buffers, to be the whole ring in place of `ring_size`. They count against the
+    /// budget, and each must hold the largest weight. Their `VkBuffer`s must live as the weights do.
+    pub ring_buffers: *const *mut sluice_buffer,
+    pub ring_buffer_count: usize,
 }
 
 /// Where an acquired weight is, until it is released. Only read it.
@@ -108,11 +113,16 @@ pub unsafe extern "C" fn sluice_stream_create(
         let weights = array(desc.weights, desc.weight_count, "desc->weights")?;
         let weights: Vec<_> =
             weights.iter().map(|w| Weight { data: w.data.cast(), size: w.size }).collect();
+        let ring = array(desc.ring_buffers, desc.ring_buffer_count, "desc->ring_buffers")?;
+        let unwrap = |&handle: &*mut sluice_buffer| {
+            Ok(borrow(handle, "desc->ring_buffers[i]")?.buffer.clone())
+        };
         let config = StreamConfig {
             budget: non_zero(desc.budget),
             ring_size: non_zero(desc.ring_size),
             no_resident: desc.flags & SLUICE_STREAM_NO_RESIDENT != 0,
             alignment: non_zero(desc.alignment),
+            ring_buffers: ring.iter().map(unwrap).collect::<Result<_>>()?,
         };
         out.set_handle(sluice_stream {
             stream: device.create_stream(&weights, &config)?,

@@ -136,3 +136,26 @@ pub unsafe extern "C" fn sluice_download_batch(
         run(Device::download, &live(device)?.device, "src", regions, after, done)
     })
 }
+
+/// Copies `size` bytes between buffers, on one device or, through host memory, on two.
+///
+/// `done` is on `dst`'s device. `after` is a point of Sluice's on either device, or one of the
+/// host's on `src`'s. If one device fails or is destroyed before `done`, the other may fail too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_copy(
+    dst: *mut sluice_buffer,
+    dst_offset: u64,
+    src: *mut sluice_buffer,
+    src_offset: u64,
+    size: u64,
+    after: *const sluice_point,
+    done: *mut sluice_point,
+) -> sluice_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (dst, src, (after, done)) =
+            unsafe { (borrow(dst, "dst")?, borrow(src, "src")?, ordering(after, done)?) };
+        let (to, from) = ((&dst.buffer, dst_offset), (&src.buffer, src_offset));
+        done.set(dst.device.copy_from(to, &src.device, from, size, after)?.into())
+    })
+}

@@ -76,7 +76,11 @@ pub(super) fn describe_all(instance: &Instance, all: &[vk::PhysicalDevice]) -> V
     all.iter().enumerate().map(|(index, &device)| describe(instance, device, index)).collect()
 }
 
-fn describe(instance: &Instance, device: vk::PhysicalDevice, index: usize) -> AdapterInfo {
+pub(super) fn describe(
+    instance: &Instance,
+    device: vk::PhysicalDevice,
+    index: usize,
+) -> AdapterInfo {
     // SAFETY: `device` came from this instance.
     let (properties, families, memory) = unsafe {
         (

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use ash::vk;
 
 use super::Gpu;
-use super::memory::{Made, Placement};
+use super::create_info::elements;
+use super::memory::{Made, Placement, USAGE};
+use super::sharing::{Handover, Sharing};
 use crate::error::{Result, ensure};
 use crate::settings::format_size;
 
@@ -22,6 +24,10 @@ struct Shared {
     made: Made,
     size: u64,
     capacity: u64,
+    usage: vk::BufferUsageFlags,
+    sharing: Sharing,
+    /// Whether the `VkBuffer` is Sluice's to destroy.
+    owned: bool,
     /// Imported pages that Sluice owns, freed after the buffer.
     _pages: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -64,7 +70,132 @@ impl Buffer {
         let capacity = size.max(1).next_multiple_of(PADDING);
         // SAFETY: the device is open, and the rest is the caller's contract.
         let made = unsafe { gpu.make_buffer(capacity, placement) }?;
-        Ok(Self(Arc::new(Shared { gpu: gpu.clone(), made, size, capacity, _pages: pages })))
+        let (gpu, usage, sharing) = (gpu.clone(), USAGE, Sharing::All);
+        Ok(Self(Arc::new(Shared {
+            gpu,
+            made,
+            size,
+            capacity,
+            usage,
+            sharing,
+            owned: true,
+            _pages: pages,
+        })))
+    }
+
+    /// An exclusive buffer belongs to `owner`, and its transfers always run on `borrower`.
+    ///
+    /// # Safety
+    /// See [`crate::Device::wrap_buffer`].
+    pub(crate) unsafe fn wrap(
+        gpu: &Arc<Gpu>,
+        raw: vk::Buffer,
+        info: &vk::BufferCreateInfo<'_>,
+        owner: u32,
+        borrower: u32,
+    ) -> Result<Self> {
+        let sharing = if info.sharing_mode == vk::SharingMode::EXCLUSIVE {
+            ensure!(
+                gpu.families.contains(&owner),
+                InvalidArgument,
+                "the owner, family {owner}, has no queue on this device"
+            );
+            Sharing::Exclusive { owner, borrower }
+        } else {
+            // SAFETY: the caller's contract.
+            Sharing::Concurrent(
+                unsafe { elements(info.p_queue_family_indices, info.queue_family_index_count) }
+                    .to_vec(),
+            )
+        };
+        let (gpu, made, size, usage) =
+            (gpu.clone(), Made { raw, mapped: None, cached: false }, info.size, info.usage);
+        Ok(Self(Arc::new(Shared {
+            gpu,
+            made,
+            size,
+            capacity: size,
+            usage,
+            sharing,
+            owned: false,
+            _pages: None,
+        })))
+    }
+
+    /// Records the host's half of taking back a range that Sluice has transferred. It does nothing
+    /// unless the buffer is exclusive to another family than the one that transfers.
+    ///
+    /// # Safety
+    /// `commands` must be recording, for a queue of the buffer's owner.
+    pub unsafe fn record_acquire(
+        &self,
+        commands: vk::CommandBuffer,
+        offset: u64,
+        size: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.record_owners_half(commands, offset, size, |back| back) }
+    }
+
+    /// Records the host's half of lending a range that Sluice will download.
+    ///
+    /// # Safety
+    /// As for [`Buffer::record_acquire`].
+    pub unsafe fn record_release(
+        &self,
+        commands: vk::CommandBuffer,
+        offset: u64,
+        size: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.record_owners_half(commands, offset, size, Handover::reversed) }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::record_acquire`].
+    unsafe fn record_owners_half(
+        &self,
+        commands: vk::CommandBuffer,
+        offset: u64,
+        size: u64,
+        turn: fn(Handover) -> Handover,
+    ) -> Result<()> {
+        let gpu = &self.0.gpu;
+        let _open = gpu.open()?;
+        ensure!(
+            commands != vk::CommandBuffer::null(),
+            InvalidArgument,
+            "the VkCommandBuffer is NULL"
+        );
+        self.check_range(gpu, offset, size, vk::BufferUsageFlags::empty())?;
+        if let Some(back) = self.handover_to_owner(offset, size) {
+            // SAFETY: the caller's contract, and the range is checked.
+            unsafe { turn(back).record(&gpu.device, commands, back.to) };
+        }
+        Ok(())
+    }
+
+    /// The move that ends a transfer of this range, if it needs one.
+    pub(crate) fn handover_to_owner(&self, offset: u64, size: u64) -> Option<Handover> {
+        match self.0.sharing {
+            Sharing::Exclusive { owner, borrower } if owner != borrower && size > 0 => {
+                Some(Handover { buffer: self.raw(), offset, size, from: borrower, to: owner })
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn sharing(&self) -> &Sharing {
+        &self.0.sharing
+    }
+
+    pub(crate) fn check_open_to(&self, family: u32) -> Result<()> {
+        ensure!(
+            self.0.sharing.is_open_to(family),
+            InvalidArgument,
+            "this runs on queue family {family}, which neither owns nor shares the buffer"
+        );
+        Ok(())
     }
 
     /// The size in bytes.
@@ -92,12 +223,23 @@ impl Buffer {
         self.0.made.cached
     }
 
-    /// Refuses a range that is not wholly inside a buffer of `gpu`.
-    pub(crate) fn check_range(&self, gpu: &Arc<Gpu>, offset: u64, size: u64) -> Result<()> {
+    /// Refuses a range that is not wholly inside a buffer of `gpu` that allows `usage`.
+    pub(crate) fn check_range(
+        &self,
+        gpu: &Arc<Gpu>,
+        offset: u64,
+        size: u64,
+        usage: vk::BufferUsageFlags,
+    ) -> Result<()> {
         ensure!(
             Arc::ptr_eq(gpu, &self.0.gpu),
             InvalidArgument,
             "the buffer belongs to another device"
+        );
+        ensure!(
+            self.0.usage.contains(usage),
+            InvalidArgument,
+            "the buffer was created without the {usage:?} usage"
         );
         let end = offset.checked_add(size);
         ensure!(end.is_some(), InvalidArgument, "offset {offset} plus size {size} overflows");
@@ -114,7 +256,9 @@ impl Buffer {
 impl Drop for Shared {
     fn drop(&mut self) {
         // A closed device has freed the buffer already.
-        if let Ok(_open) = self.gpu.open() {
+        if self.owned
+            && let Ok(_open) = self.gpu.open()
+        {
             // SAFETY: Sluice's work holds a reference while it runs, and the host has ended its own.
             unsafe { self.gpu.memory.destroy(&self.gpu.device, self.made.raw) };
         }

@@ -1,15 +1,18 @@
 //! A logical device, and the owner of every Vulkan object made on it.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use ash::vk;
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use super::adapter::{self, AdapterInfo, AdapterKind};
+use super::adapter::{AdapterInfo, AdapterKind};
 use super::features::{Features, MatrixShapes};
 use super::instance::Instance;
 use super::kernel::Kernels;
 use super::memory::Memory;
-use super::queue::Queue;
-use super::queue_choice::{self, QueueId, TransferQueue};
+use super::queue::{Queue, QueueLock};
+use super::queue_choice::{QueueId, TransferQueue};
 use super::timeline::Timelines;
 use crate::error::{Result, ensure, error};
 use crate::log::Log;
@@ -69,54 +72,44 @@ pub(crate) struct Gpu {
     instance: RwLock<Option<Instance>>,
 }
 
+/// A device that has been made or adopted.
+pub(super) struct Parts {
+    pub instance: Instance,
+    pub physical: vk::PhysicalDevice,
+    pub adapter: AdapterInfo,
+    pub device: ash::Device,
+    pub features: Features,
+    /// The queues that Sluice may use, as `Gpu::queues` orders them.
+    pub queues: Vec<(TransferQueue, QueueId)>,
+    /// All of the device's queues.
+    pub created: Vec<QueueId>,
+    pub queue_lock: Arc<dyn QueueLock>,
+}
+
 /// Keeps the device from being closed.
 pub(crate) struct Open<'a>(
     #[expect(dead_code, reason = "held, not read")] RwLockReadGuard<'a, Option<Instance>>,
 );
 
 impl Gpu {
-    /// Makes a device on the best adapter that `wanted` matches.
-    pub fn create(wanted: Option<&str>, options: GpuOptions) -> Result<Self> {
-        let instance = Instance::create()?;
-        let all = instance.physical_devices()?;
-        let adapter = adapter::choose(&adapter::describe_all(&instance, &all), wanted)?.clone();
-        let physical = all[adapter.index];
-        let version = adapter.api_version.min(instance.api_version);
-        let mut features = Features::supported(&instance, physical, version)?;
-        features.host_import &= options.host_import;
-        features.matrices &= options.cooperative_matrices;
-        features.bfloat16_matrices &= options.cooperative_matrices;
-
-        let compute = queue_choice::compute_queue(&adapter.queue_families)
-            .ok_or_else(|| error!(NoDevice, "{} has no compute queue", adapter.name))?;
-        let candidates = queue_choice::transfer_candidates(&adapter.queue_families, compute);
-        let mut families: Vec<u32> = candidates.iter().map(|(_, id)| id.family).collect();
-        families.sort_unstable();
-        families.dedup();
-        let priorities = [1.0; 2];
-        let request = |&family: &u32| {
-            let count = candidates.iter().filter(|(_, id)| id.family == family).count();
-            vk::DeviceQueueCreateInfo::default()
-                .queue_family_index(family)
-                .queue_priorities(&priorities[..count])
-        };
-        let requests: Vec<_> = families.iter().map(request).collect();
-        let device = features.create_device(&instance, physical, &requests)?;
-
-        let shares_memory = matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Cpu);
-        let unified = options.unified_memory && shares_memory;
-        let queue = |&(kind, id): &(TransferQueue, QueueId)| (kind, Queue::get(&device, id));
-        Ok(Self {
+    pub(super) fn new(parts: Parts, options: GpuOptions) -> Self {
+        let Parts { instance, physical, adapter, device, features, queues, created, queue_lock } =
+            parts;
+        let unified = options.unified_memory
+            && matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Cpu);
+        let families: BTreeSet<_> = created.iter().map(|id| id.family).collect();
+        let queue = |(kind, id)| (kind, Queue::get(&device, id, queue_lock.clone()));
+        Self {
             handles: VulkanHandles {
                 get_instance_proc_addr: instance.entry.static_fn().get_instance_proc_addr,
                 instance: instance.raw.handle(),
                 physical_device: physical,
                 device: device.handle(),
             },
-            queues: candidates.iter().map(queue).collect(),
-            families,
+            queues: queues.into_iter().map(queue).collect(),
+            families: families.into_iter().collect(),
             matrix_shapes: features.matrix_shapes(&instance, physical),
-            limits: limits(&instance, physical, &features, version),
+            limits: limits(&instance, physical, &features, instance.version_of(&adapter)),
             memory: Memory::new(&instance, physical, &device, &adapter, &features, unified),
             kernels: Kernels::default(),
             timelines: Timelines::new(device.handle()),
@@ -126,6 +119,21 @@ impl Gpu {
             device,
             adapter,
             features,
+        }
+    }
+
+    pub fn compute_queue(&self) -> QueueId {
+        self.queues[self.queues.len() - 1].1.id
+    }
+
+    pub fn queue(&self, id: QueueId) -> Result<&Queue> {
+        self.process.check()?;
+        let found = self.queues.iter().map(|(_, queue)| queue).find(|queue| queue.id == id);
+        found.ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "Sluice does not use queue {} of family {}", id.index, id.family
+            )
         })
     }
 
@@ -151,7 +159,9 @@ impl Gpu {
             self.memory.destroy_all(&self.device);
             self.kernels.destroy_all(&self.device);
             self.timelines.destroy_all(&self.device);
-            self.device.destroy_device(None);
+            if instance.owned {
+                self.device.destroy_device(None);
+            }
         }
         drop(instance);
     }

@@ -1,43 +1,26 @@
-//! The optional features that Sluice uses: what a device offers, and how to switch them on.
+//! The optional features that Sluice uses: what a device offers, and what a create info enables.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 
 use ash::{ext, khr, vk};
 
 use super::During;
+use super::feature_chain::{self as chain, FeatureChain, Flag};
 use super::instance::Instance;
 use crate::error::Result;
 
 // VK_KHR_shader_bfloat16 is newer than ash's headers.
 const BFLOAT16_EXTENSION: &CStr = c"VK_KHR_shader_bfloat16";
-const BFLOAT16_FEATURES: vk::StructureType = vk::StructureType::from_raw(1_000_141_000);
 const BFLOAT16_COMPONENT: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
 
-#[repr(C)]
-struct Bfloat16Features {
-    s_type: vk::StructureType,
-    p_next: *mut c_void,
-    bfloat16_type: vk::Bool32,
-    dot_product: vk::Bool32,
-    cooperative_matrix: vk::Bool32,
-}
-
-// SAFETY: the struct has the layout of VkPhysicalDeviceShaderBfloat16FeaturesKHR, which extends it.
-unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Bfloat16Features {}
-// SAFETY: as above.
-unsafe impl vk::ExtendsDeviceCreateInfo for Bfloat16Features {}
-
-impl Bfloat16Features {
-    fn new(on: bool) -> Self {
-        Self {
-            s_type: BFLOAT16_FEATURES,
-            p_next: std::ptr::null_mut(),
-            bfloat16_type: on.into(),
-            dot_product: vk::FALSE,
-            cooperative_matrix: on.into(),
-        }
-    }
-}
+const MATRIX_FLAGS: [Flag; 5] = [
+    chain::COOPERATIVE_MATRIX,
+    chain::MEMORY_MODEL,
+    chain::FLOAT16,
+    chain::SUBGROUP_SIZE_CONTROL,
+    chain::FULL_SUBGROUPS,
+];
+const BFLOAT16_FLAGS: [Flag; 2] = [chain::BFLOAT16_TYPE, chain::BFLOAT16_MATRIX];
 
 /// A set of optional features. Timeline semaphores are not optional.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +30,8 @@ pub(crate) struct Features {
     /// KHR cooperative matrices, with the shader features that their kernel needs.
     pub matrices: bool,
     pub bfloat16_matrices: bool,
+    /// Once the memory model is on, a host's shaders may use device scope only with this.
+    device_scope: bool,
 }
 
 /// The sizes of one cooperative multiply: (m x k) times (k x n).
@@ -65,6 +50,26 @@ pub(crate) struct MatrixShapes {
 }
 
 impl Features {
+    fn from_parts(
+        version: u32,
+        has: impl Fn(&CStr) -> bool,
+        mut is_set: impl FnMut(Flag) -> bool,
+    ) -> Self {
+        // The extension and the version come first: without them, a device may not be asked.
+        let matrices = version >= vk::API_VERSION_1_3
+            && has(khr::cooperative_matrix::NAME)
+            && MATRIX_FLAGS.into_iter().all(&mut is_set);
+        Self {
+            host_import: has(ext::external_memory_host::NAME),
+            device_address: is_set(chain::DEVICE_ADDRESS),
+            matrices,
+            bfloat16_matrices: matrices
+                && has(BFLOAT16_EXTENSION)
+                && BFLOAT16_FLAGS.into_iter().all(&mut is_set),
+            device_scope: is_set(chain::MEMORY_MODEL_DEVICE_SCOPE),
+        }
+    }
+
     pub fn supported(
         instance: &Instance,
         device: vk::PhysicalDevice,
@@ -73,35 +78,39 @@ impl Features {
         // SAFETY: `device` came from this instance.
         let extensions = unsafe { instance.raw.enumerate_device_extension_properties(device) }
             .during("vkEnumerateDeviceExtensionProperties")?;
-        let has = |name| extensions.iter().any(|e| e.extension_name_as_c_str() == Ok(name));
-        let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
-        let mut v13 = vk::PhysicalDeviceVulkan13Features::default();
-        let mut matrix = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
-        let mut bfloat16 = Bfloat16Features::new(false);
-        let mut chain = vk::PhysicalDeviceFeatures2::default().push_next(&mut v12);
-        if version >= vk::API_VERSION_1_3 && has(khr::cooperative_matrix::NAME) {
-            chain = chain.push_next(&mut v13).push_next(&mut matrix);
+        let has = |name: &CStr| extensions.iter().any(|e| e.extension_name_as_c_str() == Ok(name));
+        // SAFETY: as above, the chain is our own, and the device knows the one struct in it.
+        let is_set = |flag| unsafe {
+            let mut chain = FeatureChain::new(std::ptr::null_mut());
+            chain.set(flag);
+            let mut query =
+                vk::PhysicalDeviceFeatures2 { p_next: chain.head(), ..Default::default() };
+            instance.raw.get_physical_device_features2(device, &mut query);
+            chain::is_set(query.p_next, flag)
+        };
+        Ok(Self::from_parts(version, has, is_set))
+    }
+
+    /// # Safety
+    /// `info` must be valid for `vkCreateDevice`.
+    pub unsafe fn enabled_by(info: &vk::DeviceCreateInfo<'_>, version: u32) -> Self {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let names = super::create_info::extensions_of(info);
+            Self::from_parts(
+                version,
+                |name| names.contains(&name),
+                |flag| chain::is_set(info.p_next, flag),
+            )
         }
-        if has(BFLOAT16_EXTENSION) {
-            chain = chain.push_next(&mut bfloat16);
-        }
-        // SAFETY: as above, and the chain holds only structs that the device knows.
-        unsafe { instance.raw.get_physical_device_features2(device, &mut chain) };
-        let all = |flags: &[vk::Bool32]| flags.iter().all(|&flag| flag == vk::TRUE);
-        let matrices = all(&[
-            matrix.cooperative_matrix,
-            v12.vulkan_memory_model,
-            v12.shader_float16,
-            v13.subgroup_size_control,
-            v13.compute_full_subgroups,
-        ]);
-        Ok(Self {
-            host_import: has(ext::external_memory_host::NAME),
-            device_address: all(&[v12.buffer_device_address]),
-            matrices,
-            bfloat16_matrices: matrices
-                && all(&[bfloat16.bfloat16_type, bfloat16.cooperative_matrix]),
-        })
+    }
+
+    /// Without what the host has switched off.
+    pub fn limited_to(mut self, options: &super::GpuOptions) -> Self {
+        self.host_import &= options.host_import;
+        self.matrices &= options.cooperative_matrices;
+        self.bfloat16_matrices &= options.cooperative_matrices;
+        self
     }
 
     pub fn extensions(&self) -> Vec<&'static CStr> {
@@ -113,36 +122,15 @@ impl Features {
         all.into_iter().filter_map(|(on, name)| on.then_some(name)).collect()
     }
 
-    pub fn create_device(
-        &self,
-        instance: &Instance,
-        device: vk::PhysicalDevice,
-        queues: &[vk::DeviceQueueCreateInfo<'_>],
-    ) -> Result<ash::Device> {
-        let extensions: Vec<_> = self.extensions().into_iter().map(CStr::as_ptr).collect();
-        let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
-            .timeline_semaphore(true)
-            .buffer_device_address(self.device_address)
-            .vulkan_memory_model(self.matrices)
-            .shader_float16(self.matrices);
-        let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
-            .subgroup_size_control(true)
-            .compute_full_subgroups(true);
-        let mut matrix =
-            vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
-        let mut bfloat16 = Bfloat16Features::new(true);
-        let mut info = vk::DeviceCreateInfo::default()
-            .queue_create_infos(queues)
-            .enabled_extension_names(&extensions)
-            .push_next(&mut v12);
-        if self.matrices {
-            info = info.push_next(&mut v13).push_next(&mut matrix);
-        }
-        if self.bfloat16_matrices {
-            info = info.push_next(&mut bfloat16);
-        }
-        // SAFETY: the device supports these features and has these queues.
-        unsafe { instance.raw.create_device(device, &info, None) }.during("vkCreateDevice")
+    pub(super) fn flags(&self) -> Vec<Flag> {
+        let all: [(bool, &[Flag]); 5] = [
+            (true, &[chain::TIMELINE]),
+            (self.device_address, &[chain::DEVICE_ADDRESS]),
+            (self.matrices, &MATRIX_FLAGS),
+            (self.matrices && self.device_scope, &[chain::MEMORY_MODEL_DEVICE_SCOPE]),
+            (self.bfloat16_matrices, &BFLOAT16_FLAGS),
+        ];
+        all.into_iter().filter(|&(on, _)| on).flat_map(|(_, flags)| flags).copied().collect()
     }
 
     pub fn matrix_shapes(&self, instance: &Instance, device: vk::PhysicalDevice) -> MatrixShapes {

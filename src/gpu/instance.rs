@@ -1,10 +1,10 @@
-//! Loads Vulkan at run time and makes an instance.
+//! An instance: one made through a loader that is found at run time, or the host's.
 
 use std::sync::OnceLock;
 
 use ash::vk;
 
-use super::During;
+use super::{AdapterInfo, During, functions};
 use crate::error::{Result, ensure, error};
 
 const INSTALL_A_DRIVER: &str =
@@ -14,7 +14,9 @@ pub(crate) struct Instance {
     pub entry: ash::Entry,
     pub raw: ash::Instance,
     /// The highest Vulkan version that may be used through this instance.
-    pub api_version: u32,
+    api_version: u32,
+    /// Whether Sluice made it, and the device on it, and so destroys both.
+    pub owned: bool,
 }
 
 impl Instance {
@@ -41,7 +43,50 @@ impl Instance {
             }
             other => other.during("vkCreateInstance")?,
         };
-        Ok(Self { entry, raw, api_version })
+        let instance = Self { entry, raw, api_version, owned: true };
+        // SAFETY: the instance was just made through this function.
+        unsafe {
+            functions::check_instance(
+                instance.entry.static_fn().get_instance_proc_addr,
+                instance.raw.handle(),
+                None,
+            )
+        }?;
+        Ok(instance)
+    }
+
+    /// # Safety
+    /// `raw` must be an instance that `resolve` knows, and must outlive the result.
+    pub unsafe fn adopt(
+        resolve: vk::PFN_vkGetInstanceProcAddr,
+        raw: vk::Instance,
+        api_version: u32,
+    ) -> Result<Self> {
+        ensure!(raw != vk::Instance::null(), InvalidArgument, "the VkInstance is NULL");
+        ensure!(
+            api_version >= vk::API_VERSION_1_2,
+            Unsupported,
+            "the instance's apiVersion is below 1.2; raise it"
+        );
+        let functions = ash::StaticFn { get_instance_proc_addr: resolve };
+        // SAFETY: the caller's contract.
+        let raw = unsafe {
+            functions::check_instance(resolve, raw, None)?;
+            ash::Instance::load(&functions, raw)
+        };
+        // We make no instance through it, so it is not asked for those functions.
+        let none = |_: &_| std::ptr::null();
+        let entry = ash::Entry::from_parts_1_1(
+            functions,
+            ash::EntryFnV1_0::load(none),
+            ash::EntryFnV1_1::load(none),
+        );
+        Ok(Self { entry, raw, api_version, owned: false })
+    }
+
+    /// The highest Vulkan version that may be used on the adapter.
+    pub fn version_of(&self, adapter: &AdapterInfo) -> u32 {
+        adapter.api_version.min(self.api_version)
     }
 
     pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
@@ -58,8 +103,10 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        // SAFETY: a device's owner destroys it before it drops the instance.
-        unsafe { self.raw.destroy_instance(None) };
+        if self.owned {
+            // SAFETY: a device's owner destroys it before it drops the instance.
+            unsafe { self.raw.destroy_instance(None) };
+        }
     }
 }
 

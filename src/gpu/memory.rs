@@ -16,6 +16,11 @@ use crate::error::{Result, ensure, error};
 /// Smaller buffers share blocks, since drivers limit the number of allocations.
 const LARGEST_POOLED: u64 = 4 << 20;
 const POOL_BLOCK: u64 = 16 << 20;
+pub(super) const USAGE: vk::BufferUsageFlags = vk::BufferUsageFlags::from_raw(
+    vk::BufferUsageFlags::TRANSFER_SRC.as_raw()
+        | vk::BufferUsageFlags::TRANSFER_DST.as_raw()
+        | vk::BufferUsageFlags::STORAGE_BUFFER.as_raw(),
+);
 const HOST_POINTER: vk::ExternalMemoryHandleTypeFlags =
     vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
 
@@ -120,9 +125,7 @@ impl Gpu {
     /// # Safety
     /// The device must be open. Imported pages must be aligned for import and outlive the buffer.
     pub(super) unsafe fn make_buffer(&self, size: u64, placement: Placement) -> Result<Made> {
-        let mut usage = vk::BufferUsageFlags::TRANSFER_SRC
-            | vk::BufferUsageFlags::TRANSFER_DST
-            | vk::BufferUsageFlags::STORAGE_BUFFER;
+        let mut usage = USAGE;
         if self.features.device_address {
             usage |= vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS;
         }

@@ -3,26 +3,35 @@
 mod adapter;
 mod buffer;
 mod context;
+mod create_info;
+mod feature_chain;
 mod features;
+mod functions;
 mod instance;
 mod kernel;
 mod memory;
 mod memory_choice;
+mod open;
 mod queue;
 mod queue_choice;
 mod recorder;
+mod sharing;
 mod timeline;
 
 pub use adapter::{AdapterInfo, AdapterKind, MemoryTypeInfo, adapters};
 pub use buffer::Buffer;
 pub use context::VulkanHandles;
 pub(crate) use context::{Gpu, GpuOptions};
+pub use create_info::Requirements;
 pub(crate) use features::MatrixShape;
 pub(crate) use kernel::{Kernel, KernelSource};
 pub(crate) use memory::Placement;
+pub use open::{HostAdapter, HostDevice};
+pub use queue::QueueLock;
 pub(crate) use queue::{Queue, Submission};
 pub use queue_choice::{QueueFamily, QueueId, TransferQueue};
 pub(crate) use recorder::{CommandPool, Recorder};
+pub(crate) use sharing::Handover;
 pub use timeline::Point;
 
 use crate::error::{Error, Result, error};

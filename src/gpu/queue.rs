@@ -1,15 +1,49 @@
 //! Submission to one queue.
 
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+
 use ash::vk;
+use parking_lot::{Condvar, Mutex};
 
 use super::queue_choice::QueueId;
 use super::{During, Point};
-use crate::error::Result;
+use crate::error::{Result, ensure};
+
+/// Keeps two threads from using one queue at once. Sluice holds it only for a `vkQueueSubmit`.
+pub trait QueueLock: Send + Sync {
+    /// Blocks until the queue is this thread's.
+    fn lock(&self, queue: QueueId);
+    /// Called by the thread that locked.
+    fn unlock(&self, queue: QueueId);
+}
+
+#[derive(Default)]
+pub(super) struct OwnQueueLock {
+    held: Mutex<Vec<QueueId>>,
+    freed: Condvar,
+}
+
+impl QueueLock for OwnQueueLock {
+    fn lock(&self, queue: QueueId) {
+        let mut held = self.held.lock();
+        self.freed.wait_while(&mut held, |held| held.contains(&queue));
+        held.push(queue);
+    }
+
+    fn unlock(&self, queue: QueueId) {
+        self.held.lock().retain(|&other| other != queue);
+        self.freed.notify_all();
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Queue {
     pub id: QueueId,
     raw: vk::Queue,
+    lock: Arc<dyn QueueLock>,
+    /// The host's thread that holds the lock through Sluice, so that misuse is an error and no hang.
+    holder: Arc<Mutex<Option<ThreadId>>>,
 }
 
 /// One command buffer, between its waits and its signals.
@@ -20,13 +54,33 @@ pub(crate) struct Submission<'a> {
 }
 
 impl Queue {
-    pub(super) fn get(device: &ash::Device, id: QueueId) -> Self {
+    pub(super) fn get(device: &ash::Device, id: QueueId, lock: Arc<dyn QueueLock>) -> Self {
         // SAFETY: the device was created with this queue.
-        Self { id, raw: unsafe { device.get_device_queue(id.family, id.index) } }
+        let raw = unsafe { device.get_device_queue(id.family, id.index) };
+        Self { id, raw, lock, holder: Arc::default() }
+    }
+
+    pub fn lock_for_host(&self) -> Result<vk::Queue> {
+        let me = Some(thread::current().id());
+        ensure!(
+            *self.holder.lock() != me,
+            InvalidState,
+            "this thread has locked the queue already"
+        );
+        self.lock.lock(self.id);
+        *self.holder.lock() = me;
+        Ok(self.raw)
+    }
+
+    pub fn unlock_for_host(&self) -> Result<()> {
+        let held = self.holder.lock().take_if(|holder| *holder == thread::current().id());
+        ensure!(held.is_some(), InvalidState, "this thread has not locked the queue");
+        self.lock.unlock(self.id);
+        Ok(())
     }
 
     /// # Safety
-    /// Only one thread may submit to this queue, and all that `work` names must live until it is done.
+    /// All that `work` names must live until it is done.
     pub unsafe fn submit(&self, device: &ash::Device, work: &Submission<'_>) -> Result<()> {
         let split = |points: &[Point]| -> (Vec<_>, Vec<_>) {
             points.iter().map(|point| (point.raw(), point.value)).unzip()
@@ -43,7 +97,10 @@ impl Queue {
             .command_buffers(std::slice::from_ref(&work.commands))
             .signal_semaphores(&signals)
             .push_next(&mut values);
-        // SAFETY: the caller's contract.
-        unsafe { device.queue_submit(self.raw, &[info], vk::Fence::null()) }.during("vkQueueSubmit")
+        self.lock.lock(self.id);
+        // SAFETY: the caller's contract, and we hold the queue's lock.
+        let submitted = unsafe { device.queue_submit(self.raw, &[info], vk::Fence::null()) };
+        self.lock.unlock(self.id);
+        submitted.during("vkQueueSubmit")
     }
 }

@@ -90,27 +90,47 @@ pub(crate) fn compute_queue(families: &[QueueFamily]) -> Option<QueueId> {
     Some(QueueId { family, index: 0 })
 }
 
-/// Every kind of transfer queue that the device has, the best first. The last is `compute` itself.
+fn kind_of(families: &[QueueFamily], compute: QueueId, queue: QueueId) -> Option<TransferQueue> {
+    // Video and optical flow families carry the transfer bit too, but are no DMA engines.
+    let flags = families.get(queue.family as usize)?.flags
+        & !(QueueFlags::SPARSE_BINDING | QueueFlags::PROTECTED);
+    if queue.family == compute.family {
+        Some(if queue == compute { TransferQueue::Compute } else { TransferQueue::SameFamily })
+    } else if flags.intersects(QueueFlags::GRAPHICS | QueueFlags::COMPUTE) {
+        Some(TransferQueue::OtherFamily)
+    } else {
+        (flags == QueueFlags::TRANSFER).then_some(TransferQueue::Dedicated)
+    }
+}
+
+/// The first of `offered` of each kind, the best kind first. The last is `compute` itself.
 pub(crate) fn transfer_candidates(
     families: &[QueueFamily],
     compute: QueueId,
+    offered: &[QueueId],
 ) -> Vec<(TransferQueue, QueueId)> {
-    let general = QueueFlags::GRAPHICS | QueueFlags::COMPUTE;
-    // Video and optical flow families carry the transfer bit too, but are no DMA engines.
-    let harmless = QueueFlags::SPARSE_BINDING | QueueFlags::PROTECTED;
-    let other_family = |accept: &dyn Fn(QueueFlags) -> bool| {
-        let usable = |&(at, f): &(u32, &QueueFamily)| at != compute.family && f.count > 0;
-        let (family, _) = (0..).zip(families).filter(usable).find(|(_, f)| accept(f.flags))?;
-        Some(QueueId { family, index: 0 })
+    let first = |kind| {
+        let mut queues = offered.iter().copied().chain([compute]);
+        Some((kind, queues.find(|&queue| kind_of(families, compute, queue) == Some(kind))?))
     };
-    let sibling = (0..families[compute.family as usize].count).find(|&i| i != compute.index);
-    let queues = [
-        other_family(&|flags| flags & !harmless == QueueFlags::TRANSFER),
-        other_family(&|flags| flags.intersects(general)),
-        sibling.map(|index| QueueId { index, ..compute }),
-        Some(compute),
-    ];
-    TransferQueue::ALL.into_iter().zip(queues).filter_map(|(kind, id)| Some((kind, id?))).collect()
+    TransferQueue::ALL.into_iter().filter_map(first).collect()
+}
+
+/// A queue of each kind for transfers, where possible one that the host has not `taken`.
+pub(crate) fn wanted_queues(
+    families: &[QueueFamily],
+    compute: QueueId,
+    taken: &[QueueId],
+) -> Vec<QueueId> {
+    let of_family =
+        |(family, f): (u32, &QueueFamily)| (0..f.count).map(move |index| QueueId { family, index });
+    let mut all: Vec<_> = (0..).zip(families).flat_map(of_family).collect();
+    all.sort_by_key(|queue| taken.contains(queue));
+    transfer_candidates(families, compute, &all)
+        .into_iter()
+        .map(|(_, queue)| queue)
+        .filter(|&queue| queue != compute)
+        .collect()
 }
 
 #[cfg(test)]
@@ -130,7 +150,8 @@ mod tests {
         let family = |&(flags, count)| QueueFamily { flags: QueueFlags::from_raw(flags), count };
         let families: Vec<_> = layout.iter().map(family).collect();
         let compute = compute_queue(&families).unwrap();
-        let candidates = transfer_candidates(&families, compute);
+        let candidates =
+            transfer_candidates(&families, compute, &wanted_queues(&families, compute, &[]));
         (compute.family, candidates.into_iter().map(|(k, q)| (k, q.family, q.index)).collect())
     }
 
@@ -174,6 +195,15 @@ mod tests {
     fn lavapipe_and_one_family_of_two() {
         assert_eq!(choice(&[(0x7, 1)]), (0, vec![(Compute, 0, 0)]));
         assert_eq!(choice(&[(0x7, 2)]), (0, vec![(SameFamily, 0, 1), (Compute, 0, 0)]));
+    }
+
+    #[test]
+    fn a_queue_is_shared_with_the_host_only_if_its_family_has_no_other() {
+        let families = [(UNIVERSAL, 1), (DMA, 2), (COMPUTE, 1)]
+            .map(|(flags, count)| QueueFamily { flags: QueueFlags::from_raw(flags), count });
+        let queue = |family, index| QueueId { family, index };
+        let taken = [queue(0, 0), queue(1, 0), queue(2, 0)];
+        assert_eq!(wanted_queues(&families, queue(0, 0), &taken), [queue(1, 1), queue(2, 0)]);
     }
 
     #[test]

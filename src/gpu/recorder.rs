@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ash::vk;
 
 use super::kernel::BINDINGS;
-use super::{During, Gpu, Kernel};
+use super::{During, Gpu, Handover, Kernel};
 use crate::error::Result;
 
 const SETS_PER_POOL: usize = 8;
@@ -14,6 +14,7 @@ const SETS_PER_POOL: usize = 8;
 pub(crate) struct CommandPool {
     gpu: Arc<Gpu>,
     raw: vk::CommandPool,
+    family: u32,
     buffers: Vec<Reusable>,
     idle: Vec<usize>,
 }
@@ -27,6 +28,7 @@ struct Reusable {
 /// A command buffer that is being recorded.
 pub(crate) struct Recorder<'a> {
     device: &'a ash::Device,
+    family: u32,
     buffer: &'a mut Reusable,
 }
 
@@ -40,7 +42,7 @@ impl CommandPool {
         // SAFETY: the device is open and has a queue of this family.
         let raw =
             unsafe { gpu.device.create_command_pool(&info, None) }.during("vkCreateCommandPool")?;
-        Ok(Self { gpu: gpu.clone(), raw, buffers: Vec::new(), idle: Vec::new() })
+        Ok(Self { gpu: gpu.clone(), raw, family, buffers: Vec::new(), idle: Vec::new() })
     }
 
     /// Gives the recorded command buffer, and the number by which to recycle it.
@@ -62,7 +64,7 @@ impl CommandPool {
             }
             device.begin_command_buffer(buffer.commands, &begin).during("vkBeginCommandBuffer")?;
         }
-        body(&mut Recorder { device, buffer })?;
+        body(&mut Recorder { device, family: self.family, buffer })?;
         // SAFETY: it was begun above.
         unsafe { device.end_command_buffer(buffer.commands) }.during("vkEndCommandBuffer")?;
         Ok((buffer.commands, number))
@@ -104,6 +106,15 @@ impl Recorder<'_> {
     pub unsafe fn copy(&mut self, from: vk::Buffer, to: vk::Buffer, ranges: &[vk::BufferCopy]) {
         // SAFETY: the caller's contract.
         unsafe { self.device.cmd_copy_buffer(self.buffer.commands, from, to, ranges) };
+    }
+
+    /// Records this queue's half of a handover.
+    ///
+    /// # Safety
+    /// The range must be inside its buffer, which must outlive the work.
+    pub unsafe fn hand_over(&mut self, handover: Handover) {
+        // SAFETY: the caller's contract, and the command buffer is recording.
+        unsafe { handover.record(self.device, self.buffer.commands, self.family) };
     }
 
     /// Makes all earlier writes visible to the CPU, which a semaphore alone does not.

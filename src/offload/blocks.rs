@@ -26,6 +26,9 @@ pub(super) struct Block {
 }
 
 pub(super) fn cut(shape: &Shape, bounds: &Bounds) -> Result<Vec<Block>> {
+    if shape.rows == 0 || shape.tokens == 0 {
+        return Ok(Vec::new());
+    }
     let floats = bounds.bytes / 4;
     ensure!(
         shape.columns <= floats,

@@ -7,7 +7,7 @@ use ash::vk;
 use super::blocks::{self, Block, Bounds, Shape};
 use super::kernels;
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Buffer, Gpu, Kernel, Point, Recorder};
+use crate::gpu::{Buffer, Gpu, Handover, Kernel, Point, Recorder};
 use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
 use crate::stream::Stream;
 
@@ -85,18 +85,18 @@ pub(crate) fn enqueue_matmul(
     let x = Operand::checked(gpu, op.x, [op.batch, op.columns], 4).map_err(|e| e.within("x"))?;
     let y = Operand::checked(gpu, op.y, [op.batch, op.rows], 4).map_err(|e| e.within("y"))?;
     ensure!(!y.overlaps(&x), InvalidArgument, "y overlaps x");
-    let run = |at: (&Buffer, u64), after: &[Point]| {
+    let run = |at: (&Buffer, u64), after: &[Point], handover: Option<Handover>| {
         let w = Operand::checked(gpu, at, [op.rows, op.columns], element)
             .map_err(|e| e.within("the weights"))?;
         ensure!(!y.overlaps(&w), InvalidArgument, "y overlaps the weights");
-        if y.size == 0 {
+        if y.size == 0 && handover.is_none() {
             return scheduler.join(after);
         }
-        let job = Dispatches::plan(scheduler, op, [w, x.clone(), y.clone()])?;
+        let job = Dispatches::plan(scheduler, op, [w, x.clone(), y.clone()], handover)?;
         scheduler.enqueue(after, Need::Submitted, Box::new(job))
     };
     match op.weights {
-        Weights::Buffer(buffer, offset) => run((buffer, offset), &[after]),
+        Weights::Buffer(buffer, offset) => run((buffer, offset), &[after], None),
         Weights::Stream(stream, index) => {
             ensure!(
                 Arc::ptr_eq(&stream.mover().scheduler, scheduler),
@@ -114,7 +114,8 @@ pub(crate) fn enqueue_matmul(
                 op.weight_type
             );
             let slot = stream.acquire(index)?;
-            let done = run((&slot.buffer, slot.offset), &[after, slot.ready]);
+            let handover = slot.buffer.handover_to_owner(slot.offset, slot.size);
+            let done = run((&slot.buffer, slot.offset), &[after, slot.ready], handover);
             // A release fails only on a failed device, which waiting for `done` reports.
             _ = stream.release(index, done.clone().unwrap_or_default());
             done
@@ -135,7 +136,13 @@ impl Operand {
         element: u64,
     ) -> Result<Self> {
         let size = byte_size(shape, element)?;
-        buffer.check_range(gpu, offset, size)?;
+        buffer.check_range(gpu, offset, size, vk::BufferUsageFlags::STORAGE_BUFFER)?;
+        buffer.check_open_to(gpu.compute_queue().family)?;
+        ensure!(
+            (offset + size).next_multiple_of(4).max(4) <= buffer.capacity(),
+            InvalidArgument,
+            "shaders read whole words, so pad the buffer to a multiple of 4 bytes"
+        );
         ensure!(
             offset.is_multiple_of(element),
             InvalidArgument,
@@ -169,6 +176,8 @@ struct Dispatches {
     lane: LaneId,
     kernel: Kernel,
     list: Vec<Dispatch>,
+    /// The weights' return from the transfer queue, where the ring is exclusive.
+    handover: Option<Handover>,
     /// Kept alive for the bindings, which name them by handle.
     _operands: [Operand; 3],
 }
@@ -180,7 +189,12 @@ struct Dispatch {
 }
 
 impl Dispatches {
-    fn plan(scheduler: &Scheduler, op: &Matmul<'_>, operands: [Operand; 3]) -> Result<Self> {
+    fn plan(
+        scheduler: &Scheduler,
+        op: &Matmul<'_>,
+        operands: [Operand; 3],
+        handover: Option<Handover>,
+    ) -> Result<Self> {
         let ([w, x, y], gpu) = (&operands, &scheduler.gpu);
         let (limits, alignment) = (&gpu.limits, gpu.limits.storage_alignment);
         let aligned = op.columns.is_multiple_of(8)
@@ -219,6 +233,7 @@ impl Dispatches {
             lane: scheduler.compute_lane(),
             kernel: gpu.kernel(&choice.source)?,
             list,
+            handover,
             _operands: operands,
         })
     }
@@ -232,6 +247,8 @@ impl Work for Dispatches {
 
 impl Commands for Dispatches {
     fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
+        // SAFETY: the range is that of the weights, whose buffer we hold.
+        self.handover.into_iter().for_each(|back| unsafe { recorder.hand_over(back) });
         self.list.iter().try_for_each(|dispatch| {
             // SAFETY: the shaders keep within the shape, which the bindings cover; we hold the buffers.
             unsafe {

@@ -46,6 +46,8 @@ struct Job {
     task: Task,
     phase: Phase,
     blockers: usize,
+    /// Its place among all jobs ever added.
+    number: u64,
     /// The job's `after` points that are Sluice's own.
     after: Vec<Point>,
     unblock_when_submitted: Vec<JobId>,
@@ -91,6 +93,16 @@ pub(super) struct Graph {
     free: Vec<JobId>,
     unblocked: VecDeque<JobId>,
     pub watches: Vec<Watch>,
+    /// Jobs that wait for another device.
+    gates: Vec<JobId>,
+    added: u64,
+    started: usize,
+    pauses: usize,
+    /// During a pause, the number from which jobs are held back.
+    hold_from: u64,
+    held: Vec<JobId>,
+    /// Work that will never run. Dropping it may reach another device, so that is done unlocked.
+    pub discarded: Vec<Task>,
     pub failure: Option<Error>,
     pub closing: bool,
 }
@@ -161,17 +173,59 @@ impl Graph {
         if blockers == 0 {
             self.unblocked.push_back(id);
         }
+        self.added += 1;
         let timeline = &mut self.timelines[id];
         timeline.last = timeline.last.next();
         timeline.job = Some(Job {
             task,
             phase: Phase::Blocked,
             blockers,
+            number: self.added,
             after: own,
             unblock_when_submitted: Vec::new(),
             unblock_when_reached: Vec::new(),
         });
         timeline.last
+    }
+
+    /// Needs a free timeline. The point is signalled after `open_gate`.
+    pub fn add_gate(&mut self) -> Point {
+        let point = self.add(Task::Signal, Need::Reached, Vec::new(), &[]);
+        let id = self.unblocked.pop_back().expect("a job with no points is unblocked");
+        self.job(id).blockers = 1;
+        self.gates.push(id);
+        point
+    }
+
+    pub fn open_gate(&mut self, point: Point) {
+        let id = self.unfinished(point).map(|(id, _)| id);
+        let opened = self.gates.extract_if(.., |gate| Some(*gate) == id).collect();
+        self.unblock(opened);
+    }
+
+    /// Holds back the jobs that are added from now on.
+    pub fn begin_pause(&mut self) {
+        if self.pauses == 0 {
+            self.hold_from = self.added + 1;
+        }
+        self.pauses += 1;
+    }
+
+    pub fn hold_everything(&mut self) {
+        self.hold_from = 0;
+    }
+
+    /// Whether there was a pause to end.
+    pub fn end_pause(&mut self) -> bool {
+        self.pauses.checked_sub(1).map(|left| self.pauses = left).is_some()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pauses > 0
+    }
+
+    pub fn has_started_jobs(&self) -> bool {
+        self.started > 0
     }
 
     /// Has each of `points` that is short of `need` unblock the job later. Gives their number.
@@ -209,6 +263,7 @@ impl Graph {
 
     /// The job's work has ended, or has been given up.
     pub fn mark_ended(&mut self, id: JobId) {
+        self.started -= 1;
         if matches!(self.job(id).phase, Phase::Submitted(_)) {
             self.finish(id);
         } else {
@@ -226,9 +281,16 @@ impl Graph {
     /// Moves every unblocked job on. A loop, since a chain of joins may be very long.
     pub fn advance(&mut self, mut signal: impl FnMut(Point) -> Result<()>) -> Vec<Start> {
         let mut starts = Vec::new();
+        if self.is_halted() {
+            let gates = std::mem::take(&mut self.gates);
+            self.unblock(gates);
+        }
+        if self.is_halted() || !self.is_paused() {
+            self.unblocked.extend(self.held.drain(..));
+        }
         while let Some(id) = self.unblocked.pop_front() {
             let done = self.timelines[id].last;
-            let halted = self.failure.is_some() || self.closing;
+            let halted = self.is_halted();
             let task = std::mem::replace(&mut self.job(id).task, Task::Signal);
             let after = self.job(id).after.clone();
             let waits: Vec<_> =
@@ -238,12 +300,20 @@ impl Graph {
                 Task::Join => !halted && !waits.is_empty(),
                 Task::Signal => false,
             };
+            if runs && self.is_paused() && self.job(id).number >= self.hold_from {
+                self.job(id).task = task;
+                self.held.push(id);
+                continue;
+            }
             if runs {
+                self.started += 1;
                 self.job(id).phase = Phase::Running;
                 starts.push(Start { job: id, done, task, waits });
                 continue;
             }
-            drop(task);
+            if matches!(task, Task::Run(_)) {
+                self.discarded.push(task);
+            }
             // `done` implies `after`, also for work that was given up.
             let blockers = self.block_on(id, &after, Need::Reached);
             self.job(id).blockers = blockers;
@@ -255,6 +325,10 @@ impl Graph {
             }
         }
         starts
+    }
+
+    fn is_halted(&self) -> bool {
+        self.failure.is_some() || self.closing
     }
 
     fn pending_on_gpu(&self, point: Point) -> Option<(Point, LaneId)> {
@@ -293,7 +367,7 @@ impl Graph {
 
     /// For the watcher alone: a job's end frees the host to destroy a semaphore that it waits on.
     pub fn release_watches(&mut self, is_reached: impl Fn(Point) -> bool) -> bool {
-        let halted = self.failure.is_some() || self.closing;
+        let halted = self.is_halted();
         let over = |watch: &mut Watch| halted || watch.abandoned || is_reached(watch.point);
         let jobs: Vec<_> = self.watches.extract_if(.., over).map(|watch| watch.job).collect();
         let any = !jobs.is_empty();
@@ -301,9 +375,11 @@ impl Graph {
         any
     }
 
-    /// Whether the point needs something that only the host can do.
+    /// Whether the point needs something that only the host, or another device, can do.
     pub fn depends_on_host(&self, point: Point) -> bool {
-        let watching: HashSet<_> = self.watches.iter().map(|watch| watch.job).collect();
+        let watched = self.watches.iter().map(|watch| &watch.job);
+        let watching: HashSet<JobId> =
+            watched.chain(&self.gates).chain(&self.held).copied().collect();
         let (mut seen, mut open) = (HashSet::new(), vec![point]);
         while let Some(point) = open.pop().filter(|_| !watching.is_empty()) {
             match self.unfinished(point) {

@@ -28,6 +28,7 @@ pub(crate) enum Priority {
 /// Where a batch stands among its job's batches.
 #[derive(Clone, Copy)]
 pub(crate) struct Position {
+    pub first: bool,
     pub last: bool,
 }
 
@@ -211,7 +212,7 @@ impl Lane {
             signals.push(ticket.done);
         }
         let work = Submission { waits: &waits, commands, signals: &signals };
-        // SAFETY: this is the queue's one submitting thread, and the batch lives until it is retired.
+        // SAFETY: the batch lives until it is retired.
         unsafe { self.queue.submit(&scheduler.gpu.device, &work) }?;
         Ok((signals, number))
     }

@@ -6,6 +6,8 @@
 
 mod graph;
 mod lane;
+mod pause;
+mod relay;
 mod scheduler;
 mod ticket;
 mod watcher;

@@ -86,7 +86,7 @@ impl Scheduler {
         self.lock_usable().map(drop)
     }
 
-    fn lock_usable(&self) -> Result<MutexGuard<'_, Graph>> {
+    pub(super) fn lock_usable(&self) -> Result<MutexGuard<'_, Graph>> {
         self.gpu.process.check()?;
         let graph = self.graph.lock();
         ensure!(!graph.closing, InvalidState, "the device has been destroyed");
@@ -131,15 +131,31 @@ impl Scheduler {
                 Origin::Host | Origin::Null => {}
             }
         }
-        if !graph.has_free_timeline() {
-            graph.add_timeline(self.gpu.create_timeline()?);
-        }
+        self.provide_timeline(&mut graph)?;
         let done = graph.add(task, need, own, &hosts);
         self.advance(graph);
         if !hosts.is_empty() {
             self.watcher.wake(&self.gpu);
         }
         Ok(done)
+    }
+
+    pub(super) fn add_gate(&self) -> Result<Point> {
+        let mut graph = self.lock_usable()?;
+        self.provide_timeline(&mut graph)?;
+        Ok(graph.add_gate())
+    }
+
+    fn provide_timeline(&self, graph: &mut Graph) -> Result<()> {
+        if !graph.has_free_timeline() {
+            graph.add_timeline(self.gpu.create_timeline()?);
+        }
+        Ok(())
+    }
+
+    /// Whether the point is on one of this device's own timelines.
+    pub fn owns(&self, point: Point) -> bool {
+        self.graph.lock().owns(point) != Ok(false)
     }
 
     fn origin(&self, graph: &Graph, point: Point) -> Result<Origin> {
@@ -181,7 +197,9 @@ impl Scheduler {
         let starts =
             graph.advance(|point| self.gpu.signal(point).or_else(|_| self.gpu.signal(point)));
         let news = graph.failure.clone().filter(|_| !self.failed.swap(true, Ordering::AcqRel));
+        let discarded = std::mem::take(&mut graph.discarded);
         drop(graph);
+        drop(discarded);
         self.changed.notify_all();
         let ticketed =
             |Start { job, done, task, waits }| (task, Ticket::new(self.clone(), job, done, waits));
@@ -254,15 +272,24 @@ impl Scheduler {
         let mut graph = self.graph.lock();
         ensure!(!graph.closing, InvalidState, "the device has been destroyed");
         let origin = self.origin(&graph, point)?;
-        let short = |graph: &mut Graph| graph.progress(point) < goal;
-        match deadline {
-            Some(deadline) => _ = self.changed.wait_while_until(&mut graph, short, deadline),
-            None => self.changed.wait_while(&mut graph, short),
-        }
-        if short(&mut graph) {
+        if !self.wait_while(&mut graph, deadline, |graph| graph.progress(point) < goal) {
             return Ok(None);
         }
         graph.verdict(point).map(|()| Some(origin))
+    }
+
+    /// Whether the condition ended in time.
+    pub(super) fn wait_while(
+        &self,
+        graph: &mut MutexGuard<'_, Graph>,
+        deadline: Option<Instant>,
+        mut condition: impl FnMut(&mut Graph) -> bool,
+    ) -> bool {
+        match deadline {
+            Some(deadline) => _ = self.changed.wait_while_until(graph, &mut condition, deadline),
+            None => self.changed.wait_while(graph, &mut condition),
+        }
+        deadline.is_none() || !condition(graph)
     }
 
     pub fn is_done(&self, point: Point) -> bool {

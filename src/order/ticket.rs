@@ -56,7 +56,7 @@ impl Ticket {
 
     pub(super) fn next_position(&self) -> Position {
         let earlier = self.recorded.fetch_add(1, Ordering::Relaxed);
-        Position { last: earlier + 1 == self.batches }
+        Position { first: earlier == 0, last: earlier + 1 == self.batches }
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct Demand<'a> {
     /// Whether spare budget may keep weights.
     pub resident: bool,
     pub ring_size: Option<u64>,
+    /// The sizes of the host's own ring buffers, if it has any.
+    pub given_ring: &'a [u64],
     pub alignment: u64,
     pub largest_buffer: u64,
 }
@@ -45,8 +47,28 @@ impl Layout {
             InvalidArgument,
             "weight {biggest} takes {largest} bytes, and this device's limit for one buffer is {largest_buffer}; split it"
         );
-        let wanted_ring =
-            demand.ring_size.unwrap_or((largest * WEIGHTS_IN_DEFAULT_RING).max(LEAST_DEFAULT_RING));
+        let given = demand.given_ring.iter().copied().reduce(u64::saturating_add);
+        if let Some(given) = given {
+            ensure!(
+                demand.ring_size.is_none(),
+                InvalidArgument,
+                "give either a ring size or ring buffers"
+            );
+            ensure!(
+                demand.budget.is_none_or(|budget| given <= budget),
+                InvalidArgument,
+                "the ring buffers have {given} bytes, more than the budget"
+            );
+            let smallest = demand.given_ring.iter().copied().min().unwrap_or(0);
+            ensure!(
+                largest <= smallest,
+                InvalidArgument,
+                "weight {biggest} takes {largest} bytes, and a ring buffer has only {smallest}"
+            );
+        }
+        let wanted_ring = given
+            .or(demand.ring_size)
+            .unwrap_or((largest * WEIGHTS_IN_DEFAULT_RING).max(LEAST_DEFAULT_RING));
         let budget = demand.budget.unwrap_or(wanted_ring);
         for (what, limit) in [("budget", budget), ("ring", wanted_ring)] {
             ensure!(
@@ -59,11 +81,17 @@ impl Layout {
 
         let mut layout = Self { budget, homes: vec![None; sizes.len()], ..Self::default() };
         if demand.resident {
-            let spare = if total <= budget { total } else { budget.saturating_sub(wanted_ring) };
+            let spare = if total <= budget && given.is_none() {
+                total
+            } else {
+                budget.saturating_sub(wanted_ring).min(total)
+            };
             layout.settle(sizes, total, spare, largest_buffer);
         }
         let resident: u64 = layout.resident_buffers.iter().sum();
-        if resident < total {
+        if given.is_some() {
+            layout.ring_buffers = demand.given_ring.to_vec();
+        } else if resident < total {
             // The stream looks one pass ahead at most, so more room than this would lie idle.
             let useful = (total - resident).saturating_add(2 * largest);
             let limit = demand.ring_size.unwrap_or(u64::MAX).min(budget - resident);
@@ -115,6 +143,7 @@ mod tests {
             budget: Some(budget),
             resident: true,
             ring_size: None,
+            given_ring: &[],
             alignment: 16,
             largest_buffer: 1 << 32,
         }

@@ -48,6 +48,9 @@ pub struct StreamConfig {
     pub no_resident: bool,
     /// Offsets are multiples of this power of two, and always fit for a storage buffer binding.
     pub alignment: Option<u64>,
+    /// The host's own buffers, to be the whole ring. They count against the budget, and each must
+    /// hold the largest weight.
+    pub ring_buffers: Vec<Buffer>,
 }
 
 /// Where an acquired weight is, until it is released.
@@ -162,7 +165,15 @@ impl Stream {
             entries.push(Entry { weight, room, home, held: None });
         }
 
+        for (index, buffer) in config.ring_buffers.iter().enumerate() {
+            let checked = buffer.check_range(gpu, 0, 0, ash::vk::BufferUsageFlags::TRANSFER_DST);
+            checked.map_err(|e| e.within(format_args!("ring buffer {index}")))?;
+            let twice =
+                config.ring_buffers[..index].iter().any(|earlier| earlier.raw() == buffer.raw());
+            ensure!(!twice, InvalidArgument, "ring buffer {index} is in the list twice");
+        }
         let layout = Layout::new(&Demand {
+            given_ring: &config.ring_buffers.iter().map(Buffer::size).collect::<Vec<_>>(),
             sizes: &entries.iter().map(|entry| entry.room).collect::<Vec<_>>(),
             budget: config.budget,
             resident: !config.no_resident,
@@ -177,8 +188,12 @@ impl Stream {
                 .collect::<Result<_>>()
                 .map_err(|e| e.within("the stream's budget does not fit; lower it"))
         };
-        let (ring_buffers, resident) =
-            (allocate(&layout.ring_buffers)?, allocate(&layout.resident_buffers)?);
+        let ring_buffers = if config.ring_buffers.is_empty() {
+            allocate(&layout.ring_buffers)?
+        } else {
+            config.ring_buffers.clone()
+        };
+        let resident = allocate(&layout.resident_buffers)?;
         for (entry, home) in entries.iter_mut().zip(&layout.homes) {
             if let &Some((buffer, offset)) = home {
                 entry.home = Home::Fixed { buffer: resident[buffer].clone(), offset, ready: None };
@@ -342,10 +357,8 @@ impl Stream {
             size: entry.weight.size,
         }];
         let request = Request {
-            direction: Direction::Upload,
             priority: Priority::Prefetch,
-            regions: &regions,
-            after: &after,
+            ..Request::new(Direction::Upload, &regions, &after)
         };
         // SAFETY: the stream's creator keeps the weights valid and unchanged.
         let ready = unsafe { self.mover.enqueue(&request) }?;

@@ -1,5 +1,6 @@
 //! Uploads and downloads.
 
+mod between;
 mod copy;
 mod mover;
 mod piece;
@@ -8,6 +9,7 @@ mod plan;
 mod staging;
 mod workers;
 
+pub(crate) use between::{End, enqueue_copy};
 pub use copy::CopyKernel;
 pub use mover::TransferStats;
 pub(crate) use mover::{Mover, MoverOptions, Request};

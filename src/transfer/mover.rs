@@ -1,5 +1,6 @@
 //! Turns a call into a job, and keeps the settings and counts that all transfers share.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -8,15 +9,16 @@ use ash::vk;
 use parking_lot::Mutex;
 
 use super::CopyKernel;
+use super::between::GpuCopy;
 use super::piece::{Piece, Transfer};
 use super::pinned::PinnedRanges;
 use super::plan::{self, Direction, Plan, Region, Route, Spans};
 use super::staging::{self, Staging};
 use super::workers::Workers;
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Buffer, Placement, Point, Recorder, TransferQueue};
+use crate::gpu::{Buffer, Placement, Point, TransferQueue};
 use crate::log::LogLevel;
-use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
+use crate::order::{LaneId, Need, Priority, Scheduler, Ticket, Work};
 use crate::os;
 use crate::settings::format_size;
 
@@ -53,6 +55,16 @@ pub(crate) struct Request<'a> {
     pub priority: Priority,
     pub regions: &'a [Region<'a>],
     pub after: &'a [Point],
+    /// The host memory's owner, if that is Sluice.
+    pub owner: Option<Arc<dyn Any + Send + Sync>>,
+    /// Whether exclusive buffers are borrowed from their family. If not, the work runs on it.
+    pub handovers: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(direction: Direction, regions: &'a [Region<'a>], after: &'a [Point]) -> Self {
+        Self { direction, priority: Priority::Now, regions, after, owner: None, handovers: true }
+    }
 }
 
 pub(crate) struct Mover {
@@ -163,7 +175,7 @@ impl Mover {
     /// The regions' host memory must be valid, and free of conflicting accesses, until the point
     /// given back is reached: from `after` on, or from now for a prefetch.
     pub unsafe fn enqueue(&self, request: &Request<'_>) -> Result<Point> {
-        let &Request { direction, priority, regions, after } = request;
+        let &Request { direction, priority, regions, after, .. } = request;
         self.scheduler.check_usable()?;
         plan::check(self, direction, regions)?;
         // Prefetches come in numbers, and so keep all workers busy without being split.
@@ -178,12 +190,17 @@ impl Mover {
             Direction::Upload => (in_place || (staged && priority == Priority::Now), !in_place),
             Direction::Download => (false, !staged && !in_place),
         };
+        let borrowed = regions.iter().filter(|_| request.handovers);
         let transfer = Transfer {
             direction,
             priority,
-            lane: self.lane(),
+            lane: self.lane_for(request)?,
             workers: self.workers.clone(),
+            handovers: borrowed
+                .filter_map(|r| r.buffer.handover_to_owner(r.offset, r.size))
+                .collect(),
             _buffers: plan.buffers,
+            _owner: request.owner.clone(),
         };
         let job = Job { pieces: plan.pieces, transfer, ends_on_gpu, stats: self.stats.clone() };
         self.scheduler.enqueue(
@@ -193,16 +210,35 @@ impl Mover {
         )
     }
 
+    /// The lane in force, or else the best one that all of the host's buffers allow.
+    fn lane_for(&self, request: &Request<'_>) -> Result<LaneId> {
+        let (queues, chosen) = (&self.scheduler.gpu.queues, self.lane());
+        let allowed = |&lane: &LaneId| {
+            let family = queues[lane].1.id.family;
+            let mut sharings = request.regions.iter().map(|region| region.buffer.sharing());
+            sharings.all(|s| {
+                if request.handovers { s.transfers_on(family) } else { s.is_open_to(family) }
+            })
+        };
+        let lane = [chosen].into_iter().chain(0..queues.len()).find(allowed).ok_or_else(|| {
+    let family = queues[chosen].1.id.family;
+    error!(InvalidArgument, "no queue of Sluice's may use these buffers together; share them with family {family}")
+})?;
+        if lane != chosen {
+            self.scheduler.start_lane(lane)?;
+        }
+        Ok(lane)
+    }
+
     /// Times `runs` single copies of `size` bytes from pinned memory, after one to warm up.
     pub fn time_raw_link(&self, size: u64, runs: usize) -> Result<Vec<Duration>> {
+        self.scheduler.check_running()?;
         ensure!(size > 0, InvalidArgument, "the link cannot be timed on 0 bytes");
         let gpu = &self.scheduler.gpu;
         let from = Buffer::allocate(gpu, size, Placement::Host)?;
-        let copy = PlainCopy {
-            from,
-            to: Buffer::allocate(gpu, size, Placement::DeviceExact)?,
-            lane: self.lane(),
-        };
+        let to = Buffer::allocate(gpu, size, Placement::DeviceExact)?;
+        let copy =
+            GpuCopy { from, to, range: vk::BufferCopy::default().size(size), lane: self.lane() };
         if let Some(address) = copy.from.mapped() {
             // SAFETY: the buffer is new and ours. Pages never written would all be one page of zeros.
             unsafe { (address as *mut u8).write_bytes(0x5a, size as usize) };
@@ -255,27 +291,5 @@ impl TransferStats {
             Route::Staged => &mut self.staged,
             Route::InPlace => &mut self.in_place,
         } += bytes;
-    }
-}
-
-#[derive(Clone)]
-struct PlainCopy {
-    from: Buffer,
-    to: Buffer,
-    lane: LaneId,
-}
-
-impl Work for PlainCopy {
-    fn start(self: Box<Self>, ticket: Ticket) {
-        ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
-    }
-}
-
-impl Commands for PlainCopy {
-    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
-        let whole = vk::BufferCopy::default().size(self.from.size());
-        // SAFETY: both buffers have this size, and we hold them.
-        unsafe { recorder.copy(self.from.raw(), self.to.raw(), &[whole]) };
-        Ok(())
     }
 }

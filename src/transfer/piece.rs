@@ -1,5 +1,6 @@
 //! One piece of a transfer, as it passes between a lane and the workers.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use ash::vk;
@@ -7,7 +8,7 @@ use ash::vk;
 use super::plan::{Direction, Route, Span, Spans};
 use super::workers::{Slot, Workers};
 use crate::error::Result;
-use crate::gpu::{Buffer, Recorder};
+use crate::gpu::{Buffer, Handover, Recorder};
 use crate::order::{Commands, LaneId, Position, Priority, Ticket};
 
 /// What the pieces of one call share.
@@ -16,8 +17,11 @@ pub(super) struct Transfer {
     pub priority: Priority,
     pub lane: LaneId,
     pub workers: Arc<Workers>,
+    /// The ranges of exclusive buffers, on their way back to their owners.
+    pub handovers: Vec<Handover>,
     /// Kept alive for the spans, which name them by handle.
     pub _buffers: Vec<Buffer>,
+    pub _owner: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 pub(super) struct Piece {
@@ -94,7 +98,13 @@ impl Piece {
 }
 
 impl Commands for Piece {
-    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
+    fn record(&self, recorder: &mut Recorder<'_>, position: Position) -> Result<()> {
+        let handovers = self.transfer.handovers.iter();
+        // An upload need not borrow first, since it keeps none of the range's old contents.
+        if position.first && self.transfer.direction == Direction::Download {
+            // SAFETY: the ranges were checked at the call, and the transfer holds the buffers.
+            handovers.clone().for_each(|back| unsafe { recorder.hand_over(back.reversed()) });
+        }
         if self.spans.route != Route::InPlace {
             let copies: Vec<_> = self.spans.list.iter().map(|span| self.gpu_copy(span)).collect();
             for run in copies.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
@@ -105,6 +115,10 @@ impl Commands for Piece {
         }
         if self.transfer.direction == Direction::Download {
             recorder.publish_to_host();
+        }
+        if position.last {
+            // SAFETY: as above.
+            handovers.for_each(|&back| unsafe { recorder.hand_over(back) });
         }
         Ok(())
     }

@@ -86,9 +86,14 @@ pub(crate) fn host_range(data: *const u8, size: u64) -> Result<Range<usize>> {
 }
 
 pub(super) fn check(mover: &Mover, direction: Direction, regions: &[Region<'_>]) -> Result<()> {
-    let mut written = Vec::with_capacity(regions.len());
+    let usage = match direction {
+        Direction::Upload => vk::BufferUsageFlags::TRANSFER_DST,
+        Direction::Download => vk::BufferUsageFlags::TRANSFER_SRC,
+    };
+    let (mut written, mut borrowed) = (Vec::with_capacity(regions.len()), Vec::new());
     for (index, region) in regions.iter().enumerate() {
-        let inside = region.buffer.check_range(&mover.scheduler.gpu, region.offset, region.size);
+        let inside =
+            region.buffer.check_range(&mover.scheduler.gpu, region.offset, region.size, usage);
         let host = inside.and_then(|()| host_range(region.host, region.size)).map_err(|cause| {
             if regions.len() > 1 { cause.within(format_args!("region {index}")) } else { cause }
         })?;
@@ -96,19 +101,27 @@ pub(super) fn check(mover: &Mover, direction: Direction, regions: &[Region<'_>])
             Direction::Upload => (region.buffer.raw(), region.offset),
             Direction::Download => (vk::Buffer::null(), host.start as u64),
         };
+        let handover = region.buffer.handover_to_owner(region.offset, region.size);
+        borrowed.extend(handover.map(|range| (range.buffer, range.offset, range.size, index)));
         if region.size > 0 {
             written.push((space, start, region.size, index));
         }
     }
     // Pieces run in any order, so which of two writes would win is anyone's guess.
-    written.sort_unstable();
+    check_apart(written, "write the same bytes")?;
+    check_apart(borrowed, "overlap in an exclusive buffer")
+}
+
+/// Each range is its buffer, start, size and index in the call.
+fn check_apart(mut ranges: Vec<(vk::Buffer, u64, u64, usize)>, fault: &str) -> Result<()> {
+    ranges.sort_unstable();
     for (&(space, start, size, one), &(next_space, next_start, _, other)) in
-        written.iter().zip(written.iter().skip(1))
+        ranges.iter().zip(ranges.iter().skip(1))
     {
         ensure!(
             space != next_space || start + size <= next_start,
             InvalidArgument,
-            "regions {} and {} write the same bytes",
+            "regions {} and {} {fault}",
             one.min(other),
             one.max(other)
         );

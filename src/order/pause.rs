@@ -1,0 +1,48 @@
+//! Stops all submission, so that a host can wait for the whole device to be idle.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Scheduler;
+use super::graph::Graph;
+use crate::error::{Result, ensure, error};
+
+impl Scheduler {
+    /// Finishes the earlier work that can run, and holds back the rest until `resume`.
+    pub fn pause(self: &Arc<Self>, timeout: Duration) -> Result<()> {
+        let deadline = Instant::now().checked_add(timeout);
+        let mut graph = self.lock_usable()?;
+        graph.begin_pause();
+        // A host's point that is reached lets work run, though the watcher may not have seen it yet.
+        let is_reached = |point| self.gpu.is_reached(point).unwrap_or(true);
+        let can_run = |graph: &mut Graph| {
+            graph.has_started_jobs() || graph.watches.iter().any(|watch| is_reached(watch.point))
+        };
+        if self.wait_while(&mut graph, deadline, can_run) {
+            graph.hold_everything();
+            return Ok(());
+        }
+        drop(graph);
+        self.resume()?;
+        Err(error!(
+            Timeout,
+            "the work in flight did not end within {timeout:?}, so nothing is paused"
+        ))
+    }
+
+    pub fn resume(self: &Arc<Self>) -> Result<()> {
+        self.gpu.process.check()?;
+        ensure!(self.update(Graph::end_pause), InvalidState, "the device is not paused");
+        Ok(())
+    }
+
+    /// For a call that waits for work of its own, and so would never return during a pause.
+    pub fn check_running(&self) -> Result<()> {
+        ensure!(
+            !self.lock_usable()?.is_paused(),
+            InvalidState,
+            "the device is paused; resume it first"
+        );
+        Ok(())
+    }
+}

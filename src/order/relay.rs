@@ -1,0 +1,52 @@
+//! Carries a point over to another device, whose queues cannot wait on its semaphore.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{Need, Scheduler, Ticket, Work};
+use crate::error::{Result, error};
+use crate::gpu::Point;
+
+/// Opens a gate on another device when it is dropped, so that nothing there hangs on any path.
+struct Relay {
+    target: Arc<Scheduler>,
+    gate: Point,
+    /// Whether what follows the gate would go on with bytes that never arrived.
+    void: AtomicBool,
+}
+
+impl Scheduler {
+    /// A point of `target`'s that is reached once `point` is. If this device fails or is destroyed
+    /// before that, `target` fails, since it has no other way to say so.
+    pub fn relay(self: &Arc<Self>, point: Point, target: &Arc<Self>) -> Result<Point> {
+        let relay = Arc::new(Relay {
+            target: target.clone(),
+            gate: target.add_gate()?,
+            void: AtomicBool::new(true),
+        });
+        let queued = self.enqueue(&[point], Need::Reached, Box::new(relay.clone()));
+        // A refusal is reported to the caller, and nothing follows the gate yet.
+        queued.inspect_err(|_| relay.void.store(false, Ordering::Relaxed)).map(|_| relay.gate)
+    }
+}
+
+impl Work for Arc<Relay> {
+    fn start(self: Box<Self>, ticket: Ticket) {
+        self.void.store(ticket.is_void(), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        let void = *self.void.get_mut();
+        self.target.update(|graph| {
+            if void && !graph.closing {
+                graph.fail(error!(
+                    DeviceFailed,
+                    "a copy's other device failed or was destroyed before the copy was done"
+                ));
+            }
+            graph.open_gate(self.gate);
+        });
+    }
+}

@@ -1,0 +1,124 @@
+//! Copies from one buffer to another, on one device or between two.
+
+use std::sync::Arc;
+
+use ash::vk;
+
+use super::{Direction, Mover, Region, Request};
+use crate::error::{Result, ensure, error};
+use crate::gpu::{Buffer, Point, Recorder};
+use crate::order::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
+
+/// Between devices, one piece of this size comes down while the one before goes up.
+const BOUNCE: u64 = 32 << 20;
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct End<'a> {
+    pub mover: &'a Mover,
+    pub buffer: &'a Buffer,
+    pub offset: u64,
+}
+
+/// The point given back is on the destination's device.
+pub(crate) fn enqueue_copy(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<Point> {
+    from.check(size, vk::BufferUsageFlags::TRANSFER_SRC).map_err(|e| e.within("the source"))?;
+    to.check(size, vk::BufferUsageFlags::TRANSFER_DST).map_err(|e| e.within("the destination"))?;
+    let scheduler = &to.mover.scheduler;
+    if !Arc::ptr_eq(&from.mover.scheduler, scheduler) {
+        return through_host(from, to, size, after);
+    }
+    let apart = from.buffer.raw() != to.buffer.raw() || from.offset.abs_diff(to.offset) >= size;
+    ensure!(apart, InvalidArgument, "the source and the destination overlap");
+    if size == 0 {
+        return scheduler.join(&[after]);
+    }
+    let range = vk::BufferCopy { src_offset: from.offset, dst_offset: to.offset, size };
+    // A DMA engine is several times slower at copies within GPU memory.
+    let copy = GpuCopy {
+        from: from.buffer.clone(),
+        to: to.buffer.clone(),
+        range,
+        lane: scheduler.compute_lane(),
+    };
+    scheduler.enqueue(&[after], Need::Submitted, Box::new(copy))
+}
+
+fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<Point> {
+    let (source, target) = (&from.mover.scheduler, &to.mover.scheduler);
+    let start = if target.owns(after) { target.relay(after, source)? } else { after };
+    if size == 0 {
+        return source.relay(start, target);
+    }
+    let mut bounce = Vec::<u8>::new();
+    bounce
+        .try_reserve_exact(size.min(2 * BOUNCE) as usize)
+        .map_err(|_| error!(OutOfMemory, "no host memory for a copy between devices"))?;
+    let (address, bounce) = (bounce.as_mut_ptr(), Arc::new(bounce));
+    // For each half of the bounce memory, the upload that last read it.
+    let mut uploads = [Point::REACHED; 2];
+    for (number, at) in (0..size).step_by(BOUNCE as usize).enumerate() {
+        let half = number % 2;
+        let send = |end: End<'_>, direction, after: &[Point]| {
+            let host = address.wrapping_add(half * BOUNCE as usize);
+            let regions = [Region {
+                buffer: end.buffer,
+                offset: end.offset + at,
+                host,
+                size: BOUNCE.min(size - at),
+            }];
+            let request = Request {
+                owner: Some(bounce.clone()),
+                handovers: false,
+                ..Request::new(direction, &regions, after)
+            };
+            // SAFETY: the job owns the memory, and the points order every use of each half.
+            unsafe { end.mover.enqueue(&request) }
+        };
+        let step = || {
+            let free =
+                if number < 2 { Point::REACHED } else { target.relay(uploads[half], source)? };
+            let arrived = source.relay(send(from, Direction::Download, &[start, free])?, target)?;
+            send(to, Direction::Upload, &[arrived, uploads[1 - half]])
+        };
+        uploads[half] = step().inspect_err(|cause| {
+            // Earlier pieces will still be written, which no point would tell the host.
+            if number > 0 {
+                target.fail(cause.clone());
+            }
+        })?;
+    }
+    Ok(uploads[(size.div_ceil(BOUNCE) as usize - 1) % 2])
+}
+
+impl End<'_> {
+    fn check(&self, size: u64, usage: vk::BufferUsageFlags) -> Result<()> {
+        let scheduler = &self.mover.scheduler;
+        scheduler.check_usable()?;
+        self.buffer.check_range(&scheduler.gpu, self.offset, size, usage)?;
+        self.buffer.check_open_to(scheduler.gpu.compute_queue().family)
+    }
+}
+
+/// One copy command.
+#[derive(Clone)]
+pub(super) struct GpuCopy {
+    pub from: Buffer,
+    pub to: Buffer,
+    pub range: vk::BufferCopy,
+    pub lane: LaneId,
+}
+
+impl Work for GpuCopy {
+    fn start(self: Box<Self>, ticket: Ticket) {
+        ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
+    }
+}
+
+impl Commands for GpuCopy {
+    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
+        // SAFETY: whoever made this checked the range, and we hold the buffers.
+        unsafe { recorder.copy(self.from.raw(), self.to.raw(), &[self.range]) };
+        Ok(())
+    }
+}
