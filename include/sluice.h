@@ -71,6 +71,9 @@
 // A choice that Sluice made.
 #define SLUICE_LOG_INFO 3
 
+// The host never uses the queues that it gives Sluice, and so needs no lock callbacks.
+#define SLUICE_HOST_UNSHARED_QUEUES 1
+
 // IEEE single precision.
 #define SLUICE_TYPE_F32 1
 
@@ -105,6 +108,9 @@ typedef struct sluice_perf sluice_perf;
 // Host memory that the GPU copies directly. Transfers and streams recognise it by address.
 typedef struct sluice_pinned sluice_pinned;
 
+// What to create a device with, so that Sluice runs at its best.
+typedef struct sluice_requirements sluice_requirements;
+
 // Weights that pass through a bounded amount of GPU memory, again and again.
 typedef struct sluice_stream sluice_stream;
 
@@ -136,6 +142,19 @@ typedef struct sluice_buffer_info {
   // The `VkBuffer`, valid while the buffer and its device live.
   uint64_t vk_buffer;
 } sluice_buffer_info;
+
+// What calibration applied.
+typedef struct sluice_calibration {
+  uint32_t struct_size;
+  // One of `SLUICE_QUEUE_...`.
+  uint32_t transfer_queue;
+  uint32_t workers;
+  uint32_t reserved;
+  // Uploads from pinned memory, in 10^9 bytes per second.
+  double link_gbps;
+  // Uploads from ordinary memory, likewise.
+  double upload_gbps;
+} sluice_calibration;
 
 // Takes one line, valid during the call. `level` is one of `SLUICE_LOG_...`.
 // Any thread may call it, several at once. It must not call Sluice.
@@ -197,6 +216,60 @@ typedef struct sluice_device_stats {
   uint64_t in_place;
 } sluice_device_stats;
 
+// A Vulkan function, cast to this type.
+typedef void (*sluice_vk_function)(void);
+
+// A queue, as `vkGetDeviceQueue` names it.
+typedef struct sluice_queue {
+  uint32_t family;
+  uint32_t index;
+} sluice_queue;
+
+// Locks or unlocks one queue. Sluice's threads call it around each `vkQueueSubmit`, until the
+// device is destroyed. It must not call Sluice.
+typedef void (*sluice_queue_fn)(void *user, uint32_t family, uint32_t index);
+
+// The host's Vulkan objects. Those of an adopted device must outlive its `sluice_device`.
+typedef struct sluice_host_desc {
+  uint32_t struct_size;
+  // The instance's `VkApplicationInfo::apiVersion`. Default: 1.2, which is the least.
+  uint32_t api_version;
+  // `vkGetInstanceProcAddr`.
+  sluice_vk_function get_instance_proc_addr;
+  // The `VkInstance`.
+  void *instance;
+  // The `VkPhysicalDevice`.
+  void *physical_device;
+  // The queue for Sluice's matmuls and copies, and for transfers if there is no other.
+  struct sluice_queue compute_queue;
+  // The `VkDevice`. This field and those below are read only by `sluice_device_adopt`.
+  void *device;
+  // The `VkDeviceCreateInfo` that made the device. Sluice uses only what it enables.
+  const void *create_info;
+  // Further queues that Sluice may use for transfers.
+  const struct sluice_queue *transfer_queues;
+  uint32_t transfer_queue_count;
+  // `SLUICE_HOST_...` bits.
+  uint32_t flags;
+  // The host holds the same lock whenever it uses one of these queues, and never waits for
+  // Sluice while it does.
+  sluice_queue_fn lock_queue;
+  sluice_queue_fn unlock_queue;
+  // Passed to both.
+  void *queue_user;
+} sluice_host_desc;
+
+// What it points to lives as long as the `sluice_requirements`.
+typedef struct sluice_requirements_info {
+  uint32_t struct_size;
+  uint32_t transfer_queue_count;
+  // The queues to give Sluice for transfers, the best first. One of them is the host's too only
+  // if the device has no other of its kind.
+  const struct sluice_queue *transfer_queues;
+  // A `VkDeviceCreateInfo`, to pass to `vkCreateDevice` or to read the wishes from.
+  const void *create_info;
+} sluice_requirements_info;
+
 // `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
 //
 // All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
@@ -249,6 +322,21 @@ typedef struct sluice_pinned_info {
   const char *refusal;
 } sluice_pinned_info;
 
+// A device's Vulkan objects, valid while it lives. Those that Sluice made are Sluice's to destroy.
+typedef struct sluice_vulkan_info {
+  uint32_t struct_size;
+  // Non-zero if buffers have device addresses.
+  uint32_t device_address;
+  // `vkGetInstanceProcAddr`.
+  sluice_vk_function get_instance_proc_addr;
+  // The `VkInstance`.
+  void *instance;
+  // The `VkPhysicalDevice`.
+  void *physical_device;
+  // The `VkDevice`.
+  void *device;
+} sluice_vulkan_info;
+
 // A weight in host memory: ordinary, mapped from a file, or pinned.
 typedef struct sluice_weight {
   const void *data;
@@ -270,6 +358,10 @@ typedef struct sluice_stream_desc {
   uint64_t ring_size;
   // Offsets are multiples of this power of two. They always suit a storage buffer binding.
   uint64_t alignment;
+  // The host's own buffers, to be the whole ring in place of `ring_size`. They count against the
+  // budget, and each must hold the largest weight. Their `VkBuffer`s must live as the weights do.
+  struct sluice_buffer *const *ring_buffers;
+  size_t ring_buffer_count;
 } sluice_stream_desc;
 
 // Where an acquired weight is, until it is released. Only read it.
@@ -378,6 +470,12 @@ sluice_status sluice_buffer_get_info(const struct sluice_buffer *buffer,
 // On a buffer from `sluice_stream_acquire`, this does nothing.
 void sluice_buffer_destroy(struct sluice_buffer *buffer);
 
+// Times each transfer queue under compute load and several numbers of workers, and applies the
+// best. It blocks for about a second, and takes up to 256 MiB of GPU and of host memory meanwhile.
+// Call it while the GPU is idle, before you wrap exclusive buffers. `result` may be NULL.
+sluice_status sluice_device_calibrate(struct sluice_device *device,
+                                      struct sluice_calibration *result);
+
 // Makes a Vulkan device of Sluice's own. `desc` may be NULL.
 sluice_status sluice_device_create(const struct sluice_device_desc *desc,
                                    struct sluice_device **out);
@@ -402,6 +500,30 @@ sluice_status sluice_device_set_transfer_queue(struct sluice_device *device, uin
 // thread. The host first completes its own submissions that use the device's buffers or points.
 // Handles that outlive the device can only be destroyed, and memory that it pinned is gone.
 void sluice_device_destroy(struct sluice_device *device);
+
+// Says which extensions, features and queues Sluice wants, before the host creates its device.
+// Only timeline semaphores are a must. `desc`, as for `sluice_device_adopt`, may be NULL.
+//
+// `draft` is the host's own `VkDeviceCreateInfo`, or NULL. The result holds all of it, and what it
+// points to must outlive the result. Where its `pNext` chain has the struct of a wanted feature,
+// that feature is switched on there.
+sluice_status sluice_requirements_create(const struct sluice_host_desc *host,
+                                         const struct sluice_device_desc *desc,
+                                         void *draft,
+                                         struct sluice_requirements **out);
+
+// Gives the create info and the queues.
+sluice_status sluice_requirements_get_info(const struct sluice_requirements *requirements,
+                                           struct sluice_requirements_info *info);
+
+// Frees the requirements. An adopted device does not need them.
+void sluice_requirements_destroy(struct sluice_requirements *requirements);
+
+// Lives inside the host's device, which `sluice_device_destroy` leaves alive.
+// `desc` may be NULL, and its `adapter` is not read.
+sluice_status sluice_device_adopt(const struct sluice_host_desc *host,
+                                  const struct sluice_device_desc *desc,
+                                  struct sluice_device **out);
 
 // Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
 //
@@ -515,6 +637,55 @@ sluice_status sluice_join(struct sluice_device *device,
                           size_t count,
                           struct sluice_point *done);
 
+// Gives the Vulkan objects, for the host's own work on the device.
+sluice_status sluice_device_get_vulkan(const struct sluice_device *device,
+                                       struct sluice_vulkan_info *info);
+
+// Keeps Sluice off one of its queues, and gives the `VkQueue` for the host to submit to.
+// Do not wait for Sluice, or destroy the device, before you unlock it.
+sluice_status sluice_device_lock_queue(struct sluice_device *device,
+                                       struct sluice_queue queue,
+                                       void **vk_queue);
+
+// Ends a `sluice_device_lock_queue`, on the same thread.
+sluice_status sluice_device_unlock_queue(struct sluice_device *device, struct sluice_queue queue);
+
+// Finishes the work that can run, then submits nothing until `sluice_device_resume`, so that the
+// host may call `vkDeviceWaitIdle`. Calls are still taken meanwhile. Pauses nest.
+// After an error, nothing is paused.
+sluice_status sluice_device_pause(struct sluice_device *device, uint64_t timeout_ns);
+
+// Ends one `sluice_device_pause`.
+sluice_status sluice_device_resume(struct sluice_device *device);
+
+// Makes a handle for the host's `VkBuffer`, which must be bound to memory and outlive Sluice's
+// work on it. Sluice never destroys it.
+//
+// `create_info` is a `VkBufferCreateInfo` with its size, usage and sharing. For an exclusive
+// buffer, `owner_family` is the queue family that the host uses it on: see `sluice_cmd_acquire`.
+sluice_status sluice_buffer_wrap(struct sluice_device *device,
+                                 uint64_t vk_buffer,
+                                 const void *create_info,
+                                 uint32_t owner_family,
+                                 struct sluice_buffer **out);
+
+// Records the host's half of taking back a range of an exclusive buffer, in a `VkCommandBuffer`
+// of the owner's family whose submission waits for `done` or `ready`.
+//
+// Each region of an upload or download, and each stream slot, needs one, with the same offset and
+// size, before its next use. Where no ownership moves, nothing is recorded: so always call it.
+sluice_status sluice_cmd_acquire(void *vk_command_buffer,
+                                 struct sluice_buffer *buffer,
+                                 uint64_t offset,
+                                 uint64_t size);
+
+// Records the host's half of lending a range of an exclusive buffer to a download, in a
+// submission that signals the download's `after`. Uploads need none.
+sluice_status sluice_cmd_release(void *vk_command_buffer,
+                                 struct sluice_buffer *buffer,
+                                 uint64_t offset,
+                                 uint64_t size);
+
 // This thread's last failure: its cause and, where there is one, its cure. Never NULL.
 //
 // The text is Sluice's, and is valid until this thread's next failing call.
@@ -583,6 +754,18 @@ sluice_status sluice_download_batch(struct sluice_device *device,
                                     size_t count,
                                     const struct sluice_point *after,
                                     struct sluice_point *done);
+
+// Copies `size` bytes between buffers, on one device or, through host memory, on two.
+//
+// `done` is on `dst`'s device. `after` is a point of Sluice's on either device, or one of the
+// host's on `src`'s. If one device fails or is destroyed before `done`, the other may fail too.
+sluice_status sluice_copy(struct sluice_buffer *dst,
+                          uint64_t dst_offset,
+                          struct sluice_buffer *src,
+                          uint64_t src_offset,
+                          uint64_t size,
+                          const struct sluice_point *after,
+                          struct sluice_point *done);
 
 #ifdef __cplusplus
 }  // extern "C"

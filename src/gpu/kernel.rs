@@ -10,7 +10,7 @@ use crate::error::Result;
 
 /// Every kernel has this many storage buffers, and push constants within Vulkan's least limit.
 pub(super) const BINDINGS: u32 = 3;
-const PUSH_CONSTANT_BYTES: u32 = 128;
+pub(super) const PUSH_CONSTANT_BYTES: u32 = 128;
 
 /// A shader with its specialisation constants, numbered from zero.
 #[derive(Clone)]

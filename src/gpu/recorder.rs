@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ash::vk;
 
-use super::kernel::BINDINGS;
+use super::kernel::{BINDINGS, PUSH_CONSTANT_BYTES};
 use super::{During, Gpu, Handover, Kernel};
 use crate::error::Result;
 
@@ -155,7 +155,9 @@ impl Recorder<'_> {
                 .buffer_info(std::slice::from_ref(binding))
         };
         let writes: Vec<_> = (0..).zip(bindings).map(write).collect();
-        let push: Vec<u8> = push_constants.iter().flat_map(|value| value.to_ne_bytes()).collect();
+        let mut push: Vec<u8> =
+            push_constants.iter().flat_map(|value| value.to_ne_bytes()).collect();
+        push.resize(PUSH_CONSTANT_BYTES as usize, 0);
         let (device, commands, point) =
             (self.device, self.buffer.commands, vk::PipelineBindPoint::COMPUTE);
         // SAFETY: the set is new and has the kernel's layout; the rest is the caller's contract.

@@ -9,7 +9,7 @@ const LEAST_DEFAULT_RING: u64 = 256 << 20;
 const WEIGHTS_IN_DEFAULT_RING: u64 = 3;
 
 pub(super) struct Demand<'a> {
-    /// Each weight's size, rounded up to the alignment. Zero for one that needs no room.
+    /// Each weight's size, or zero for one that needs no room.
     pub sizes: &'a [u64],
     pub budget: Option<u64>,
     /// Whether spare budget may keep weights.
@@ -30,18 +30,25 @@ pub(super) struct Layout {
     pub homes: Vec<Option<(usize, u64)>>,
 }
 
+impl Demand<'_> {
+    /// Where a weight of `size` ends if it is placed after `end`.
+    fn append(&self, end: u64, size: u64) -> u64 {
+        let start = end.checked_next_multiple_of(self.alignment).unwrap_or(u64::MAX);
+        if size == 0 { end } else { start.saturating_add(size) }
+    }
+}
+
 impl Layout {
     pub fn new(demand: &Demand<'_>) -> Result<Self> {
         let sizes = demand.sizes;
-        let align_down = |size: u64| size / demand.alignment * demand.alignment;
-        let largest_buffer = align_down(demand.largest_buffer);
+        let largest_buffer = demand.largest_buffer;
         let (biggest, largest) = sizes
             .iter()
             .copied()
             .enumerate()
             .max_by_key(|&(i, size)| (size, !i))
             .unwrap_or_default();
-        let total = sizes.iter().fold(0u64, |sum, &size| sum.saturating_add(size));
+        let total = sizes.iter().fold(0, |end, &size| demand.append(end, size));
         ensure!(
             largest <= largest_buffer,
             InvalidArgument,
@@ -86,45 +93,49 @@ impl Layout {
             } else {
                 budget.saturating_sub(wanted_ring).min(total)
             };
-            layout.settle(sizes, total, spare, largest_buffer);
+            layout.settle(demand, total, spare);
         }
         let resident: u64 = layout.resident_buffers.iter().sum();
         if given.is_some() {
             layout.ring_buffers = demand.given_ring.to_vec();
-        } else if resident < total {
+        } else if sizes.iter().zip(&layout.homes).any(|(&size, home)| size > 0 && home.is_none()) {
             // The stream looks one pass ahead at most, so more room than this would lie idle.
-            let useful = (total - resident).saturating_add(2 * largest);
+            let useful = total.saturating_sub(resident).saturating_add(2 * largest);
             let limit = demand.ring_size.unwrap_or(u64::MAX).min(budget - resident);
-            layout.ring_buffers =
-                split(align_down(limit.min(useful)), largest, largest_buffer, demand.alignment);
+            layout.ring_buffers = split(limit.min(useful), largest, largest_buffer);
         }
         Ok(layout)
     }
 
     /// Spreads the resident weights evenly over the pass, so that the link has work all along.
-    fn settle(&mut self, sizes: &[u64], total: u64, spare: u64, largest_buffer: u64) {
-        let (mut passed, mut kept) = (0u128, 0);
-        for (home, &size) in self.homes.iter_mut().zip(sizes) {
-            passed += u128::from(size);
-            let earned = passed * u128::from(spare) / u128::from(total.max(1));
-            if size == 0 || u128::from(kept + size) > earned {
+    fn settle(&mut self, demand: &Demand<'_>, total: u64, spare: u64) {
+        let (mut passed, mut kept) = (0, 0);
+        for (home, &size) in self.homes.iter_mut().zip(demand.sizes) {
+            passed = demand.append(passed, size);
+            let earned = u128::from(passed) * u128::from(spare) / u128::from(total.max(1));
+            if size == 0 || u128::from(demand.append(kept, size)) > earned {
                 continue;
             }
-            kept += size;
-            if self.resident_buffers.last().is_none_or(|used| used + size > largest_buffer) {
+            kept = demand.append(kept, size);
+            if self
+                .resident_buffers
+                .last()
+                .is_none_or(|&end| demand.append(end, size) > demand.largest_buffer)
+            {
                 self.resident_buffers.push(0);
             }
             let buffer = self.resident_buffers.len() - 1;
-            *home = Some((buffer, self.resident_buffers[buffer]));
-            self.resident_buffers[buffer] += size;
+            let end = &mut self.resident_buffers[buffer];
+            *end = demand.append(*end, size);
+            *home = Some((buffer, *end - size));
         }
     }
 }
 
 /// Cuts the ring into buffers that each hold the largest weight.
-fn split(size: u64, largest_weight: u64, largest_buffer: u64, alignment: u64) -> Vec<u64> {
+fn split(size: u64, largest_weight: u64, largest_buffer: u64) -> Vec<u64> {
     let count = size.div_ceil(largest_buffer);
-    let even = size / count / alignment * alignment;
+    let even = size / count;
     if even >= largest_weight {
         vec![even; count as usize]
     } else {
@@ -182,10 +193,9 @@ mod tests {
     proptest! {
         #[test]
         fn the_budget_holds_and_every_weight_has_room(
-            units in prop::collection::vec(0u64..40, 0..30),
+            sizes in prop::collection::vec(0u64..640, 0..30),
             extra in 0u64..9000, ring_extra in prop::option::of(0u64..2000), resident: bool, limit in 640u64..3000,
         ) {
-            let sizes: Vec<_> = units.iter().map(|n| n * 16).collect();
             let largest = sizes.iter().copied().max().unwrap_or(0);
             let ring_size = ring_extra.map(|extra| largest + extra);
             let layout = Layout::new(&Demand { resident, ring_size, largest_buffer: limit, ..demand(&sizes, largest + extra) }).unwrap();
@@ -193,6 +203,7 @@ mod tests {
             prop_assert!(buffers.iter().sum::<u64>() <= largest + extra);
             prop_assert!(buffers.iter().all(|&size| size <= limit));
             for (&size, home) in sizes.iter().zip(&layout.homes) {
+                prop_assert!(home.is_none_or(|(buffer, at)| at % 16 == 0 && at + size <= layout.resident_buffers[buffer]));
                 prop_assert!(size == 0 || home.is_some() || layout.ring_buffers.first() >= Some(&size));
             }
         }

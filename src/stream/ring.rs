@@ -15,14 +15,15 @@ struct Extent<T> {
 
 pub(super) struct Ring<T> {
     buffers: Vec<u64>,
+    alignment: u64,
     /// By start. They never overlap, and space that was never used has none.
     extents: BTreeMap<Place, Extent<T>>,
     cursor: Place,
 }
 
 impl<T: Copy> Ring<T> {
-    pub fn new(buffers: Vec<u64>) -> Self {
-        Self { buffers, extents: BTreeMap::new(), cursor: (0, 0) }
+    pub fn new(buffers: Vec<u64>, alignment: u64) -> Self {
+        Self { buffers, alignment, extents: BTreeMap::new(), cursor: (0, 0) }
     }
 
     /// The next place in turn, if nothing there is held.
@@ -37,7 +38,9 @@ impl<T: Copy> Ring<T> {
     pub fn any_place(&self, size: u64) -> Option<Place> {
         let starts = (0..self.buffers.len()).map(|buffer| (buffer, 0));
         let held = self.extents.iter().filter(|(_, extent)| extent.released.is_none());
-        let ends = held.map(|(&(buffer, offset), extent)| (buffer, offset + extent.size));
+        let ends = held.map(|(&(buffer, offset), extent)| {
+            (buffer, (offset + extent.size).next_multiple_of(self.alignment))
+        });
         self.next_place(size)
             .or_else(|| starts.chain(ends).find(|&place| self.is_free(place, size)))
     }
@@ -76,7 +79,7 @@ impl<T: Copy> Ring<T> {
             }
         }
         self.extents.insert(place, Extent { size, released: None });
-        self.cursor = (buffer, end);
+        self.cursor = (buffer, end.next_multiple_of(self.alignment));
     }
 
     pub fn release(&mut self, place: Place, hazard: T) {
@@ -92,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_held_place_stops_the_turn_but_not_a_search() {
-        let mut ring = Ring::new(vec![10]);
+        let mut ring = Ring::new(vec![10], 1);
         ring.hold((0, 0), 3);
         ring.hold((0, 3), 6);
         ring.release((0, 3), 'b');
@@ -106,7 +109,7 @@ mod tests {
         /// The model knows the last user of every byte.
         #[test]
         fn a_place_waits_for_the_last_user_of_each_of_its_bytes(steps in prop::collection::vec((1u64..12, any::<prop::sample::Index>()), 1..200)) {
-            let mut ring = Ring::new(vec![24, 24]);
+            let mut ring = Ring::new(vec![24, 24], 4);
             let mut last_user = [[None; 24]; 2];
             let mut held: Vec<(Place, usize)> = Vec::new();
             for (user, (size, victim)) in steps.into_iter().enumerate() {
@@ -115,6 +118,7 @@ mod tests {
                     ring.release(place, user);
                     continue;
                 };
+                prop_assert_eq!(place.1 % 4, 0);
                 let bytes = &mut last_user[place.0][place.1 as usize..][..size as usize];
                 let expected: std::collections::BTreeSet<_> = bytes.iter().flatten().copied().collect();
                 prop_assert!(held.iter().all(|(_, holder)| !expected.contains(holder)));

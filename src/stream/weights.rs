@@ -91,10 +91,14 @@ pub struct Stream {
 
 struct Entry {
     weight: Weight,
-    /// Its size in the ring.
-    room: u64,
     home: Home,
     held: Option<Visit>,
+}
+
+impl Entry {
+    fn streamed_bytes(&self) -> u64 {
+        if matches!(self.home, Home::Ring) { self.weight.size } else { 0 }
+    }
 }
 
 enum Home {
@@ -155,14 +159,8 @@ impl Stream {
                     gpu.has_unified_memory() && offset.is_multiple_of(alignment)
                 }),
             };
-            let (room, home) = match in_place {
-                Some((buffer, offset)) => (0, Home::Fixed { buffer, offset, ready: Some(reached) }),
-                None => (
-                    weight.size.checked_next_multiple_of(alignment).unwrap_or(u64::MAX),
-                    Home::Ring,
-                ),
-            };
-            entries.push(Entry { weight, room, home, held: None });
+            let fixed = |(buffer, offset)| Home::Fixed { buffer, offset, ready: Some(reached) };
+            entries.push(Entry { weight, home: in_place.map_or(Home::Ring, fixed), held: None });
         }
 
         for (index, buffer) in config.ring_buffers.iter().enumerate() {
@@ -174,7 +172,7 @@ impl Stream {
         }
         let layout = Layout::new(&Demand {
             given_ring: &config.ring_buffers.iter().map(Buffer::size).collect::<Vec<_>>(),
-            sizes: &entries.iter().map(|entry| entry.room).collect::<Vec<_>>(),
+            sizes: &entries.iter().map(Entry::streamed_bytes).collect::<Vec<_>>(),
             budget: config.budget,
             resident: !config.no_resident,
             ring_size: config.ring_size,
@@ -203,13 +201,9 @@ impl Stream {
             budget: layout.budget,
             ring_bytes: layout.ring_buffers.iter().sum(),
             resident_bytes: layout.resident_buffers.iter().sum(),
-            bytes_per_pass: entries
-                .iter()
-                .filter(|e| matches!(e.home, Home::Ring))
-                .map(|e| e.weight.size)
-                .sum(),
+            bytes_per_pass: entries.iter().map(Entry::streamed_bytes).sum(),
         };
-        let ring = Ring::new(layout.ring_buffers);
+        let ring = Ring::new(layout.ring_buffers, alignment);
         let state =
             State { entries, ring, prefetched: VecDeque::new(), next: 0, uploads: Vec::new() };
         let stream = Self { mover: mover.clone(), ring_buffers, info, state: Mutex::new(state) };
@@ -327,7 +321,7 @@ impl Stream {
             Home::Fixed { ready: Some(ready), .. } => (None, ready),
             Home::Fixed { ready: None, .. } => (None, self.upload(state, index, None)?),
             Home::Ring => {
-                let room = entry.room;
+                let room = entry.weight.size;
                 let Some(place) = find(&state.ring, room) else { return Ok(false) };
                 let ready = self.upload(state, index, Some(place))?;
                 state.ring.hold(place, room);
@@ -346,7 +340,7 @@ impl Stream {
         let entry = &state.entries[index];
         let after: Vec<_> = place
             .iter()
-            .flat_map(|&place| state.ring.hazards(place, entry.room))
+            .flat_map(|&place| state.ring.hazards(place, entry.weight.size))
             .flatten()
             .collect();
         let (buffer, offset) = self.location(entry, place);

@@ -41,9 +41,9 @@ fn uploaded(device: &Device, least: u64) -> u64 {
 
 #[test]
 fn passes_repeat_under_any_budget_that_holds_the_largest_weight() {
-    let weights = weights(&[70_001, 0, 3, 200_000, 64_000, 150_017]);
+    let weights = weights(&[70_001, 0, 3, 200_001, 63_999, 150_017]);
     on_each_route(|device| {
-        for budget in [200_000, 333_333, 10 << 20] {
+        for budget in [200_001, 333_333, 10 << 20] {
             let stream = stream_of(device, &weights, &streaming(budget)).unwrap();
             let info = stream.info();
             assert!(

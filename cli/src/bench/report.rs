@@ -159,7 +159,17 @@ impl Report<'_> {
             "{:.2}  slower of transfer and compute / streamed (1 is full overlap)",
             self.overlap()
         )?;
-        writeln!(out, "{:.2}  transfer rate / raw link", self.upload_gbps() / self.link_gbps())?;
+        match stream.bytes_per_pass {
+            0 => writeln!(
+                out,
+                "Nothing is sent in a pass: every weight is resident, or is read in place."
+            )?,
+            _ => writeln!(
+                out,
+                "{:.2}  transfer rate / raw link",
+                self.upload_gbps() / self.link_gbps()
+            )?,
+        }
         if self.adapter.kind == AdapterKind::Cpu {
             writeln!(
                 out,
