@@ -6,7 +6,7 @@
 stages=(
     rust_format rust_lint shell c_format c_lint python
     rust_tests c_tests c_sanitized symbols
-    rust_validated c_validated
+    rust_validated c_validated planted_bugs faults rust_starved c_starved
 )
 
 skipped_status=77
@@ -35,6 +35,7 @@ check_c_format() {
 
 check_c_lint() {
     install_commands clang-tidy:clang-tidy
+    install_c_tools
     tidy c99 '*.c'
     tidy c++17 '*.cpp'
 }
@@ -49,7 +50,7 @@ check_python() {
 
 check_rust_tests() {
     use_system_lavapipe
-    cargo test --release --workspace
+    cargo test --release
 }
 
 check_c_tests() {
@@ -90,6 +91,43 @@ check_c_validated() {
     validated run_c plain
 }
 
+check_planted_bugs() {
+    use_validation
+    use_test_layer
+    cargo test --release -p sluice-test-layer
+}
+
+# Without validation, which counts a failed submission as pending for good.
+check_faults() {
+    use_system_lavapipe
+    use_test_layer
+    cargo test --release -p sluice-vk --test layered
+}
+
+check_rust_starved() {
+    use_validation
+    use_test_layer
+    build_release
+    cargo test --release -p sluice-vk --test layered --test gpu --test random --no-run
+    validated cargo test --release -p sluice-vk --test layered -- --skip faults::
+    for_each_starvation cargo test --release -p sluice-vk --test gpu --test random
+}
+
+check_c_starved() {
+    build_c plain
+    use_validation
+    use_test_layer
+    for_each_starvation run_c plain transfers stream matmul embedding stream_matmul engine
+}
+
+for_each_starvation() {
+    local settings
+    for settings in starve=transfer starve=compute starve=universal queues=one; do
+        echo "--- $settings"
+        SLUICE_TEST_LAYER=$settings validated "$@"
+    done
+}
+
 tracked() { git ls-files -z -- "$@"; }
 
 # Headers are checked through the files that include them.
@@ -100,14 +138,17 @@ tidy() {
 }
 
 build_c() {
+    install_c_tools
     build_release
     make -s -C c-tests -j "$(nproc)" LIBRARY_DIR="$release" OUT="$target/c-tests/$1" "${@:2}"
 }
 
+# Runs the named programs of the build $1, or else all of them.
 run_c() {
-    local source name status failed=()
-    for source in c-tests/*.c examples/*.c; do
-        name=$(basename "$source" .c) status=0
+    local name status names=("${@:2}") failed=()
+    ((${#names[@]} > 0)) || mapfile -t names < <(basename -s .c c-tests/*.c examples/*.c engine)
+    for name in "${names[@]}"; do
+        status=0
         echo "--- $name"
         timeout 300 "$target/c-tests/$1/$name" || status=$?
         if ((status == skipped_status)) && ! in_ci; then
@@ -126,8 +167,8 @@ validated() {
     grep -q 'Insert.* layer .*VK_LAYER_KHRONOS_validation' "$log" ||
         die "the validation layer does not load; see $log"
     "$@" 2>&1 | tee "$log"
-    ! grep -E 'Validation (Error|Warning|Performance Warning)|VUID-|SYNC-HAZARD' "$log" ||
-        die "the validation layer reported the above; see $log"
+    ! grep -E 'Validation (Error|Warning|Performance Warning)|VUID-|SYNC-HAZARD|test-layer: error' "$log" ||
+        die "a layer reported the above; see $log"
 }
 
 in_ci() { [[ ${CI:-} == true || ${CI:-} == 1 ]]; }

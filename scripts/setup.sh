@@ -97,6 +97,20 @@ use_validation() {
     export VK_VALIDATION_REPORT_FLAGS=error,warn
 }
 
+# Goes below validation, if that is in use.
+use_test_layer() {
+    cargo build --release -p sluice-test-layer
+    export LD_LIBRARY_PATH=$release${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    export VK_LAYER_PATH=${VK_LAYER_PATH:+$VK_LAYER_PATH:}$root/tests/layer/manifest
+    export VK_INSTANCE_LAYERS=${VK_INSTANCE_LAYERS:+$VK_INSTANCE_LAYERS:}VK_LAYER_SLUICE_test
+}
+
+# For the programs that use Vulkan themselves.
+install_c_tools() {
+    install_commands glslangValidator:glslang-tools
+    [[ -f /usr/include/vulkan/vulkan.h ]] || apt_install libvulkan-dev
+}
+
 # The versions are fixed, so that a new lint cannot fail an unchanged tree.
 use_python_tools() {
     local venv=$target/venv tools=(ruff==0.14.0 mypy==1.18.2)

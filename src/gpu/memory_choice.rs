@@ -34,10 +34,7 @@ pub(super) fn for_device(types: &[MemoryTypeInfo], bits: u32, unified: bool) -> 
 /// Host memory that the GPU copies to and from: outside the BAR, and cached where possible.
 pub(super) fn for_host(types: &[MemoryTypeInfo], bits: u32) -> Option<u32> {
     let best = allowed(types, bits).filter(|(_, t)| is_mappable(t)).min_by_key(|(_, t)| {
-        (
-            t.flags.contains(Flags::DEVICE_LOCAL),
-            !t.flags.contains(Flags::HOST_CACHED) ^ std::env::var("T_WC").is_ok(),
-        )
+        (t.flags.contains(Flags::DEVICE_LOCAL), !t.flags.contains(Flags::HOST_CACHED))
     });
     best.map(|(index, _)| index)
 }

@@ -74,61 +74,37 @@ impl FromStr for CopyKernel {
     }
 }
 
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().map_or(default, |v| v.parse().expect("n"))
-}
-
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
 
     const LINE: usize = 64;
     const PAGE: usize = 4096;
+    /// The CPU's prefetcher stops at the end of a page, so several pages are read in turn.
+    const GROUP: usize = 8 * PAGE;
 
     macro_rules! streaming_copy {
-        ($name:ident, $feature:literal, $vector:ty, $load:ident, $store:ident, $plain:ident) => {
+        ($name:ident, $feature:literal, $vector:ty, $load:ident, $store:ident) => {
             /// # Safety
             /// As for `copy_nonoverlapping`, and the CPU must have the feature.
             #[target_feature(enable = $feature)]
             pub unsafe fn $name(from: *const u8, to: *mut u8, size: usize) {
-                let pages = super::tune("T_PAGES", 8);
-                let ahead = super::tune("T_AHEAD", 0);
-                let plain = super::tune("T_PLAIN", 0) == 1;
-                let hint = super::tune("T_HINT", 1);
-                let step = super::tune("T_STEP", 2) * LINE;
-                let group_size = pages * PAGE;
-                let ahead = if ahead == 0 { group_size } else { ahead };
                 let head = to.align_offset(LINE).min(size);
-                let tail = head + (size - head) / group_size * group_size;
-                // SAFETY: every access is below `size`, and stores start at a line. A prefetch never faults.
+                let tail = head + (size - head) / GROUP * GROUP;
+                // SAFETY: every access is below `size`, and each line of `to` is aligned.
+                // A prefetch never faults.
                 unsafe {
                     from.copy_to_nonoverlapping(to, head);
-                    for group in (head..tail).step_by(group_size) {
-                        let mut column = 0;
-                        while column < PAGE {
-                            for page in 0..pages {
-                                let base = group + page * PAGE + column;
-                                let mut line = base;
-                                while line < base + step {
-                                    let p = from.wrapping_add(line + ahead).cast();
-                                    match hint {
-                                        1 => _mm_prefetch::<_MM_HINT_T1>(p),
-                                        2 => _mm_prefetch::<_MM_HINT_T0>(p),
-                                        3 => _mm_prefetch::<_MM_HINT_NTA>(p),
-                                        _ => {}
-                                    }
-                                    for at in (0..LINE).step_by(size_of::<$vector>()) {
-                                        let v = $load(from.add(line + at).cast());
-                                        if plain {
-                                            $plain(to.add(line + at).cast(), v)
-                                        } else {
-                                            $store(to.add(line + at).cast(), v)
-                                        }
-                                    }
-                                    line += LINE;
+                    for group in (head..tail).step_by(GROUP) {
+                        for column in (0..PAGE).step_by(LINE) {
+                            for page in (0..GROUP).step_by(PAGE) {
+                                let line = group + page + column;
+                                _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(line + GROUP).cast());
+                                for at in (0..LINE).step_by(size_of::<$vector>()) {
+                                    let vector = $load(from.add(line + at).cast());
+                                    $store(to.add(line + at).cast(), vector);
                                 }
                             }
-                            column += step;
                         }
                     }
                     from.add(tail).copy_to_nonoverlapping(to.add(tail), size - tail);
@@ -139,23 +115,9 @@ mod x86 {
         };
     }
 
-    streaming_copy!(
-        avx512,
-        "avx512f",
-        __m512i,
-        _mm512_loadu_si512,
-        _mm512_stream_si512,
-        _mm512_store_si512
-    );
-    streaming_copy!(
-        avx2,
-        "avx2",
-        __m256i,
-        _mm256_loadu_si256,
-        _mm256_stream_si256,
-        _mm256_store_si256
-    );
-    streaming_copy!(sse2, "sse2", __m128i, _mm_loadu_si128, _mm_stream_si128, _mm_store_si128);
+    streaming_copy!(avx512, "avx512f", __m512i, _mm512_loadu_si512, _mm512_stream_si512);
+    streaming_copy!(avx2, "avx2", __m256i, _mm256_loadu_si256, _mm256_stream_si256);
+    streaming_copy!(sse2, "sse2", __m128i, _mm_loadu_si128, _mm_stream_si128);
 }
 
 #[cfg(test)]

@@ -43,7 +43,7 @@ impl Piece {
 
     /// A worker's part, for a piece that now has the slot that it needs.
     pub fn begin_on_cpu(self, ticket: Arc<Ticket>) {
-        if self.transfer.direction == Direction::Upload && super::copy::tune("T_SKIP", 0) == 0 {
+        if self.transfer.direction == Direction::Upload {
             let kernel = self.transfer.workers.kernel;
             for span in &self.spans.list {
                 // SAFETY: the host lends its memory until `done`, and the slot or range is this piece's alone.

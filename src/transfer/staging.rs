@@ -26,29 +26,10 @@ impl Staging {
     pub fn allocate(gpu: &Arc<Gpu>, size: u64) -> Result<Self> {
         let mut attempt = size.min(gpu.limits.max_allocation);
         loop {
-            match if super::copy::tune("T_HUGE", 0) == 1 {
-                unsafe {
-                    let p = libc::mmap(
-                        std::ptr::null_mut(),
-                        attempt as usize + (2 << 20),
-                        3,
-                        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-                        -1,
-                        0,
-                    ) as usize;
-                    let p = p.next_multiple_of(2 << 20);
-                    libc::madvise(p as _, attempt as usize, libc::MADV_HUGEPAGE);
-                    (p as *mut u8).write_bytes(1, attempt as usize);
-                    Buffer::import(gpu, p, attempt, None)
-                }
-            } else {
-                Buffer::allocate(gpu, attempt / PAGE * PAGE, Placement::Host)
-            } {
+            match Buffer::allocate(gpu, attempt / PAGE * PAGE, Placement::Host) {
                 Ok(buffer) => {
                     let address = buffer.mapped().expect("host memory is mapped");
                     let largest_piece = (attempt / FEWEST_PIECES).min(LARGEST_PIECE) / PAGE * PAGE;
-                    let largest_piece =
-                        super::copy::tune("T_SLOT", largest_piece as usize >> 10) as u64 * 1024;
                     return Ok(Self { buffer, address, largest_piece });
                 }
                 Err(cause) if cause.kind() == ErrorKind::OutOfMemory && attempt / 2 >= SMALLEST => {

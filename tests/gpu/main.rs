@@ -5,9 +5,14 @@
     reason = "each test waits before its memory goes away"
 )]
 
+mod devices;
+mod embedding;
+mod host;
+mod large;
 mod matmul;
 mod ordering;
 mod pinned;
+mod products;
 mod stream;
 mod support;
 mod transfer;
