@@ -3,6 +3,7 @@
 mod bench;
 mod info;
 mod model;
+mod soak;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ enum Command {
     Info(info::Options),
     /// Stream a model's matrices through the GPU, check the results, and time it
     Bench(bench::Options),
+    /// Send a large amount to the GPU, check every byte, and check that memory stays flat
+    Soak(soak::Options),
 }
 
 #[derive(Args)]
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Info(options) => info::run(&options, out),
         Command::Bench(options) => bench::run(&options, out),
+        Command::Soak(options) => soak::run(&options, out),
     };
     let Err(failure) = outcome else { return ExitCode::SUCCESS };
     if failure.downcast_ref::<io::Error>().is_none_or(|e| e.kind() != io::ErrorKind::BrokenPipe) {
