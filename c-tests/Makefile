@@ -2,20 +2,27 @@
 LIBRARY_DIR ?= ../target/release
 INCLUDE_DIR ?= ../include
 OUT ?= ../target/c-tests/plain
+GLSLANG ?= glslangValidator
 
 CFLAGS ?= -O1 -g
-FLAGS = -std=c99 -Wall -Wextra -pedantic -Werror -I$(INCLUDE_DIR) $(CFLAGS)
+CXXFLAGS ?= -O2 -g
+COMMON = -Wall -Wextra -pedantic -Werror -I$(INCLUDE_DIR)
 ifdef SANITIZE
-FLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+COMMON += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
+FLAGS = -std=c99 $(COMMON) $(CFLAGS)
+# Vulkan's structs and Sluice's are meant to be zero after their first fields.
+ENGINE_FLAGS = -std=c++17 $(COMMON) -Wno-missing-field-initializers -pthread $(CXXFLAGS)
 # An RPATH, unlike a RUNPATH, also serves the dlopen of a sanitizer's interceptor.
 SEARCH = -L$(LIBRARY_DIR) -Wl,--disable-new-dtags,-rpath,$(abspath $(LIBRARY_DIR))
 SLUICE = -lsluice
 
-all: $(patsubst %.c,$(OUT)/%,$(wildcard *.c) $(notdir $(wildcard ../examples/*.c)))
+all: $(patsubst %.c,$(OUT)/%,$(wildcard *.c) $(notdir $(wildcard ../examples/*.c))) $(OUT)/engine
 
 # It loads the library itself.
 $(OUT)/dlopen: SLUICE =
+# It is a host with Vulkan objects of its own.
+$(OUT)/embedding: SLUICE += -lvulkan
 
 $(OUT)/%: %.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) -D_GNU_SOURCE -pthread $< -o $@ $(SEARCH) $(SLUICE) -lm -ldl
@@ -23,7 +30,23 @@ $(OUT)/%: %.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 $(OUT)/%: ../examples/%.c $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) $< -o $@ $(SEARCH) $(SLUICE) -lm
 
-$(OUT):
+ENGINE = ../examples/engine
+ENGINE_OUT = $(OUT)/engine-objects
+ENGINE_OBJECTS = $(patsubst $(ENGINE)/%.cpp,$(ENGINE_OUT)/%.o,$(wildcard $(ENGINE)/*.cpp))
+
+$(OUT)/engine: $(ENGINE_OBJECTS) $(ENGINE_OUT)/layer_spirv.cpp
+	$(CXX) $(ENGINE_FLAGS) $^ -o $@ $(SEARCH) $(SLUICE) -lvulkan
+
+$(ENGINE_OUT)/%.o: $(ENGINE)/%.cpp $(wildcard $(ENGINE)/*.hpp) $(INCLUDE_DIR)/sluice.h Makefile | $(ENGINE_OUT)
+	$(CXX) $(ENGINE_FLAGS) -c $< -o $@
+
+# A source file of its own, so that the others can be linted without a build.
+$(ENGINE_OUT)/layer_spirv.cpp: $(ENGINE)/layer.comp Makefile | $(ENGINE_OUT)
+	$(GLSLANG) --quiet --target-env vulkan1.2 -x $< -o $(@D)/layer.words
+	printf '%s\n' '#include <cstdint>' '#include <vector>' \
+	    'extern const std::vector<uint32_t> layer_spirv = {' '#include "layer.words"' '};' >$@
+
+$(OUT) $(ENGINE_OUT):
 	mkdir -p $@
 
 .PHONY: all
