@@ -1,5 +1,6 @@
 // NULL for every pointer of every function: an error that names it, and no output written.
 #include "fixtures.h"
+#include <vulkan/vulkan_core.h>
 
 #define REFUSES_NULL(call, name) INVALID(call, name "` is NULL")
 
@@ -66,6 +67,9 @@ static void transfers(void) {
     REFUSES_NULL(sluice_download(NULL, 0, bytes, 1, NULL, &done), "src");
     INVALID(sluice_download(buffer, 0, NULL, 1, NULL, &done), "host pointer is NULL");
     REFUSES_NULL(sluice_download(buffer, 0, bytes, 1, NULL, NULL), "done");
+    REFUSES_NULL(sluice_copy(NULL, 0, buffer, 1, 1, NULL, &done), "dst");
+    REFUSES_NULL(sluice_copy(buffer, 0, NULL, 1, 1, NULL, &done), "src");
+    REFUSES_NULL(sluice_copy(buffer, 0, buffer, 1, 1, NULL, NULL), "done");
 
     sluice_upload_region up[] = {{buffer, 0, bytes, 1}, {NULL, 0, bytes, 1}, {buffer, 0, NULL, 1}};
     REFUSES_NULL(sluice_upload_batch(NULL, up, 1, NULL, &done), "device");
@@ -105,6 +109,11 @@ static void streams(void) {
     REFUSES_NULL(sluice_stream_create(device, &desc, &stream), "weights");
     desc.weights = &nowhere;
     INVALID(sluice_stream_create(device, &desc, &stream), "host pointer is NULL");
+    desc.weights = &weight;
+    desc.ring_buffer_count = 1;
+    REFUSES_NULL(sluice_stream_create(device, &desc, &stream), "ring_buffers");
+    desc.ring_buffers = (sluice_buffer *const[]){NULL};
+    INVALID(sluice_stream_create(device, &desc, &stream), "is NULL");
     CHECK(stream == NULL);
 
     stream = new_stream(device, &weight, 1, MIB);
@@ -118,6 +127,86 @@ static void streams(void) {
     // The refused call must not have taken the weight.
     OK(sluice_stream_acquire(stream, 0, &slot));
     sluice_stream_destroy(stream);
+}
+
+static void adoption(void) {
+    sluice_vulkan_info vulkan = {.struct_size = sizeof vulkan};
+    REFUSES_NULL(sluice_device_get_vulkan(NULL, &vulkan), "device");
+    REFUSES_NULL(sluice_device_get_vulkan(device, NULL), "info");
+    CHECK(vulkan.instance == NULL);
+    OK(sluice_device_get_vulkan(device, &vulkan));
+    const VkDeviceCreateInfo create_info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO};
+    const sluice_host_desc whole = {.struct_size = sizeof whole,
+                                    .get_instance_proc_addr = vulkan.get_instance_proc_addr,
+                                    .instance = vulkan.instance,
+                                    .physical_device = vulkan.physical_device,
+                                    .compute_queue = {info_of(device).compute_family, 0},
+                                    .device = vulkan.device,
+                                    .create_info = &create_info,
+                                    .flags = SLUICE_HOST_UNSHARED_QUEUES};
+    sluice_requirements *requirements = NULL;
+    sluice_device *adopted = NULL;
+    REFUSES_NULL(sluice_requirements_create(NULL, NULL, NULL, &requirements), "host");
+    REFUSES_NULL(sluice_requirements_create(&whole, NULL, NULL, NULL), "out");
+    REFUSES_NULL(sluice_device_adopt(NULL, NULL, &adopted), "host");
+    REFUSES_NULL(sluice_device_adopt(&whole, NULL, NULL), "out");
+
+    sluice_host_desc host = whole;
+    host.get_instance_proc_addr = NULL;
+    REFUSES_NULL(sluice_requirements_create(&host, NULL, NULL, &requirements), "proc_addr");
+    REFUSES_NULL(sluice_device_adopt(&host, NULL, &adopted), "proc_addr");
+    host = whole;
+    host.instance = NULL;
+    INVALID(sluice_requirements_create(&host, NULL, NULL, &requirements), "VkInstance is NULL");
+    INVALID(sluice_device_adopt(&host, NULL, &adopted), "VkInstance is NULL");
+    host = whole;
+    host.physical_device = NULL;
+    INVALID(sluice_requirements_create(&host, NULL, NULL, &requirements), "physical device");
+    INVALID(sluice_device_adopt(&host, NULL, &adopted), "physical device");
+    host = whole;
+    host.device = NULL;
+    INVALID(sluice_device_adopt(&host, NULL, &adopted), "VkDevice is NULL");
+    host = whole;
+    host.create_info = NULL;
+    REFUSES_NULL(sluice_device_adopt(&host, NULL, &adopted), "create_info");
+    host = whole;
+    host.transfer_queue_count = 1;
+    REFUSES_NULL(sluice_device_adopt(&host, NULL, &adopted), "transfer_queues");
+    CHECK(requirements == NULL && adopted == NULL);
+
+    sluice_requirements_info info = {.struct_size = sizeof info};
+    OK(sluice_requirements_create(&whole, NULL, NULL, &requirements));
+    REFUSES_NULL(sluice_requirements_get_info(NULL, &info), "requirements");
+    REFUSES_NULL(sluice_requirements_get_info(requirements, NULL), "info");
+    CHECK(info.create_info == NULL);
+    sluice_requirements_destroy(requirements);
+}
+
+static void sharing(void) {
+    const sluice_queue compute = {info_of(device).compute_family, info_of(device).compute_index};
+    void *queue = NULL;
+    REFUSES_NULL(sluice_device_lock_queue(NULL, compute, &queue), "device");
+    REFUSES_NULL(sluice_device_lock_queue(device, compute, NULL), "vk_queue");
+    // The refused call must not have taken the lock.
+    FAILS(sluice_device_unlock_queue(device, compute), SLUICE_ERROR_INVALID_STATE, "not locked");
+    REFUSES_NULL(sluice_device_unlock_queue(NULL, compute), "device");
+    REFUSES_NULL(sluice_device_pause(NULL, 0), "device");
+    REFUSES_NULL(sluice_device_resume(NULL), "device");
+    REFUSES_NULL(sluice_device_calibrate(NULL, NULL), "device");
+
+    sluice_buffer_info info = {.struct_size = sizeof info};
+    OK(sluice_buffer_get_info(buffer, &info));
+    const VkBufferCreateInfo made_with = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = 1};
+    sluice_buffer *wrapped = NULL;
+    REFUSES_NULL(sluice_buffer_wrap(NULL, info.vk_buffer, &made_with, 0, &wrapped), "device");
+    INVALID(sluice_buffer_wrap(device, 0, &made_with, 0, &wrapped), "VkBuffer is NULL");
+    REFUSES_NULL(sluice_buffer_wrap(device, info.vk_buffer, NULL, 0, &wrapped), "create_info");
+    REFUSES_NULL(sluice_buffer_wrap(device, info.vk_buffer, &made_with, 0, NULL), "out");
+    INVALID(sluice_cmd_acquire(NULL, buffer, 0, 1), "VkCommandBuffer is NULL");
+    INVALID(sluice_cmd_release(NULL, buffer, 0, 1), "VkCommandBuffer is NULL");
+    REFUSES_NULL(sluice_cmd_acquire(bytes, NULL, 0, 1), "buffer");
+    REFUSES_NULL(sluice_cmd_release(bytes, NULL, 0, 1), "buffer");
+    CHECK(queue == NULL && wrapped == NULL);
 }
 
 static void matmuls(void) {
@@ -171,6 +260,7 @@ int main(void) {
     sluice_device_destroy(NULL);
     sluice_perf_destroy(NULL);
     sluice_pinned_destroy(NULL);
+    sluice_requirements_destroy(NULL);
     sluice_stream_destroy(NULL);
 
     device = open_device(0);
@@ -180,6 +270,8 @@ int main(void) {
     transfers();
     points();
     streams();
+    adoption();
+    sharing();
     matmuls();
     measurements();
     CHECK(done.semaphore == 7 && done.value == 7);
