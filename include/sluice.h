@@ -105,7 +105,8 @@ typedef struct sluice_device sluice_device;
 // Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
 typedef struct sluice_perf sluice_perf;
 
-// Host memory that the GPU copies directly. Transfers and streams recognise it by address.
+// Host memory that the GPU copies directly. Its device's transfers and streams recognise it by
+// address. To any other device it is ordinary memory, which the host must keep alive.
 typedef struct sluice_pinned sluice_pinned;
 
 // What to create a device with, so that Sluice runs at its best.
@@ -348,7 +349,7 @@ typedef struct sluice_stream_desc {
   // `SLUICE_STREAM_...` bits.
   uint32_t flags;
   // The weights in their order of use. The array is copied. The bytes must stay valid and
-  // unchanged until the stream is destroyed and every `ready` point that it gave out is reached.
+  // unchanged until the stream has ended: see `sluice_stream_destroy`.
   const struct sluice_weight *weights;
   size_t weight_count;
   // The most GPU memory to take. Default: the ring's size.
@@ -359,7 +360,7 @@ typedef struct sluice_stream_desc {
   // Offsets are multiples of this power of two. They always suit a storage buffer binding.
   uint64_t alignment;
   // The host's own buffers, to be the whole ring in place of `ring_size`. They count against the
-  // budget, and each must hold the largest weight. Their `VkBuffer`s must live as the weights do.
+  // budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
   struct sluice_buffer *const *ring_buffers;
   size_t ring_buffer_count;
 } sluice_stream_desc;
@@ -612,7 +613,8 @@ sluice_status sluice_pinned_register(struct sluice_device *device,
 sluice_status sluice_pinned_get_info(const struct sluice_pinned *pinned,
                                      struct sluice_pinned_info *info);
 
-// Gives up the memory. It is freed or unpinned once the transfers and streams that use it have ended.
+// Gives up the memory. It is freed or unpinned once the transfers and streams that use it have
+// ended. A stream that goes on reads it through staging.
 void sluice_pinned_destroy(struct sluice_pinned *pinned);
 
 // Waits until `point`, Sluice's or the host's, is reached. A timeout of 0 only asks.
@@ -706,7 +708,11 @@ sluice_status sluice_stream_acquire(struct sluice_stream *stream,
                                     struct sluice_slot *slot);
 
 // Gives the weight at `index` back. Its space is reused once `after` is reached, so pass the point
-// at which its last reader is done. A semaphore of the host's must live as long as the stream.
+// at which its last reader is done. A semaphore of the host's must live until the stream has ended.
+//
+// Release only after you have submitted the work that signals `after`, since any later `ready` may
+// wait for it. To put several weights in one submission, hold them all: when an acquire finds no
+// room, submit, release them, and acquire again.
 sluice_status sluice_stream_release(struct sluice_stream *stream,
                                     size_t index,
                                     const struct sluice_point *after);
@@ -718,6 +724,10 @@ sluice_status sluice_stream_get_info(const struct sluice_stream *stream,
 // Cancels the prefetches that have not started, and waits for the uploads that can finish without
 // the host. Calls that were already given its weights still run. The host first completes its own
 // submissions that read them.
+//
+// The stream has ended once this has returned, every `ready` that it gave out is reached, and
+// every matmul that uses it is done. Only work that is blocked, by a point of the host's, a pause
+// or another device, can make that later than the return.
 void sluice_stream_destroy(struct sluice_stream *stream);
 
 // Copies `size` bytes from `src` into `dst` at `offset`. Any size and alignment will do.

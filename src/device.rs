@@ -225,8 +225,8 @@ impl Device {
     /// Starts to prefetch `weights`, which are given in their order of use.
     ///
     /// # Safety
-    /// The weights must stay valid and unchanged until the stream is dropped and every `ready`
-    /// point that it gave out is reached.
+    /// The weights must stay valid and unchanged until the stream is dropped, every `ready` point
+    /// that it gave out is reached, and every matmul that uses it is done.
     pub unsafe fn create_stream(
         &self,
         weights: &[Weight],

@@ -7,7 +7,8 @@ use super::pointers::{self, Versioned, borrow, c_string, destroy, write_versione
 use super::status::{guard, sluice_status};
 use crate::Pinned;
 
-/// Host memory that the GPU copies directly. Transfers and streams recognise it by address.
+/// Host memory that the GPU copies directly. Its device's transfers and streams recognise it by
+/// address. To any other device it is ordinary memory, which the host must keep alive.
 pub struct sluice_pinned {
     pinned: Pinned,
     refusal: Option<CString>,
@@ -93,7 +94,8 @@ pub unsafe extern "C" fn sluice_pinned_get_info(
     })
 }
 
-/// Gives up the memory. It is freed or unpinned once the transfers and streams that use it have ended.
+/// Gives up the memory. It is freed or unpinned once the transfers and streams that use it have
+/// ended. A stream that goes on reads it through staging.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_pinned_destroy(pinned: *mut sluice_pinned) {
     // SAFETY: the header's contract.

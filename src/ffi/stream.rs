@@ -42,7 +42,7 @@ pub struct sluice_stream_desc {
     /// `SLUICE_STREAM_...` bits.
     pub flags: u32,
     /// The weights in their order of use. The array is copied. The bytes must stay valid and
-    /// unchanged until the stream is destroyed and every `ready` point that it gave out is reached.
+    /// unchanged until the stream has ended: see `sluice_stream_destroy`.
     pub weights: *const sluice_weight,
     pub weight_count: usize,
     /// The most GPU memory to take. Default: the ring's size.
@@ -53,7 +53,7 @@ pub struct sluice_stream_desc {
     /// Offsets are multiples of this power of two. They always suit a storage buffer binding.
     pub alignment: u64,
     /// The host's own buffers, to be the whole ring in place of `ring_size`. They count against the
-    /// budget, and each must hold the largest weight. Their `VkBuffer`s must live as the weights do.
+    /// budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
     pub ring_buffers: *const *mut sluice_buffer,
     pub ring_buffer_count: usize,
 }
@@ -167,7 +167,11 @@ pub unsafe extern "C" fn sluice_stream_acquire(
 }
 
 /// Gives the weight at `index` back. Its space is reused once `after` is reached, so pass the point
-/// at which its last reader is done. A semaphore of the host's must live as long as the stream.
+/// at which its last reader is done. A semaphore of the host's must live until the stream has ended.
+///
+/// Release only after you have submitted the work that signals `after`, since any later `ready` may
+/// wait for it. To put several weights in one submission, hold them all: when an acquire finds no
+/// room, submit, release them, and acquire again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_stream_release(
     stream: *mut sluice_stream,
@@ -206,6 +210,10 @@ pub unsafe extern "C" fn sluice_stream_get_info(
 /// Cancels the prefetches that have not started, and waits for the uploads that can finish without
 /// the host. Calls that were already given its weights still run. The host first completes its own
 /// submissions that read them.
+///
+/// The stream has ended once this has returned, every `ready` that it gave out is reached, and
+/// every matmul that uses it is done. Only work that is blocked, by a point of the host's, a pause
+/// or another device, can make that later than the return.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_stream_destroy(stream: *mut sluice_stream) {
     // SAFETY: the header's contract.

@@ -1,6 +1,8 @@
 //! Timeline semaphores, and the points on them.
 
 use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ash::vk::{self, Handle};
@@ -12,15 +14,30 @@ use crate::error::Result;
 /// A timeline semaphore and a value: the one thing that orders work.
 ///
 /// The default is [`Point::REACHED`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct Point {
     semaphore: u64,
     pub(crate) value: u64,
+    /// The number of the device that gave it out, or zero. It is never reused, unlike a handle, so a
+    /// point that outlives its device is refused.
+    maker: u64,
+}
+
+impl PartialEq for Point {
+    fn eq(&self, other: &Self) -> bool {
+        (self.semaphore, self.value) == (other.semaphore, other.value)
+    }
+}
+
+impl Hash for Point {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.semaphore, self.value).hash(state);
+    }
 }
 
 impl Point {
     /// The point that is already reached: no wait.
-    pub const REACHED: Self = Self { semaphore: 0, value: 0 };
+    pub const REACHED: Self = Self { semaphore: 0, value: 0, maker: 0 };
 
     /// A point on one of the host's own timelines.
     ///
@@ -28,7 +45,7 @@ impl Point {
     /// `semaphore` must be null, or a timeline semaphore of the device that the point is given to.
     /// It must live until the work that is ordered after the point is done.
     pub unsafe fn from_raw(semaphore: vk::Semaphore, value: u64) -> Self {
-        Self { semaphore: semaphore.as_raw(), value }
+        Self { semaphore: semaphore.as_raw(), value, maker: 0 }
     }
 
     /// The semaphore, to wait on in the host's own submissions.
@@ -52,12 +69,18 @@ static EVERY_TIMELINE: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new())
 /// A device's timelines. They live as long as it does, so that an old point stays valid.
 pub(super) struct Timelines {
     device: u64,
+    number: u64,
     made: Mutex<Vec<vk::Semaphore>>,
 }
 
 impl Timelines {
     pub fn new(device: vk::Device) -> Self {
-        Self { device: device.as_raw(), made: Mutex::default() }
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self {
+            device: device.as_raw(),
+            number: NEXT.fetch_add(1, Ordering::Relaxed),
+            made: Mutex::default(),
+        }
     }
 
     /// # Safety
@@ -83,11 +106,18 @@ impl Gpu {
             unsafe { self.device.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
         self.timelines.made.lock().push(raw);
         EVERY_TIMELINE.lock().insert((raw.as_raw(), self.timelines.device));
-        Ok(Point { semaphore: raw.as_raw(), value: 0 })
+        Ok(Point { semaphore: raw.as_raw(), value: 0, maker: self.timelines.number })
+    }
+
+    pub fn is_tagged_as_anothers(&self, point: Point) -> bool {
+        ![0, self.timelines.number].contains(&point.maker)
     }
 
     /// Whether Sluice made the point's timeline on a different `VkDevice`.
     pub fn is_from_another_device(&self, point: Point) -> bool {
+        if self.is_tagged_as_anothers(point) {
+            return true;
+        }
         let every = EVERY_TIMELINE.lock();
         !every.contains(&(point.semaphore, self.timelines.device))
             && every.range((point.semaphore, 0)..=(point.semaphore, u64::MAX)).next().is_some()

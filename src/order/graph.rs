@@ -355,10 +355,27 @@ impl Graph {
         }
     }
 
-    /// Lets these jobs stop waiting for the host's points, once the watcher next looks.
-    pub fn abandon_watches(&mut self, points: &[Point]) {
-        let jobs: HashSet<_> = points.iter().filter_map(|&p| Some(self.unfinished(p)?.0)).collect();
+    /// Lets the `unwanted` jobs stop waiting for the host's points, once the watcher next looks,
+    /// unless one of the `wanted` comes after them.
+    pub fn abandon_watches(&mut self, unwanted: &[Point], wanted: &[Point]) {
+        let jobs: HashSet<_> =
+            unwanted.iter().filter_map(|&p| Some(self.unfinished(p)?.0)).collect();
+        let jobs = &jobs - &self.blocked_before(wanted);
         self.watches.iter_mut().for_each(|watch| watch.abandoned |= jobs.contains(&watch.job));
+    }
+
+    /// The blocked jobs behind these points, and those that they wait for in turn.
+    fn blocked_before(&self, points: &[Point]) -> HashSet<JobId> {
+        let (mut found, mut open) = (HashSet::new(), points.to_vec());
+        while let Some(point) = open.pop() {
+            if let Some((id, job)) = self.unfinished(point)
+                && job.phase == Phase::Blocked
+                && found.insert(id)
+            {
+                open.extend(&job.after);
+            }
+        }
+        found
     }
 
     pub fn has_abandoned_watches(&self) -> bool {
@@ -376,20 +393,15 @@ impl Graph {
     }
 
     /// Whether the point needs something that only the host, or another device, can do.
-    pub fn depends_on_host(&self, point: Point) -> bool {
-        let watched = self.watches.iter().map(|watch| &watch.job);
-        let watching: HashSet<JobId> =
-            watched.chain(&self.gates).chain(&self.held).copied().collect();
-        let (mut seen, mut open) = (HashSet::new(), vec![point]);
-        while let Some(point) = open.pop().filter(|_| !watching.is_empty()) {
-            match self.unfinished(point) {
-                Some((id, _)) if watching.contains(&id) => return true,
-                Some((id, job)) if job.phase == Phase::Blocked && seen.insert(id) => {
-                    open.extend(&job.after)
-                }
-                _ => {}
-            }
+    pub fn depends_on_host(&self, point: Point, is_reached: impl Fn(Point) -> bool) -> bool {
+        if self.watches.is_empty() && self.gates.is_empty() && self.held.is_empty() {
+            return false;
         }
-        false
+        let blocked = self.blocked_before(&[point]);
+        self.gates.iter().chain(&self.held).any(|job| blocked.contains(job))
+            || self
+                .watches
+                .iter()
+                .any(|watch| blocked.contains(&watch.job) && !is_reached(watch.point))
     }
 }

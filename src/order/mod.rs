@@ -10,6 +10,7 @@ mod pause;
 mod relay;
 mod scheduler;
 mod ticket;
+mod trampoline;
 mod watcher;
 
 pub(crate) use graph::{Need, Work};

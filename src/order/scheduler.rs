@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::graph::{Graph, Progress, Start, Task};
 use super::lane::Lane;
+use super::trampoline::without_recursion;
 use super::watcher::Watcher;
 use super::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
 use crate::error::{Error, Result, ensure, error};
@@ -155,7 +156,7 @@ impl Scheduler {
 
     /// Whether the point is on one of this device's own timelines.
     pub fn owns(&self, point: Point) -> bool {
-        self.graph.lock().owns(point) != Ok(false)
+        !self.gpu.is_tagged_as_anothers(point) && self.graph.lock().owns(point) != Ok(false)
     }
 
     fn origin(&self, graph: &Graph, point: Point) -> Result<Origin> {
@@ -168,7 +169,7 @@ impl Scheduler {
             );
             return Ok(Origin::Null);
         }
-        if graph.owns(point)? {
+        if !self.gpu.is_tagged_as_anothers(point) && graph.owns(point)? {
             return Ok(Origin::Sluice);
         }
         ensure!(
@@ -199,27 +200,26 @@ impl Scheduler {
         let news = graph.failure.clone().filter(|_| !self.failed.swap(true, Ordering::AcqRel));
         let discarded = std::mem::take(&mut graph.discarded);
         drop(graph);
-        drop(discarded);
         self.changed.notify_all();
         let ticketed =
             |Start { job, done, task, waits }| (task, Ticket::new(self.clone(), job, done, waits));
         // All tickets exist before any work starts, so that a panic cannot strand a job.
-        for (task, ticket) in starts.into_iter().map(ticketed).collect::<Vec<_>>() {
-            match task {
-                Task::Run(work) => work.start(ticket),
-                Task::Join | Task::Signal => self.join_on_gpu(ticket),
-            }
+        let starts: Vec<_> = starts.into_iter().map(ticketed).collect();
+        if !starts.is_empty() || !discarded.is_empty() {
+            without_recursion(move || {
+                drop(discarded);
+                for (task, ticket) in starts {
+                    match task {
+                        Task::Run(work) => work.start(ticket),
+                        Task::Join | Task::Signal => join_on_gpu(ticket),
+                    }
+                }
+            });
         }
         if let Some(failure) = news {
             self.watcher.wake(&self.gpu);
             self.gpu.log.write(LogLevel::Error, &failure.to_string());
         }
-    }
-
-    fn join_on_gpu(&self, ticket: Ticket) {
-        // The compute lane is the highest. Waiting there leaves the link running.
-        let lane = ticket.waits.iter().map(|&(_, lane)| lane).max().unwrap_or(self.compute_lane());
-        ticket.expecting(1, true).submit(lane, Priority::Now, Box::new(NoCommands));
     }
 
     /// Returns once the point is reached, or has failed and its memory is no longer touched.
@@ -301,16 +301,18 @@ impl Scheduler {
         self.graph.lock().withdraw(point);
     }
 
-    /// Frees these jobs from the host's points that they wait for directly, then waits for each
+    /// Cancels the `unwanted` jobs that have not started, then waits for each job of either kind
     /// that can finish without the host.
-    pub fn wind_down(&self, points: &[Point]) {
-        self.graph.lock().abandon_watches(points);
-        self.watcher.wake(&self.gpu);
+    pub fn wind_down(&self, wanted: &[Point], unwanted: &[Point]) {
         let mut graph = self.graph.lock();
+        unwanted.iter().for_each(|&point| graph.withdraw(point));
+        graph.abandon_watches(unwanted, wanted);
+        MutexGuard::unlocked(&mut graph, || self.watcher.wake(&self.gpu));
         self.changed.wait_while(&mut graph, |graph| graph.has_abandoned_watches());
-        for &point in points {
+        let is_reached = |point| self.gpu.is_reached(point).unwrap_or(true);
+        for &point in wanted.iter().chain(unwanted) {
             self.changed.wait_while(&mut graph, |g| {
-                g.progress(point) < Progress::Done && !g.depends_on_host(point)
+                g.progress(point) < Progress::Done && !g.depends_on_host(point, is_reached)
             });
         }
     }
@@ -337,6 +339,13 @@ enum Origin {
     Null,
     Sluice,
     Host,
+}
+
+fn join_on_gpu(ticket: Ticket) {
+    // The compute lane is the highest. Waiting there leaves the link running.
+    let lane =
+        ticket.waits.iter().map(|&(_, lane)| lane).max().unwrap_or(ticket.scheduler.compute_lane());
+    ticket.expecting(1, true).submit(lane, Priority::Now, Box::new(NoCommands));
 }
 
 struct NoCommands;

@@ -1,6 +1,6 @@
 //! Prefetches weights in their order of use, and lends them out.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -85,6 +85,8 @@ pub struct StreamInfo {
 pub struct Stream {
     mover: Arc<Mover>,
     ring_buffers: Vec<Buffer>,
+    /// The pinned memory under the weights, which the host may give up before the stream.
+    pinned: Arc<Vec<Buffer>>,
     info: StreamInfo,
     state: Mutex<State>,
 }
@@ -126,8 +128,8 @@ struct State {
     /// Consecutive weights, up to but not including `next`.
     prefetched: VecDeque<Visit>,
     next: usize,
-    /// Uploads that may not have finished.
-    uploads: Vec<Point>,
+    /// Uploads that may not have finished, and whether the host has been given each one's point.
+    uploads: HashMap<Point, bool>,
 }
 
 impl Stream {
@@ -148,17 +150,27 @@ impl Stream {
         );
         let alignment = alignment.max(gpu.limits.storage_alignment);
 
-        let mut entries = Vec::with_capacity(weights.len());
+        let (mut entries, mut pinned) = (Vec::with_capacity(weights.len()), Vec::new());
+        // A valid buffer to name for a weight of no bytes, outside the budget.
+        let has_empty = weights.iter().any(|weight| weight.size == 0);
+        let nowhere = has_empty.then(|| Buffer::allocate(gpu, 0, Placement::Host)).transpose()?;
         for (index, &weight) in weights.iter().enumerate() {
             host_range(weight.data, weight.size)
                 .map_err(|e| e.within(format_args!("weight {index}")))?;
+            let parts = mover.pinned_parts(weight.data, weight.size);
             // With unified memory, shaders read pinned weights as fast as they would read a copy.
-            let in_place = match weight.size {
-                0 => Some((mover.placeholder().clone(), 0)),
-                size => mover.find_pinned(weight.data, size).filter(|(_, offset)| {
-                    gpu.has_unified_memory() && offset.is_multiple_of(alignment)
-                }),
+            let in_place = match &parts[..] {
+                [] if weight.size == 0 => nowhere.clone().map(|buffer| (buffer, 0)),
+                [(buffer, range)]
+                    if range.end - range.start == weight.size
+                        && gpu.has_unified_memory()
+                        && range.start.is_multiple_of(alignment) =>
+                {
+                    Some((buffer.clone(), range.start))
+                }
+                _ => None,
             };
+            pinned.extend(parts.into_iter().map(|(buffer, _)| buffer));
             let fixed = |(buffer, offset)| Home::Fixed { buffer, offset, ready: Some(reached) };
             entries.push(Entry { weight, home: in_place.map_or(Home::Ring, fixed), held: None });
         }
@@ -205,8 +217,14 @@ impl Stream {
         };
         let ring = Ring::new(layout.ring_buffers, alignment);
         let state =
-            State { entries, ring, prefetched: VecDeque::new(), next: 0, uploads: Vec::new() };
-        let stream = Self { mover: mover.clone(), ring_buffers, info, state: Mutex::new(state) };
+            State { entries, ring, prefetched: VecDeque::new(), next: 0, uploads: HashMap::new() };
+        let stream = Self {
+            mover: mover.clone(),
+            ring_buffers,
+            pinned: Arc::new(pinned),
+            info,
+            state: Mutex::new(state),
+        };
         stream.prefetch(&mut stream.state.lock());
         Ok(stream)
     }
@@ -243,6 +261,7 @@ impl Stream {
                 state.entries[index].weight.size
             )
         })?;
+        state.uploads.entry(visit.ready).and_modify(|claimed| *claimed = true);
         let entry = &mut state.entries[index];
         entry.held = Some(visit);
         let (buffer, offset) = self.location(entry, visit.place);
@@ -258,7 +277,8 @@ impl Stream {
 
     /// Gives weight `index` back. Its space is reused once `after` is reached.
     ///
-    /// A semaphore of the host's must live until the stream is dropped.
+    /// Submit the work that signals `after` first: the next `ready` may depend on it. A semaphore of
+    /// the host's must live as long as the weights.
     pub fn release(&self, index: usize, after: Point) -> Result<()> {
         let mut state = self.lock(index)?;
         self.mover.scheduler.check_point(after)?;
@@ -352,15 +372,16 @@ impl Stream {
         }];
         let request = Request {
             priority: Priority::Prefetch,
+            owner: Some(self.pinned.clone()),
             ..Request::new(Direction::Upload, &regions, &after)
         };
         // SAFETY: the stream's creator keeps the weights valid and unchanged.
         let ready = unsafe { self.mover.enqueue(&request) }?;
         if state.uploads.len() == state.uploads.capacity() {
-            state.uploads.retain(|&point| !self.mover.scheduler.is_done(point));
+            state.uploads.retain(|&point, _| !self.mover.scheduler.is_done(point));
             state.uploads.reserve(state.uploads.len());
         }
-        state.uploads.push(ready);
+        state.uploads.insert(ready, false);
         Ok(ready)
     }
 }
@@ -369,11 +390,15 @@ impl Drop for Stream {
     fn drop(&mut self) {
         let scheduler = &self.mover.scheduler;
         if scheduler.gpu.process.is_current() {
-            let state = self.state.get_mut();
-            // A resident weight's point may have been handed out in an earlier pass.
-            let unclaimed = state.prefetched.iter().filter(|visit| visit.place.is_some());
-            unclaimed.for_each(|visit| scheduler.withdraw(visit.ready));
-            scheduler.wind_down(&state.uploads);
+            let uploads = &self.state.get_mut().uploads;
+            let those = |claimed| {
+                uploads
+                    .iter()
+                    .filter(|&(_, &is)| is == claimed)
+                    .map(|(&point, _)| point)
+                    .collect::<Vec<_>>()
+            };
+            scheduler.wind_down(&those(true), &those(false));
         }
     }
 }

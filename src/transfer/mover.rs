@@ -1,6 +1,7 @@
 //! Turns a call into a job, and keeps the settings and counts that all transfers share.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -160,15 +161,15 @@ impl Mover {
         *self.stats.lock()
     }
 
-    /// A valid buffer to name for a range of no bytes.
-    pub fn placeholder(&self) -> &Buffer {
-        &self.workers.staging.buffer
-    }
-
-    /// The pinned buffer that holds all of a host range, and the offset in it.
-    pub fn find_pinned(&self, data: *const u8, size: u64) -> Option<(Buffer, u64)> {
-        let stretch = self.pinned.first_stretch(data as usize, size);
-        stretch.pinned.filter(|_| stretch.size == size)
+    /// The pinned buffers under a host range, each with the part of it that the range covers.
+    pub fn pinned_parts(&self, data: *const u8, size: u64) -> Vec<(Buffer, Range<u64>)> {
+        let (mut parts, mut done) = (Vec::new(), 0);
+        while done < size {
+            let stretch = self.pinned.first_stretch(data as usize + done as usize, size - done);
+            parts.extend(stretch.pinned.map(|(buffer, at)| (buffer, at..at + stretch.size)));
+            done += stretch.size;
+        }
+        parts
     }
 
     /// # Safety

@@ -59,4 +59,18 @@ fn what_belongs_to_another_device_is_refused() {
     wrong(b.matmul(&square(Weights::Stream(&stream, 0), 1, &x, &y), NOW).map(drop));
     wrong(b.matmul(&square(Weights::Buffer(&on_a, 0), 1, &x, &y), NOW).map(drop));
     assert_eq!(contents(&a, &on_a, point), [1; 4]);
+    drop(a);
+    wrong(b.wait(point, LONG));
+    wrong(device().wait(point, LONG));
+}
+
+#[test]
+fn a_long_chain_between_devices_does_not_overflow_the_stack() {
+    let (a, b) = (device(), device());
+    let (on_a, on_b, gate) = (filled(&a, &[]), filled(&b, &[]), Gate::new(&a));
+    let hop = |after, _| b.copy_from((&on_b, 0), &a, (&on_a, 0), 0, after).unwrap();
+    let done = (0..6000).fold(gate.at(1), hop);
+    assert_pending(&b, done);
+    gate.open(1);
+    b.wait(done, LONG).unwrap();
 }

@@ -168,3 +168,55 @@ fn misuse_is_refused_and_the_stream_goes_on() {
     stream.release(0, NOW).unwrap();
     check_reads(&device, &stream, &weights, [1, 0].into_iter());
 }
+
+#[test]
+fn a_stream_keeps_the_pinned_memory_under_its_weights() {
+    let (weights, device) = (weights(&[5 << 20; 2]), device());
+    let pinned: Vec<_> = weights.iter().map(|bytes| pinned_copy(&device, bytes)).collect();
+    let list: Vec<_> =
+        pinned.iter().map(|(p, _)| Weight { data: p.data(), size: p.size() }).collect();
+    let stream = unsafe { device.create_stream(&list, &streaming(5 << 20)) }.unwrap();
+    drop(pinned);
+    let _in_their_place = [(); 2].map(|()| pinned_copy(&device, &vec![0; 5 << 20]));
+    check_reads(&device, &stream, &weights, [0, 1, 0].into_iter());
+}
+
+#[test]
+fn a_stream_dropped_during_a_pause_reads_nothing_afterwards() {
+    let (weights, device) = (weights(&[4096; 3]), device());
+    device.pause(LONG).unwrap();
+    for config in [streaming(8192), Default::default()] {
+        drop(stream_of(&device, &weights, &config).unwrap());
+    }
+    device.resume().unwrap();
+    assert_eq!(uploaded(&device, 0), 0);
+}
+
+#[test]
+fn dropping_a_stream_does_not_let_an_acquired_weight_overwrite_one_in_use() {
+    let (weights, device) = (weights(&[4096; 3]), device());
+    for next in [1, 2] {
+        let (start, released) = (Gate::new(&device), Gate::new(&device));
+        let stream = stream_of(&device, &weights, &streaming(4096)).unwrap();
+        let (first, mut back) = (stream.acquire(0).unwrap(), vec![0; 4096]);
+        let after = device.join(&[first.ready, start.at(1)]).unwrap();
+        let done = download(&device, &first.buffer, 0, &mut back[..], after);
+        stream.release(0, released.at(1)).unwrap();
+        let second = stream.acquire(next).unwrap();
+        drop(stream);
+        assert_pending(&device, second.ready);
+        start.open(1);
+        device.wait(done, LONG).unwrap();
+        released.open(1);
+        assert!(
+            back == weights[0] && contents(&device, &second.buffer, second.ready) == weights[next]
+        );
+    }
+}
+
+#[test]
+fn an_empty_weight_gives_a_buffer_of_no_bytes() {
+    let device = device();
+    let slot = stream_of(&device, &[Vec::new()], &streaming(1)).unwrap().acquire(0).unwrap();
+    assert_eq!((slot.buffer.size(), slot.size), (0, 0));
+}
