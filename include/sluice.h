@@ -226,8 +226,8 @@ typedef struct sluice_queue {
   uint32_t index;
 } sluice_queue;
 
-// Locks or unlocks one queue. Sluice's threads call it around each `vkQueueSubmit`, until the
-// device is destroyed. It must not call Sluice.
+// Locks or unlocks one queue. Sluice's threads call it around each `vkQueueSubmit`, on queues that
+// the host does not use too, until the device is destroyed. It must not call Sluice.
 typedef void (*sluice_queue_fn)(void *user, uint32_t family, uint32_t index);
 
 // The host's Vulkan objects. Those of an adopted device must outlive its `sluice_device`.
@@ -371,7 +371,7 @@ typedef struct sluice_slot {
   uint32_t reserved;
   // The stream's own handle, valid as long as the stream.
   struct sluice_buffer *buffer;
-  // The same buffer, as a `VkBuffer`.
+  // The same buffer, as a `VkBuffer`. For a weight that does not stream, it is none of the ring's.
   uint64_t vk_buffer;
   uint64_t offset;
   uint64_t size;
@@ -495,6 +495,7 @@ sluice_status sluice_device_get_stats(const struct sluice_device *device,
 
 // Sends the transfers of later calls over `queue`, one of `SLUICE_QUEUE_...`.
 // Fails with `SLUICE_ERROR_UNSUPPORTED` if the device has no such queue.
+// An exclusive buffer keeps the queue family that was in force when it was wrapped.
 sluice_status sluice_device_set_transfer_queue(struct sluice_device *device, uint32_t queue);
 
 // Cancels the work that has not started, waits for the rest, and frees every Vulkan object and

@@ -275,6 +275,7 @@ pub unsafe extern "C" fn sluice_device_get_stats(
 
 /// Sends the transfers of later calls over `queue`, one of `SLUICE_QUEUE_...`.
 /// Fails with `SLUICE_ERROR_UNSUPPORTED` if the device has no such queue.
+/// An exclusive buffer keeps the queue family that was in force when it was wrapped.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_device_set_transfer_queue(
     device: *mut sluice_device,

@@ -27,8 +27,8 @@ pub struct sluice_queue {
     pub index: u32,
 }
 
-/// Locks or unlocks one queue. Sluice's threads call it around each `vkQueueSubmit`, until the
-/// device is destroyed. It must not call Sluice.
+/// Locks or unlocks one queue. Sluice's threads call it around each `vkQueueSubmit`, on queues that
+/// the host does not use too, until the device is destroyed. It must not call Sluice.
 pub type sluice_queue_fn = Option<unsafe extern "C" fn(user: *mut c_void, family: u32, index: u32)>;
 
 /// The host's Vulkan objects. Those of an adopted device must outlive its `sluice_device`.

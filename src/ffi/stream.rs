@@ -65,7 +65,7 @@ pub struct sluice_slot {
     pub reserved: u32,
     /// The stream's own handle, valid as long as the stream.
     pub buffer: *mut sluice_buffer,
-    /// The same buffer, as a `VkBuffer`.
+    /// The same buffer, as a `VkBuffer`. For a weight that does not stream, it is none of the ring's.
     pub vk_buffer: u64,
     pub offset: u64,
     pub size: u64,

@@ -69,6 +69,8 @@ struct State {
     prefetch_in_flight: u64,
     recyclable: Vec<usize>,
     submitted: Point,
+    /// Progress that the GPU is known to have made, and the part of it that holds nothing any more.
+    finished: Point,
     retired: u64,
     stopping: bool,
 }
@@ -205,7 +207,13 @@ impl Lane {
         let position = ticket.next_position();
         let (commands, number) =
             pool.record(|recorder| batch.commands.record(recorder, position))?;
-        let waits: Vec<_> = ticket.waits.iter().map(|&(point, _)| point).collect();
+        // What has finished is ordered already, by the CPU. But synchronization validation can miss a
+        // wait on another thread, and would report hazards to the host; these waits never block.
+        let finished = scheduler
+            .lanes()
+            .map(|lane| lane.state.lock().finished)
+            .filter(|point| point.value > 0);
+        let waits: Vec<_> = ticket.waits.iter().map(|&(point, _)| point).chain(finished).collect();
         let mut signals = vec![progress];
         // A signal covers all that came before it on its queue, so the job's other batches too.
         if position.last && ticket.gpu_signals {
@@ -220,9 +228,10 @@ impl Lane {
     fn retire_until_stopped(&self, scheduler: &Arc<Scheduler>) {
         while let Some(Flight { signals, command_buffer, batch }) = self.next_flight() {
             let Batch { commands, prefetch_bytes, ticket } = batch;
-            if wait_out(scheduler, &signals)
-                && let Err(cause) = crate::panics::catch(|| commands.retire(&ticket))
-            {
+            let ran = wait_out(scheduler, &signals);
+            // Before the batch frees what it holds, for the next user of its staging memory.
+            self.state.lock().finished = signals[0];
+            if ran && let Err(cause) = crate::panics::catch(|| commands.retire(&ticket)) {
                 scheduler.fail(cause);
             }
             let mut state = self.state.lock();

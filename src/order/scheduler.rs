@@ -64,6 +64,10 @@ impl Scheduler {
         self.lanes.len() - 1
     }
 
+    pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter()
+    }
+
     pub(super) fn lane(&self, id: LaneId) -> &Lane {
         &self.lanes[id]
     }

@@ -54,7 +54,7 @@ fn run_with(fault: &str) -> bool {
                     "{fault}: {waited:?}"
                 );
                 assert!(
-                    fault.starts_with("lose") || reached_in_vulkan(&device, point, LONG),
+                    fault.contains("lose_device") || reached_in_vulkan(&device, point, LONG),
                     "{fault}"
                 );
             }
@@ -90,6 +90,7 @@ fn each_submit_fails_in_turn() {
 #[test]
 fn the_device_is_lost_at_each_submit_in_turn() {
     each_in_turn("lose_device", 9);
+    each_in_turn("loss=silent,lose_device", 9);
 }
 
 #[test]

@@ -101,6 +101,58 @@ fn staging_is_not_reused_before_the_gpu_has_read_it() {
 }
 
 #[test]
+fn an_upload_does_not_read_its_source_while_the_gpu_may_still_write_it() {
+    under("", |layer| {
+        let device = device();
+        let (from, to) = (filled(&device, &[7; 8192]), filled(&device, &[0; 8192]));
+        let mut memory = memmap2::MmapMut::map_anon(8192).unwrap();
+        let pinned = unsafe { device.register_pinned(memory.as_mut_ptr(), 8192) }.unwrap();
+        layer.set("hold=transfer");
+        let written = download(&device, &from, 0, &raw mut memory[..], NOW);
+        // The GPU will write the pages, and the upload reads them from the CPU.
+        drop(pinned);
+        let done = upload(&device, &to, 0, &raw const memory[..], written);
+        std::thread::sleep(BRIEF);
+        layer.set("hold=none");
+        assert_eq!(contents(&device, &to, done), [7; 8192]);
+    });
+}
+
+#[test]
+fn a_weight_released_before_it_arrives_does_not_land_on_the_next() {
+    under("", |layer| {
+        let (device, slow) = (device(), vec![1; 4 << 20]);
+        let (_pinned, quick) = pinned_copy(&device, &vec![2; 4 << 20]);
+        let weights = [&slow[..], unsafe { &*quick }].map(sluice::Weight::from);
+        layer.set("hold=transfer");
+        let stream = unsafe { device.create_stream(&weights, &streaming(4 << 20)) }.unwrap();
+        let first = stream.acquire(0).unwrap();
+        stream.release(0, NOW).unwrap();
+        let second = stream.acquire(1).unwrap();
+        std::thread::sleep(BRIEF);
+        layer.set("hold=none");
+        let both = device.join(&[first.ready, second.ready]).unwrap();
+        assert!(contents(&device, &second.buffer, both).iter().all(|&byte| byte == 2));
+    });
+}
+
+#[test]
+fn a_copy_between_devices_waits_for_a_slow_destination() {
+    under("", |_| {
+        let [a, b] = [(); 2].map(|()| Device::new(&Default::default()).unwrap());
+        let bytes = noise(1, 65 << 20);
+        let (from, to) = (filled(&a, &bytes), b.create_buffer(65 << 20).unwrap());
+        b.pause(LONG).unwrap();
+        let done = b.copy_from((&to, 0), &a, (&from, 0), 65 << 20, NOW).unwrap();
+        a.pause(LONG).unwrap();
+        let fetched = a.stats().downloaded;
+        a.resume().and(b.resume()).unwrap();
+        assert!(contents(&b, &to, done) == bytes);
+        assert_eq!(fetched, 64 << 20, "only two pieces fit between the devices");
+    });
+}
+
+#[test]
 fn a_transfer_that_is_needed_now_overtakes_prefetches() {
     under("", |layer| {
         let device = device();

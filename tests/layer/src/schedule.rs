@@ -137,7 +137,8 @@ impl Device {
         loop {
             if schedule.lost {
                 self.drain(&mut schedule);
-                return Err(vk::Result::ERROR_DEVICE_LOST);
+                let silent = self.scope.settings().silent_loss;
+                return if silent { Ok(()) } else { Err(vk::Result::ERROR_DEVICE_LOST) };
             }
             if done(&schedule) {
                 return Ok(());

@@ -67,6 +67,10 @@ pub unsafe extern "system" fn counter(
     status(|| unsafe {
         let device = DEVICES.get(handle);
         let schedule = device.schedule.lock();
+        if schedule.check_alive().is_err() && device.scope.settings().silent_loss {
+            out.write(u64::MAX);
+            return Ok(());
+        }
         schedule.check_alive()?;
         let known =
             schedule.semaphores.get(&semaphore).ok_or_else(|| not_alive(&device, semaphore))?;
