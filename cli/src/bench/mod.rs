@@ -103,7 +103,8 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
 }
 
 fn on_cpu(device: &Device) -> bool {
-    device.adapter().kind == AdapterKind::Cpu
+    // By its driver too, since a layer may present it as a GPU.
+    device.adapter().kind == AdapterKind::Cpu || device.adapter().driver.starts_with("llvmpipe")
 }
 
 fn budget(options: &Options, model: &Model) -> Result<u64> {
