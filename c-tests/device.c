@@ -139,6 +139,8 @@ static void an_older_host_has_shorter_structs(void) {
     OK(sluice_device_get_info(device, &info));
     CHECK(info.workers == 1 && info.staging_size == 7);
     CHECK(info.struct_size == offsetof(sluice_device_info, staging_size));
+    info.struct_size = sizeof(void *);
+    FAILS(sluice_device_get_info(device, &info), SLUICE_ERROR_INVALID_ARGUMENT, "struct_size");
     sluice_device_destroy(device);
 }
 

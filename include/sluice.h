@@ -234,6 +234,7 @@ typedef void (*sluice_queue_fn)(void *user, uint32_t family, uint32_t index);
 typedef struct sluice_host_desc {
   uint32_t struct_size;
   // The instance's `VkApplicationInfo::apiVersion`. Default: 1.2, which is the least.
+  // Cooperative matrices need 1.3.
   uint32_t api_version;
   // `vkGetInstanceProcAddr`.
   sluice_vk_function get_instance_proc_addr;
@@ -474,6 +475,8 @@ void sluice_buffer_destroy(struct sluice_buffer *buffer);
 // Times each transfer queue under compute load and several numbers of workers, and applies the
 // best. It blocks for about a second, and takes up to 256 MiB of GPU and of host memory meanwhile.
 // Call it while the GPU is idle, before you wrap exclusive buffers. `result` may be NULL.
+//
+// A queue or a number of workers that the host or the environment has set is kept.
 sluice_status sluice_device_calibrate(struct sluice_device *device,
                                       struct sluice_calibration *result);
 
@@ -656,6 +659,9 @@ sluice_status sluice_device_unlock_queue(struct sluice_device *device, struct sl
 // Finishes the work that can run, then submits nothing until `sluice_device_resume`, so that the
 // host may call `vkDeviceWaitIdle`. Calls are still taken meanwhile. Pauses nest.
 // After an error, nothing is paused.
+//
+// First flush each point that your own submissions wait for. Otherwise its work may be held back,
+// and the device never becomes idle.
 sluice_status sluice_device_pause(struct sluice_device *device, uint64_t timeout_ns);
 
 // Ends one `sluice_device_pause`.

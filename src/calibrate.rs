@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::device::Fixed;
 use crate::error::{Result, error};
 use crate::gpu::{Buffer, Point, TransferQueue};
 use crate::offload::{Matmul, WeightType, Weights};
@@ -35,12 +36,16 @@ pub struct Calibration {
 
 impl Device {
     /// Times each transfer queue under compute load and several numbers of workers, in about a
-    /// second, and applies the best. Call it while the GPU is otherwise idle.
+    /// second, and applies the best. A queue or a number of workers that was set is kept.
+    /// Call it while the GPU is otherwise idle.
     pub fn calibrate(&self) -> Result<Calibration> {
         self.scheduler().check_running()?;
         let before = self.info();
-        let outcome = measure(self);
+        let outcome = measure(self, self.fixed());
         let (queue, reason, workers) = match &outcome {
+            Ok(found) if self.fixed().queue.is_some() => {
+                (found.transfer_queue, before.transfer_reason, found.workers)
+            }
             Ok(found) => (
                 found.transfer_queue,
                 "calibration found no faster queue under compute load",
@@ -48,12 +53,12 @@ impl Device {
             ),
             Err(_) => (before.transfer_kind, before.transfer_reason, before.workers),
         };
-        let applied = self.choose_queue(queue, reason).and(self.set_workers(workers));
+        let applied = self.choose_queue(queue, reason).and(self.mover().set_workers(Some(workers)));
         outcome.and_then(|found| applied.map(|()| found))
     }
 }
 
-fn measure(device: &Device) -> Result<Calibration> {
+fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
     let target = device.create_buffer(PINNED_BYTES.min(device.info().max_buffer_size))?;
     let pinned = device.allocate_pinned(target.size())?;
     let send = |host, size, after| {
@@ -66,17 +71,17 @@ fn measure(device: &Device) -> Result<Calibration> {
     let (uploads, matmuls) = (repeats(device, &upload)?, repeats(device, &compute)?);
 
     let mut queue_seconds = Vec::new();
-    for kind in device.info().transfer_kinds {
-        device.set_transfer_queue(kind)?;
+    for kind in fixed.queue.map_or_else(|| device.info().transfer_kinds, |kind| vec![kind]) {
+        device.mover().set_queue(kind)?;
         queue_seconds.push((kind, fastest(device, &[(&upload, uploads), (&compute, matmuls)])?));
     }
     let transfer_queue = first_near_best(&queue_seconds);
-    device.set_transfer_queue(transfer_queue)?;
+    device.mover().set_queue(transfer_queue)?;
     let link_gbps =
         (uploads * target.size()) as f64 / fastest(device, &[(&upload, uploads)])? / 1e9;
     drop((target, pinned, load));
 
-    let (bytes, worker_seconds) = time_workers(device, link_gbps)?;
+    let (bytes, worker_seconds) = time_workers(device, link_gbps, fixed.workers)?;
     let worker_gbps = worker_seconds
         .iter()
         .map(|&(count, seconds)| (count, bytes as f64 / seconds / 1e9))
@@ -91,7 +96,11 @@ fn measure(device: &Device) -> Result<Calibration> {
 }
 
 /// The bytes of one upload, and the seconds that it takes with each number of workers.
-fn time_workers(device: &Device, link_gbps: f64) -> Result<(u64, Vec<(usize, f64)>)> {
+fn time_workers(
+    device: &Device,
+    link_gbps: f64,
+    fixed: Option<usize>,
+) -> Result<(u64, Vec<(usize, f64)>)> {
     let mut size = ((link_gbps * 1e9 * TRIAL.as_secs_f64()) as u64)
         .clamp(1 << 20, ORDINARY_BYTES)
         .min(device.info().max_buffer_size);
@@ -114,8 +123,9 @@ fn time_workers(device: &Device, link_gbps: f64) -> Result<(u64, Vec<(usize, f64
 
     let most = os::usable_cpus().min(16);
     let mut seconds = Vec::new();
-    for count in [1, 2, 4, 6, 8, 12].into_iter().filter(|&count| count < most).chain([most]) {
-        device.set_workers(count)?;
+    let counts = [1, 2, 4, 6, 8, 12].into_iter().filter(|&count| count < most).chain([most]);
+    for count in fixed.map_or_else(|| counts.collect(), |count| vec![count]) {
+        device.mover().set_workers(Some(count))?;
         seconds.push((count, fastest(device, &[(&upload, 1)])?));
     }
     Ok((size, seconds))

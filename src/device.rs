@@ -23,6 +23,14 @@ use crate::transfer::{
 pub struct Device {
     mover: Arc<Mover>,
     queue_reason: Mutex<&'static str>,
+    fixed: Mutex<Fixed>,
+}
+
+/// What the host or the user has set, and calibration therefore leaves alone.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fixed {
+    pub queue: Option<TransferQueue>,
+    pub workers: Option<usize>,
 }
 
 /// What a device uses, and why.
@@ -75,14 +83,27 @@ impl Device {
         let device = Self {
             mover: Mover::new(Scheduler::new(gpu)?, mover)?,
             queue_reason: Mutex::new(reason),
+            fixed: Mutex::default(),
         };
         device.scheduler().start()?;
         device.mover.set_queue(queue)?;
         device.mover.set_workers(workers)?;
+        *device.fixed.lock() = Fixed {
+            queue: transfer_queue.map(|(kind, _)| kind),
+            workers: workers.map(|_| device.mover.worker_count()),
+        };
         let message =
             format!("{}: transfers use the {queue} queue: {reason}", device.adapter().name);
         device.gpu().log.write(LogLevel::Info, &message);
         Ok(device)
+    }
+
+    pub(crate) fn mover(&self) -> &Mover {
+        &self.mover
+    }
+
+    pub(crate) fn fixed(&self) -> Fixed {
+        *self.fixed.lock()
     }
 
     pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
@@ -127,18 +148,13 @@ impl Device {
 
     /// Sends later transfers over another of the device's queues.
     pub fn set_transfer_queue(&self, kind: TransferQueue) -> Result<()> {
-        self.choose_queue(kind, CHOSEN_BY_HOST)
+        self.choose_queue(kind, CHOSEN_BY_HOST).map(|()| self.fixed.lock().queue = Some(kind))
     }
 
     pub(crate) fn choose_queue(&self, kind: TransferQueue, why: &'static str) -> Result<()> {
         self.scheduler().check_usable()?;
         let mut reason = self.queue_reason.lock();
         self.mover.set_queue(kind).map(|()| *reason = why)
-    }
-
-    /// Changes the number of threads that fill staging memory, to no more than the usable CPUs.
-    pub fn set_workers(&self, count: usize) -> Result<()> {
-        self.mover.set_workers(Some(count))
     }
 
     /// A buffer in GPU memory, with undefined contents.

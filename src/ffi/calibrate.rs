@@ -24,6 +24,8 @@ unsafe impl Versioned for sluice_calibration {}
 /// Times each transfer queue under compute load and several numbers of workers, and applies the
 /// best. It blocks for about a second, and takes up to 256 MiB of GPU and of host memory meanwhile.
 /// Call it while the GPU is idle, before you wrap exclusive buffers. `result` may be NULL.
+///
+/// A queue or a number of workers that the host or the environment has set is kept.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_device_calibrate(
     device: *mut sluice_device,

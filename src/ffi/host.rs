@@ -36,6 +36,7 @@ pub type sluice_queue_fn = Option<unsafe extern "C" fn(user: *mut c_void, family
 pub struct sluice_host_desc {
     pub struct_size: u32,
     /// The instance's `VkApplicationInfo::apiVersion`. Default: 1.2, which is the least.
+    /// Cooperative matrices need 1.3.
     pub api_version: u32,
     /// `vkGetInstanceProcAddr`.
     pub get_instance_proc_addr: sluice_vk_function,

@@ -19,7 +19,9 @@ pub struct sluice_perf_desc {
 }
 
 // SAFETY: a pointer, after the size.
-unsafe impl Versioned for sluice_perf_desc {}
+unsafe impl Versioned for sluice_perf_desc {
+    const LEAST_SIZE: usize = 4;
+}
 
 /// Makes a handle whose counters count the calling thread. The timer is always on. `desc` may be NULL.
 ///

@@ -16,7 +16,10 @@ const LARGEST_STRUCT: usize = 4096;
 ///
 /// # Safety
 /// The type is `repr(C)`, starts with a `u32`, and is valid when all zero.
-pub(super) unsafe trait Versioned: Sized {}
+pub(super) unsafe trait Versioned: Sized {
+    /// The least `struct_size` that is of use. The default refuses the size of a pointer, a common slip.
+    const LEAST_SIZE: usize = 12;
+}
 
 fn non_null<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
     NonNull::new(pointer.cast_mut()).ok_or_else(|| error!(InvalidArgument, "`{name}` is NULL"))
@@ -94,7 +97,7 @@ pub(super) unsafe fn struct_size<T: Versioned>(pointer: *const T, name: &str) ->
     // SAFETY: the module's contract, and every such struct starts with its size.
     let size = unsafe { non_null(pointer, name)?.cast::<u32>().read() } as usize;
     ensure!(
-        (4..=LARGEST_STRUCT).contains(&size) && size.is_multiple_of(4),
+        (T::LEAST_SIZE..=LARGEST_STRUCT).contains(&size) && size.is_multiple_of(4),
         InvalidArgument,
         "`{name}->struct_size` is {size}; set it to the size of the struct"
     );

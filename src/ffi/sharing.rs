@@ -83,6 +83,9 @@ pub unsafe extern "C" fn sluice_device_unlock_queue(
 /// Finishes the work that can run, then submits nothing until `sluice_device_resume`, so that the
 /// host may call `vkDeviceWaitIdle`. Calls are still taken meanwhile. Pauses nest.
 /// After an error, nothing is paused.
+///
+/// First flush each point that your own submissions wait for. Otherwise its work may be held back,
+/// and the device never becomes idle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_device_pause(
     device: *mut sluice_device,

@@ -90,7 +90,10 @@ pub struct sluice_stream_info {
 // SAFETY: integers and pointers, after the size.
 unsafe impl Versioned for sluice_stream_desc {}
 // SAFETY: as above.
-unsafe impl Versioned for sluice_slot {}
+unsafe impl Versioned for sluice_slot {
+    // Without `ready`, a host would read the weight before it arrives.
+    const LEAST_SIZE: usize = std::mem::offset_of!(Self, ready) + size_of::<sluice_point>();
+}
 // SAFETY: as above.
 unsafe impl Versioned for sluice_stream_info {}
 

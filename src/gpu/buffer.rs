@@ -2,11 +2,13 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ash::vk;
 
 use super::Gpu;
 use super::create_info::elements;
+use super::feature_chain::find_struct;
 use super::memory::{Made, Placement, USAGE};
 use super::sharing::{Handover, Sharing};
 use crate::error::{Result, ensure};
@@ -28,6 +30,8 @@ struct Shared {
     sharing: Sharing,
     /// Whether the `VkBuffer` is Sluice's to destroy.
     owned: bool,
+    /// Whether the host has ever recorded a release of a range.
+    ever_released: AtomicBool,
     /// Imported pages that Sluice owns, freed after the buffer.
     _pages: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -79,6 +83,7 @@ impl Buffer {
             usage,
             sharing,
             owned: true,
+            ever_released: false.into(),
             _pages: pages,
         })))
     }
@@ -108,8 +113,13 @@ impl Buffer {
                     .to_vec(),
             )
         };
-        let (gpu, made, size, usage) =
-            (gpu.clone(), Made { raw, mapped: None, cached: false }, info.size, info.usage);
+        // SAFETY: the caller's contract.
+        let newer = unsafe { find_struct::<vk::BufferUsageFlags2CreateInfoKHR<'_>>(info.p_next) };
+        // That struct replaces `usage`, and has the same bits at its low end.
+        let usage = newer.map_or(info.usage, |newer| {
+            vk::BufferUsageFlags::from_raw(newer.usage.as_raw() as u32)
+        });
+        let (gpu, made, size) = (gpu.clone(), Made { raw, mapped: None, cached: false }, info.size);
         Ok(Self(Arc::new(Shared {
             gpu,
             made,
@@ -118,6 +128,7 @@ impl Buffer {
             usage,
             sharing,
             owned: false,
+            ever_released: false.into(),
             _pages: None,
         })))
     }
@@ -148,7 +159,13 @@ impl Buffer {
         size: u64,
     ) -> Result<()> {
         // SAFETY: the caller's contract.
-        unsafe { self.record_owners_half(commands, offset, size, Handover::reversed) }
+        unsafe { self.record_owners_half(commands, offset, size, Handover::reversed) }?;
+        self.0.ever_released.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn was_ever_released(&self) -> bool {
+        self.0.ever_released.load(Ordering::Relaxed)
     }
 
     /// # Safety

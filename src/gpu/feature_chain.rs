@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem::offset_of;
+use std::ptr::NonNull;
 
 use ash::vk::{self, TaggedStructure};
 
@@ -81,18 +82,33 @@ struct Link {
 
 /// # Safety
 /// `head` must be null or start a valid chain.
-unsafe fn find(head: *const c_void, flag: Flag) -> Option<*mut vk::Bool32> {
-    let mut link = head.cast::<vk::BaseOutStructure<'_>>().cast_mut();
-    while !link.is_null() {
-        // SAFETY: every struct of a chain starts with these two fields.
-        let (s_type, next) = unsafe { ((*link).s_type, (*link).p_next) };
-        let mut fields = flag.in_core_struct.into_iter().chain([flag.own]);
-        if let Some((_, offset)) = fields.find(|&(kind, _)| kind == s_type) {
-            return Some(link.wrapping_byte_add(offset).cast());
-        }
-        link = next;
+unsafe fn links(head: *const c_void) -> impl Iterator<Item = (vk::StructureType, *mut c_void)> {
+    let first = NonNull::new(head.cast::<vk::BaseOutStructure<'_>>().cast_mut());
+    // SAFETY: every struct of a chain starts with these two fields.
+    unsafe {
+        std::iter::successors(first, |link| NonNull::new(link.as_ref().p_next))
+            .map(|link| (link.as_ref().s_type, link.as_ptr().cast()))
     }
-    None
+}
+
+/// # Safety
+/// `head` must be null or start a valid chain, which outlives the result.
+pub(super) unsafe fn find_struct<'a, T: TaggedStructure>(head: *const c_void) -> Option<&'a T> {
+    // SAFETY: the caller's contract, and the tag says which struct it is.
+    unsafe {
+        links(head).find(|&(kind, _)| kind == T::STRUCTURE_TYPE).map(|(_, link)| &*link.cast())
+    }
+}
+
+/// # Safety
+/// `head` must be null or start a valid chain.
+unsafe fn find(head: *const c_void, flag: Flag) -> Option<*mut vk::Bool32> {
+    // SAFETY: the caller's contract.
+    unsafe { links(head) }.find_map(|(kind, link)| {
+        let (_, offset) =
+            flag.in_core_struct.into_iter().chain([flag.own]).find(|field| field.0 == kind)?;
+        Some(link.wrapping_byte_add(offset).cast())
+    })
 }
 
 /// # Safety

@@ -68,6 +68,6 @@ pub(super) fn choose(gpu: &Gpu, op: &Matmul<'_>, aligned: bool) -> Choice {
         let rest = [m, n, k, row_groups, COOPERATIVE_SUBGROUPS / row_groups];
         return choice(shader, COOPERATIVE_SUBGROUPS * subgroup, tile, &rest, Some(subgroup));
     }
-    let (tile, patch) = if op.batch <= 16 { ([256, 8], [2, 8]) } else { ([128, 64], [8, 8]) };
+    let (tile, patch) = if op.batch <= 16 { ([128, 8], [1, 8]) } else { ([128, 64], [8, 8]) };
     choice(shader!("matmul_tiled"), PORTABLE_WORKGROUP, tile, &patch, None)
 }

@@ -296,6 +296,17 @@ impl Scheduler {
         deadline.is_none() || !condition(graph)
     }
 
+    /// Whether the host has yet to do something before the point can be reached.
+    pub fn waits_for_host(&self, point: Point) -> Result<bool> {
+        let graph = self.lock_usable()?;
+        let is_reached = |point| self.gpu.is_reached(point).unwrap_or(true);
+        Ok(match self.origin(&graph, point)? {
+            Origin::Null => false,
+            Origin::Sluice => graph.depends_on_host(point, is_reached),
+            Origin::Host => !is_reached(point),
+        })
+    }
+
     pub fn is_done(&self, point: Point) -> bool {
         self.graph.lock().progress(point) == Progress::Done
     }

@@ -179,6 +179,7 @@ impl Mover {
         let &Request { direction, priority, regions, after, .. } = request;
         self.scheduler.check_usable()?;
         plan::check(self, direction, regions)?;
+        self.check_lent(request)?;
         // Prefetches come in numbers, and so keep all workers busy without being split.
         let sharers = if priority == Priority::Now { self.worker_count().max(1) } else { 1 };
         let plan = Plan::new(self, direction, regions, sharers as u64);
@@ -209,6 +210,28 @@ impl Mover {
             if cpu_goes_first { Need::Reached } else { Need::Submitted },
             Box::new(job),
         )
+    }
+
+    /// Refuses a download that the buffer's owner cannot have released, whose bytes would be undefined.
+    fn check_lent(&self, request: &Request<'_>) -> Result<()> {
+        let never_lent = |r: &Region<'_>| {
+            r.buffer.handover_to_owner(r.offset, r.size).is_some() && !r.buffer.was_ever_released()
+        };
+        if request.direction == Direction::Upload
+            || !request.handovers
+            || !request.regions.iter().any(never_lent)
+        {
+            return Ok(());
+        }
+        for &point in request.after {
+            if self.scheduler.waits_for_host(point)? {
+                return Ok(());
+            }
+        }
+        Err(error!(
+            InvalidState,
+            "the buffer is exclusive, and its range has not been released; submit sluice_cmd_release before the download"
+        ))
     }
 
     /// The lane in force, or else the best one that all of the host's buffers allow.

@@ -70,6 +70,33 @@ fn a_matmul_takes_its_weights_out_of_an_exclusive_ring() {
     let first = device.matmul(&square(Weights::Stream(&stream, 0), 8, &x, &y), NOW).unwrap();
     let second = device.matmul(&square(Weights::Stream(&stream, 1), 8, &y, &x), first).unwrap();
     assert_eq!(contents(device, &x, second), floats(&[3., 4., 5., 6., 7., 0., 1., 2.]));
+    if device.info().transfer_queue.family != QUEUE.family {
+        refused(
+            device.read(&y, 0, &mut [0; 32], second),
+            ErrorKind::InvalidState,
+            "sluice_cmd_release",
+        );
+    }
+}
+
+#[test]
+fn weights_in_an_exclusive_ring_may_be_skipped() {
+    let (host, weights) =
+        (Host::new(&config()), [3000, 2000, 1000].map(|size| noise(size as u64, size)));
+    let (device, mut config) = (host.device(), streaming(3500));
+    config.ring_buffers = vec![host.buffer(3500)];
+    let (stream, seen) =
+        (stream_of(device, &weights, &config).unwrap(), device.create_buffer(3000).unwrap());
+    for index in [1, 0, 2, 2] {
+        let slot = stream.acquire(index).unwrap();
+        let done = host.submit(|commands| {
+            unsafe { slot.buffer.record_acquire(commands, slot.offset, slot.size) }.unwrap();
+            host.record_copy(commands, (&slot.buffer, slot.offset), (&seen, 0), slot.size);
+            slot.ready
+        });
+        stream.release(index, done).unwrap();
+        assert!(read(device, &seen, 0, slot.size, done) == weights[index]);
+    }
 }
 
 #[test]
@@ -161,8 +188,20 @@ fn a_wrapped_buffer_is_used_only_as_it_was_created() {
 }
 
 #[test]
+fn calibration_keeps_what_was_set() {
+    let mut config = config();
+    (config.transfer_queue, config.workers) = (Some(sluice::TransferQueue::Compute), Some(1));
+    let device = sluice::Device::new(&config).unwrap();
+    let found = device.calibrate().unwrap();
+    assert_eq!((found.queue_seconds.len(), found.worker_gbps.len()), (1, 1));
+    assert_eq!((found.transfer_queue, device.info().workers), (sluice::TransferQueue::Compute, 1));
+}
+
+#[test]
 fn calibration_applies_what_it_reports() {
-    let device = device();
+    let mut config = config();
+    config.workers = None;
+    let device = sluice::Device::new(&config).unwrap();
     let (found, info) = (device.calibrate().unwrap(), device.info());
     assert_eq!((info.transfer_kind, info.workers), (found.transfer_queue, found.workers));
     assert_eq!(

@@ -160,6 +160,7 @@ fn measure<'a>(
         Batch::Balanced => balance(&passes, &transfer_only, default_batch)?,
     };
     let activations = Activations::new(device, model, batch)?;
+    progress.set_message("computing the reference");
     let mut checker = verify::Checker::new(device, model, &activations)?;
     let times = Times {
         compute_only: passes.compute_only(&activations)?,

@@ -93,6 +93,11 @@ impl Report<'_> {
             "seconds_mean": per_pass(Series::mean),
             "seconds_stdev": per_pass(Series::stdev),
             "link_gbps": self.link_gbps(),
+            "link": {
+                "bytes": self.link_bytes,
+                "seconds_mean": self.times.raw_link.mean(),
+                "seconds_stdev": self.times.raw_link.stdev(),
+            },
             "upload_gbps": self.upload_gbps(),
             "compute_tflops": self.tflops(),
             "overlap": self.overlap(),
@@ -135,7 +140,7 @@ impl Report<'_> {
         )?;
         for (label, series, rate) in [
             ("one queue, no prefetch", &times.one_queue, rate(model.size(), &times.one_queue)),
-            ("streamed", &times.streamed, rate(model.size(), &times.streamed)),
+            ("streamed", &times.streamed, rate(stream.bytes_per_pass, &times.streamed)),
             (
                 "transfer only",
                 &times.transfer_only,
@@ -179,7 +184,7 @@ impl Report<'_> {
         match self.mismatch {
             None => writeln!(
                 out,
-                "Verified: {} values, from every matrix, match the CPU's.",
+                "Verified: {} values, from every row of every matrix, match the CPU's.",
                 self.checked
             ),
             Some(_) => writeln!(out, "NOT VERIFIED"),

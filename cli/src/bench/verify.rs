@@ -1,49 +1,60 @@
-//! Checks sampled rows of every matrix against a product in F64.
+//! Checks every matrix's result against a product in F64.
 
 use std::time::Duration;
 
 use anyhow::Result;
+use rayon::prelude::*;
 use sluice::{Device, Pinned, Point, Region};
 
 use super::passes::Activations;
 use crate::model::{Matrix, Model};
 
-const ROWS_PER_MATRIX: u64 = 64;
+/// For the first token every row is checked, so that every weight is. The others have samples.
 const TOKENS_PER_MATRIX: u64 = 3;
+const SAMPLED_ROWS: u64 = 64;
 
 pub struct Checker<'a> {
     device: &'a Device,
-    model: &'a Model,
     activations: &'a Activations,
-    /// Pinned, so that fetching the samples does not make the pass wait for the CPU.
-    samples: Pinned,
-    random: fastrand::Rng,
+    /// For each matrix, the runs of y that are fetched.
+    runs: Vec<Vec<Run<'a>>>,
+    /// For each value of those runs.
+    references: Vec<Reference>,
+    /// Pinned, so that fetching does not make the pass wait for the CPU.
+    fetched: Pinned,
     pub checked: u64,
     /// The first wrong value.
     pub mismatch: Option<String>,
 }
 
-/// A value of y that is fetched and compared.
-struct Sample<'a> {
+/// Consecutive values of y.
+struct Run<'a> {
     matrix: &'a Matrix,
     token: u64,
-    row: u64,
+    rows: std::ops::Range<u64>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(device: &'a Device, model: &'a Model, activations: &'a Activations) -> Result<Self> {
-        let samples = device.allocate_pinned(
-            model.matrices.len() as u64 * ROWS_PER_MATRIX * TOKENS_PER_MATRIX * 4,
-        )?;
-        Ok(Self {
-            device,
-            model,
-            activations,
-            samples,
-            random: fastrand::Rng::with_seed(3),
-            checked: 0,
-            mismatch: None,
-        })
+        let random = &mut fastrand::Rng::with_seed(3);
+        let choose = |matrix: &'a Matrix| {
+            let mut runs = vec![Run { matrix, token: 0, rows: 0..matrix.rows }];
+            for token in spread(activations.batch, TOKENS_PER_MATRIX, random).into_iter().skip(1) {
+                let rows = spread(matrix.rows, SAMPLED_ROWS, random);
+                runs.extend(rows.into_iter().map(|row| Run { matrix, token, rows: row..row + 1 }));
+            }
+            runs
+        };
+        let runs: Vec<_> = model.matrices.iter().map(choose).collect();
+        let reference = |(&Run { matrix, token, .. }, row): (&Run<'_>, u64)| {
+            let x =
+                &activations.values[(token * matrix.columns) as usize..][..matrix.columns as usize];
+            Reference::new(model.row(matrix, row), x)
+        };
+        let references: Vec<_> =
+            values(&runs).collect::<Vec<_>>().into_par_iter().map(reference).collect();
+        let fetched = device.allocate_pinned(references.len() as u64 * 4)?;
+        Ok(Self { device, activations, runs, references, fetched, checked: 0, mismatch: None })
     }
 
     /// Runs `step` for every matrix, and checks what each leaves in y.
@@ -52,42 +63,48 @@ impl<'a> Checker<'a> {
         label: &str,
         step: impl Fn(usize, Point) -> Result<Point>,
     ) -> Result<()> {
-        let (mut samples, mut after) = (Vec::new(), Point::default());
-        for (index, matrix) in self.model.matrices.iter().enumerate() {
-            let mut regions = Vec::new();
-            for token in spread(self.activations.batch, TOKENS_PER_MATRIX, &mut self.random) {
-                for row in spread(matrix.rows, ROWS_PER_MATRIX, &mut self.random) {
-                    let host = self.samples.data().wrapping_add(samples.len() * 4);
-                    regions.push(Region {
-                        buffer: &self.activations.y,
-                        offset: (token * matrix.rows + row) * 4,
-                        host,
-                        size: 4,
-                    });
-                    samples.push(Sample { matrix, token, row });
+        let count = self.references.len();
+        // SAFETY: the memory has this size and is not in use. An earlier pass's values must not count.
+        unsafe { self.fetched.data().write_bytes(0xff, count * 4) };
+        let (mut next, mut after) = (self.fetched.data(), Point::REACHED);
+        for (index, runs) in self.runs.iter().enumerate() {
+            let region = |Run { matrix, token, rows }: &Run<'_>| {
+                let (host, size) = (next, (rows.end - rows.start) * 4);
+                next = next.wrapping_add(size as usize);
+                Region {
+                    buffer: &self.activations.y,
+                    offset: (token * matrix.rows + rows.start) * 4,
+                    host,
+                    size,
                 }
-            }
-            // SAFETY: each region has four bytes of the pinned memory to itself.
+            };
+            let regions: Vec<_> = runs.iter().map(region).collect();
+            // SAFETY: each region has its own part of the pinned memory.
             after = unsafe { self.device.download(&regions, step(index, after)?) }?;
         }
         self.device.wait(after, Duration::MAX)?;
-        // SAFETY: the downloads are done and have written this many values; pinned memory is aligned.
-        let values =
-            unsafe { std::slice::from_raw_parts(self.samples.data().cast::<f32>(), samples.len()) };
-        for (&Sample { matrix, token, row }, &actual) in samples.iter().zip(values) {
-            let x = &self.activations.values[(token * matrix.columns) as usize..]
-                [..matrix.columns as usize];
-            if let Err(expected) = compare(self.model.row(matrix, row), x, actual) {
-                let place =
-                    format!("{}, row {row}, token {token}, in the {label} pass", matrix.name);
-                self.mismatch.get_or_insert(format!(
-                    "{place}: the GPU gave {actual}, and the CPU {expected}"
-                ));
-            }
+        // SAFETY: the downloads are done, and pinned memory is aligned.
+        let actual =
+            unsafe { std::slice::from_raw_parts(self.fetched.data().cast::<f32>(), count) };
+        let mut compared = values(&self.runs).zip(self.references.iter().zip(actual));
+        if let Some(((run, row), (reference, actual))) =
+            compared.find(|(_, (r, actual))| !r.admits(**actual))
+        {
+            let place =
+                format!("{}, row {row}, token {}, in the {label} pass", run.matrix.name, run.token);
+            self.mismatch.get_or_insert(format!(
+                "{place}: the GPU gave {actual}, and the CPU {}",
+                reference.expected
+            ));
         }
-        self.checked += samples.len() as u64;
+        self.checked += count as u64;
         Ok(())
     }
+}
+
+/// Each value's run and row, in the order in which they are fetched.
+fn values<'a, 'm>(runs: &'a [Vec<Run<'m>>]) -> impl Iterator<Item = (&'a Run<'m>, u64)> {
+    runs.iter().flatten().flat_map(|run| run.rows.clone().map(move |row| (run, row)))
 }
 
 /// Up to `count` indices below `total`: the first, the last, and one from each stretch between.
@@ -101,18 +118,33 @@ fn spread(total: u64, count: u64, random: &mut fastrand::Rng) -> Vec<u64> {
     (0..count).map(pick).collect()
 }
 
-/// The error is the expected value.
-fn compare(row: impl Iterator<Item = f64>, x: &[f32], actual: f32) -> Result<(), f64> {
-    let products = row.zip(x).map(|(w, &x)| w * f64::from(x));
-    let (expected, magnitude) =
-        products.fold((0.0, 0.0), |(sum, size), p| (sum + p, size + p.abs()));
-    // Rounding errors of both signs add up like a random walk. GPUs flush subnormal sums to zero.
-    let steps = x.len() as f64;
-    let tolerance = magnitude * f64::from(f32::EPSILON) * (4.0 * steps.sqrt() + 8.0)
-        + 4.0 * steps * f64::from(f32::MIN_POSITIVE);
-    let may_overflow = magnitude.is_nan() || magnitude > f32::MAX.into();
-    let close = expected.is_finite() && (f64::from(actual) - expected).abs() <= tolerance;
-    if close || (may_overflow && !actual.is_finite()) { Ok(()) } else { Err(expected) }
+struct Reference {
+    expected: f64,
+    tolerance: f64,
+    may_overflow: bool,
+}
+
+impl Reference {
+    fn new(row: impl Iterator<Item = f64>, x: &[f32]) -> Self {
+        let products = row.zip(x).map(|(w, &x)| w * f64::from(x));
+        let (expected, magnitude) =
+            products.fold((0.0, 0.0), |(sum, size), p: f64| (sum + p, size + p.abs()));
+        // Rounding errors of both signs add up like a random walk. GPUs flush subnormal sums to zero.
+        let steps = x.len() as f64;
+        let tolerance = magnitude * f64::from(f32::EPSILON) * (4.0 * steps.sqrt() + 8.0)
+            + 4.0 * steps * f64::from(f32::MIN_POSITIVE);
+        Self {
+            expected,
+            tolerance,
+            may_overflow: magnitude.is_nan() || magnitude > f32::MAX.into(),
+        }
+    }
+
+    fn admits(&self, actual: f32) -> bool {
+        let close = self.expected.is_finite()
+            && (f64::from(actual) - self.expected).abs() <= self.tolerance;
+        close || (self.may_overflow && !actual.is_finite())
+    }
 }
 
 #[cfg(test)]
@@ -122,16 +154,14 @@ mod tests {
     #[test]
     fn one_wrong_weight_in_a_long_row_is_caught() {
         let x: Vec<f32> = (0..4096).map(|k| if k % 2 == 0 { 1.0 } else { -1.0 }).collect();
-        let row = || std::iter::repeat_n(0.02, 4096);
-        assert_eq!(compare(row(), &x, 1e-5), Ok(()));
-        assert_eq!(compare(row(), &x, 0.02), Err(0.0));
-        assert_eq!(compare(row(), &x, f32::NAN), Err(0.0));
+        let reference = Reference::new(std::iter::repeat_n(0.02, 4096), &x);
+        assert_eq!([1e-5, 0.02, f32::NAN].map(|y| reference.admits(y)), [true, false, false]);
     }
 
     #[test]
     fn a_weight_that_is_no_number_must_give_none() {
-        assert!(compare([f64::NAN].into_iter(), &[1.0], f32::NAN).is_ok());
-        assert!(compare([f64::INFINITY].into_iter(), &[1.0], 3.0).is_err());
+        assert!(Reference::new([f64::NAN].into_iter(), &[1.0]).admits(f32::NAN));
+        assert!(!Reference::new([f64::INFINITY].into_iter(), &[1.0]).admits(3.0));
     }
 
     #[test]

@@ -16,8 +16,14 @@ const INDEX_SUFFIX: &str = ".safetensors.index.json";
 /// `path` is a file, a folder of shards, or their index.
 pub fn open(path: &Path) -> Result<Model> {
     let mut model = Model { name: path.display().to_string(), ..Model::default() };
-    for shard in shards(path).with_context(|| model.name.clone())? {
+    let Shards { files, promised } = shards(path).with_context(|| model.name.clone())?;
+    for shard in files {
         add_file(&mut model, &shard).with_context(|| shard.display().to_string())?;
+    }
+    let names = model.matrices.iter().map(|m| &m.name).chain(model.skipped.iter().map(|s| &s.name));
+    let names: BTreeSet<_> = names.collect();
+    if let Some(missing) = promised.iter().find(|name| !names.contains(name)) {
+        bail!("{}: the index lists {missing}, which no shard holds", model.name);
     }
     let example = model.skipped.first().map(|s| format!(" ({} is skipped: {})", s.name, s.reason));
     ensure!(
@@ -36,12 +42,18 @@ fn has_suffix(path: &Path, suffix: &str) -> bool {
     name.ends_with(suffix) && !name.starts_with("._")
 }
 
-fn shards(path: &Path) -> Result<BTreeSet<PathBuf>> {
+struct Shards {
+    files: BTreeSet<PathBuf>,
+    /// The tensors that an index lists.
+    promised: Vec<String>,
+}
+
+fn shards(path: &Path) -> Result<Shards> {
     if !fs::metadata(path)?.is_dir() {
         return if has_suffix(path, INDEX_SUFFIX) {
             indexed_shards(path)
         } else {
-            Ok([path.into()].into())
+            Ok(Shards { files: [path.into()].into(), promised: Vec::new() })
         };
     }
     let files =
@@ -53,10 +65,10 @@ fn shards(path: &Path) -> Result<BTreeSet<PathBuf>> {
     let shards: BTreeSet<_> =
         files.into_iter().filter(|file| has_suffix(file, ".safetensors")).collect();
     ensure!(!shards.is_empty(), "there is no .safetensors file in this folder");
-    Ok(shards)
+    Ok(Shards { files: shards, promised: Vec::new() })
 }
 
-fn indexed_shards(index: &Path) -> Result<BTreeSet<PathBuf>> {
+fn indexed_shards(index: &Path) -> Result<Shards> {
     #[derive(serde::Deserialize)]
     struct Index {
         weight_map: BTreeMap<String, String>,
@@ -64,7 +76,8 @@ fn indexed_shards(index: &Path) -> Result<BTreeSet<PathBuf>> {
     let text = fs::read_to_string(index)?;
     let parsed: Index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .context("the shard index is malformed")?;
-    Ok(parsed.weight_map.values().map(|name| index.with_file_name(name)).collect())
+    let files = parsed.weight_map.values().map(|name| index.with_file_name(name)).collect();
+    Ok(Shards { files, promised: parsed.weight_map.into_keys().collect() })
 }
 
 fn add_file(model: &mut Model, path: &Path) -> Result<()> {

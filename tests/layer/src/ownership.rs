@@ -81,7 +81,7 @@ fn objection(state: &State, family: u32, action: Action, bytes: &Range<u64>) -> 
         (Action::Barrier { .. }, &State::Owned(owner)) if owner != family => {
             Some(format!("release by a non-owner: family {owner} owns the range"))
         }
-        (_, State::Released { from, to, .. }) => {
+        (Action::Read, State::Released { from, to, .. }) => {
             Some(format!("use between release and acquire (family {from} to {to})"))
         }
         (Action::Read, &State::Owned(owner)) if owner != family => {

@@ -55,8 +55,18 @@ fn a_transfer_write_takes_ownership() {
 #[test]
 fn a_use_between_release_and_acquire_is_an_error() {
     let (rig, slot) = uploaded();
-    rig.record(TRANSFER, &[Barrier(slot, 0..SIZE, HANDOVER), Fill(slot, 0..4)]).run();
+    rig.record(TRANSFER, &[Barrier(slot, 0..SIZE, HANDOVER)]).run();
+    rig.record(COMPUTE, &[Dispatch(slot, 0..4)]).run();
     rig.expect_errors(&["between release and acquire"]);
+}
+
+#[test]
+fn a_write_between_release_and_acquire_voids_the_release() {
+    let (rig, slot) = uploaded();
+    rig.record(TRANSFER, &[Barrier(slot, 0..SIZE, HANDOVER), Fill(slot, 0..4)]).run();
+    rig.expect_errors(&[]);
+    rig.record(COMPUTE, &[Barrier(slot, 0..SIZE, HANDOVER)]).run();
+    rig.expect_errors(&["without a matching release"]);
 }
 
 #[test]
