@@ -7,12 +7,12 @@ namespace {
 constexpr uint32_t api_version = VK_API_VERSION_1_2;
 constexpr int exit_skipped = 77;
 
-void lock_queue(void *device, uint32_t family, uint32_t index) {
-    static_cast<Device *>(device)->lock_of({family, index}).lock();
+void lock_queue(void *device, uint32_t /*family*/, uint32_t /*index*/) {
+    static_cast<Device *>(device)->queue_lock.lock();
 }
 
-void unlock_queue(void *device, uint32_t family, uint32_t index) {
-    static_cast<Device *>(device)->lock_of({family, index}).unlock();
+void unlock_queue(void *device, uint32_t /*family*/, uint32_t /*index*/) {
+    static_cast<Device *>(device)->queue_lock.unlock();
 }
 
 uint32_t first_compute_family(VkPhysicalDevice physical) {
@@ -40,10 +40,6 @@ Device::~Device() {
     sluice_device_destroy(sluice);
     vkDestroyDevice(handle, nullptr);
     vkDestroyInstance(instance, nullptr);
-}
-
-std::mutex &Device::lock_of(sluice_queue queue) {
-    return queue_locks.at({queue.family, queue.index});
 }
 
 void Device::create_instance() {
@@ -117,11 +113,6 @@ void Device::create_and_adopt() {
     const auto *create_info = static_cast<const VkDeviceCreateInfo *>(wanted.create_info);
     CHECK(vkCreateDevice(physical, create_info, nullptr, &handle));
 
-    queue_locks.try_emplace({compute_queue.family, compute_queue.index});
-    for (uint32_t i = 0; i < wanted.transfer_queue_count; i++) {
-        const sluice_queue &transfers = wanted.transfer_queues[i];
-        queue_locks.try_emplace({transfers.family, transfers.index});
-    }
     host.device = handle;
     host.create_info = create_info;
     host.transfer_queues = wanted.transfer_queues;

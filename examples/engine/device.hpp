@@ -2,7 +2,6 @@
 #pragma once
 
 #include "check.hpp"
-#include <map>
 #include <mutex>
 
 class Device {
@@ -11,8 +10,8 @@ class Device {
     Device(const Device &) = delete;
     ~Device();
 
-    std::mutex &lock_of(sluice_queue queue);
-
+    // One for all queues: validation loses track of ownership if two threads submit at once.
+    std::mutex queue_lock;
     VkPhysicalDevice physical = VK_NULL_HANDLE;
     VkDevice handle = VK_NULL_HANDLE;
     sluice_queue compute_queue{};
@@ -26,6 +25,4 @@ class Device {
     void create_and_adopt();
 
     VkInstance instance = VK_NULL_HANDLE;
-    // By family and index. Complete before Sluice's threads start, so lookups need no lock.
-    std::map<std::pair<uint32_t, uint32_t>, std::mutex> queue_locks;
 };

@@ -68,7 +68,7 @@ sluice_point Queue::submit(Frame frame, sluice_point after) {
     info.signalSemaphoreCount = 1;
     info.pSignalSemaphores = &timeline;
 
-    const std::lock_guard lock(device.lock_of(device.compute_queue));
+    const std::lock_guard lock(device.queue_lock);
     CHECK(vkQueueSubmit(queue, 1, &info, VK_NULL_HANDLE));
     return {reinterpret_cast<uint64_t>(timeline), done};
 }

@@ -20,12 +20,11 @@ pub struct Requirements {
 /// # Safety
 /// `pointer` must be valid for `count` elements, unless there are none.
 pub(super) unsafe fn elements<'a, T>(pointer: *const T, count: u32) -> &'a [T] {
-    // SAFETY: the caller's contract.
     if count == 0 || pointer.is_null() {
-        &[]
-    } else {
-        unsafe { std::slice::from_raw_parts(pointer, count as usize) }
+        return &[];
     }
+    // SAFETY: the caller's contract.
+    unsafe { std::slice::from_raw_parts(pointer, count as usize) }
 }
 
 /// # Safety

@@ -95,7 +95,11 @@ fn the_device_is_lost_at_each_submit_in_turn() {
 
 #[test]
 fn a_failure_wakes_every_waiter_and_spares_finished_points() {
-    for fault in ["fail_submit=1", "lose_device=1"] {
+    for (fault, cause) in [
+        ("fail_submit=1", "vkQueueSubmit"),
+        ("lose_device=1", "lost"),
+        ("loss=silent,lose_device=1", "lost"),
+    ] {
         under("", |layer| {
             let device = device();
             let (gate, buffer) = (Gate::new(&device), device.create_buffer(4).unwrap());
@@ -115,7 +119,7 @@ fn a_failure_wakes_every_waiter_and_spares_finished_points() {
                     });
                 }
                 layer.set(fault);
-                refused(device.write(&buffer, 0, &[3; 4], NOW), ErrorKind::DeviceFailed, "vk");
+                refused(device.write(&buffer, 0, &[3; 4], NOW), ErrorKind::DeviceFailed, cause);
             });
             device.wait(earlier, Duration::ZERO).unwrap();
             refused(device.flush(blocked, LONG), ErrorKind::DeviceFailed, "can only be destroyed");
