@@ -1,5 +1,6 @@
 // Sluice inside a host's device, a host inside Sluice's, and two devices side by side.
 #include "host.h"
+#include "threads_seen.h"
 
 // Several times the staging memory, and a multiple of nothing.
 enum { SIZE = 3 * STAGING_SIZE + 5 };
@@ -242,6 +243,23 @@ static void a_pause_lets_the_host_wait_for_idle(void) {
     close_host(&self);
 }
 
+static void waiting_for_the_host_takes_no_cpu(void) {
+    host self;
+    open_host(&self);
+    sluice_device *device = adopt_as_required(&self, &self.draft);
+    sluice_buffer *buffer = new_buffer(device, SIZE);
+    const batch late = begin_batch(self.desc.device, self.desc.compute_queue.family);
+    sluice_point point = {(uint64_t)late.timeline, 1};
+    OK(sluice_upload(buffer, 0, bytes, SIZE, &point, &point));
+    CHECK(threads_sleep("sluice"));
+    submit_as_host(&self, late, reached);
+    CHECK(holds(device, buffer, 0, bytes, SIZE, &point));
+    finish_batch(late);
+    sluice_buffer_destroy(buffer);
+    sluice_device_destroy(device);
+    close_host(&self);
+}
+
 static void the_host_submits_on_sluices_device(sluice_device *device) {
     sluice_vulkan_info vulkan = {.struct_size = sizeof vulkan};
     OK(sluice_device_get_vulkan(device, &vulkan));
@@ -349,6 +367,7 @@ int main(void) {
     timelines_are_a_must();
     a_wrong_description_is_refused();
     a_pause_lets_the_host_wait_for_idle();
+    waiting_for_the_host_takes_no_cpu();
     calibration_applies_what_it_reports();
     const device_test tests[] = {the_host_submits_on_sluices_device,
                                  copies_within_and_between_devices,

@@ -3,7 +3,6 @@
 #include "threads_seen.h"
 #include <sched.h>
 #include <sys/wait.h>
-#include <time.h>
 
 static uint8_t bytes[64 * KIB];
 
@@ -40,22 +39,13 @@ static void nothing_is_printed(void) {
     CHECK(printed[0] == '\0');
 }
 
-static double cpu_seconds(void) {
-    struct timespec used;
-    CHECK(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) == 0);
-    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
-}
-
 static void an_idle_device_uses_no_cpu_and_leaves_no_thread(void) {
     sluice_device *device = open_device(SLUICE_FEATURE_UNIFIED_MEMORY);
     const sluice_weight weights[] = {{bytes, sizeof bytes}, {bytes, sizeof bytes}};
     // Its ring is full, and its next prefetch waits for the host.
     sluice_stream *stream = new_stream(device, weights, COUNT(weights), sizeof bytes);
     check_usable(device);
-    usleep(100000);
-    double before = cpu_seconds();
-    usleep(500000);
-    CHECK(cpu_seconds() - before < 0.005);
+    CHECK(threads_sleep("sluice"));
     CHECK(count_threads("sluice", NULL) > 0);
     sluice_stream_destroy(stream);
     sluice_device_destroy(device);

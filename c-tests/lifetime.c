@@ -1,6 +1,8 @@
 // Handles may be destroyed in any order, with work in flight.
 #include "fixtures.h"
 #include "threads_seen.h"
+#include <link.h>
+#include <pthread.h>
 
 enum { SIZE = MIB, SIDE = 64, WEIGHTS = 4, WEIGHT_SIZE = SIDE * SIDE * sizeof(float) };
 enum handle { DEVICE, BUFFER, PINNED, STREAM, HANDLES };
@@ -97,8 +99,45 @@ static void survivors_give_errors(void) {
     destroy(&work, STREAM);
 }
 
+static int add_library(struct dl_phdr_info *library, size_t size, void *count) {
+    (void)library, (void)size;
+    ++*(int *)count;
+    return 0;
+}
+
+// NVIDIA's driver can only be loaded some thirty times.
+static void the_driver_stays_loaded(void) {
+    int during = 0, after = 0;
+    sluice_device *device = open_device(0);
+    dl_iterate_phdr(add_library, &during);
+    sluice_device_destroy(device);
+    dl_iterate_phdr(add_library, &after);
+    CHECK(after == during);
+}
+
+static void *come_and_go(void *unused) {
+    for (int turn = 0; turn < 2; turn++) {
+        sluice_device *device = open_device(0);
+        check_usable(device);
+        sluice_device_destroy(device);
+    }
+    return unused;
+}
+
+static void threads_make_devices_at_once(void) {
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT(threads); i++) {
+        CHECK(pthread_create(&threads[i], NULL, come_and_go, NULL) == 0);
+    }
+    for (size_t i = 0; i < COUNT(threads); i++) {
+        CHECK(pthread_join(threads[i], NULL) == 0);
+    }
+}
+
 int main(void) {
     fill_random(source, SIZE, 1);
+    the_driver_stays_loaded();
+    threads_make_devices_at_once();
     every_order_works(0);
     every_order_works(SLUICE_FEATURE_UNIFIED_MEMORY);
     survivors_give_errors();

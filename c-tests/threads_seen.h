@@ -38,4 +38,34 @@ static inline bool threads_settle_at(const char *prefix, int count) {
     return count_threads(prefix, NULL) == count;
 }
 
+static long ticks_seen;
+
+static inline void add_ticks(pid_t thread) {
+    char path[64], line[512];
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", (int)thread);
+    FILE *file = fopen(path, "r");
+    CHECK(file != NULL && fgets(line, sizeof line, file) != NULL && fclose(file) == 0);
+    // User and system time are the 12th and 13th fields after the name.
+    char *field = strrchr(line, ')');
+    for (int skipped = 0; skipped < 12; skipped++) {
+        CHECK(field != NULL);
+        field = strchr(field + 1, ' ');
+    }
+    CHECK(field != NULL);
+    ticks_seen += strtol(field, &field, 10);
+    ticks_seen += strtol(field, NULL, 10);
+}
+
+// Whether those threads take next to no CPU time. A driver's own threads are not ours to judge.
+static inline bool threads_sleep(const char *prefix) {
+    usleep(100000);
+    ticks_seen = 0;
+    count_threads(prefix, add_ticks);
+    ticks_seen = -ticks_seen;
+    usleep(500000);
+    count_threads(prefix, add_ticks);
+    // One thread that spins would take 50 ticks.
+    return ticks_seen <= 3;
+}
+
 #endif

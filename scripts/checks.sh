@@ -63,7 +63,7 @@ check_c_sanitized() {
     use_system_lavapipe
     build_c sanitized SANITIZE=address,undefined
     export LSAN_OPTIONS=suppressions=$root/c-tests/driver-leaks.supp:print_suppressions=0
-    # A suppression cannot name a driver that has been unloaded, so it is kept in memory.
+    # A suppression cannot name a driver that a host has unloaded, so it is kept in memory.
     LD_PRELOAD=$(sed -n 's/.*"library_path": *"\(.*\)".*/\1/p' "$VK_DRIVER_FILES") \
     ASAN_OPTIONS=verify_asan_link_order=0 run_c sanitized
 }

@@ -15,6 +15,7 @@ const TRIALS: usize = 3;
 const PINNED_BYTES: u64 = 32 << 20;
 /// Larger than most caches, which would make few workers look enough.
 const ORDINARY_BYTES: u64 = 256 << 20;
+const SIDE_BY_SIDE: u64 = 4;
 /// A preferred choice is kept unless another beats it by this factor.
 const MARGIN: f64 = 1.04;
 
@@ -95,7 +96,7 @@ fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
     })
 }
 
-/// The bytes of one upload, and the seconds that it takes with each number of workers.
+/// The bytes of one round of uploads, and the seconds that it takes with each number of workers.
 fn time_workers(
     device: &Device,
     link_gbps: f64,
@@ -117,18 +118,27 @@ fn time_workers(
         .try_reserve_exact(size as usize)
         .map_err(|_| error!(OutOfMemory, "no host memory to calibrate with"))?;
     source.resize(size as usize, 0x5a_u8);
-    let region = Region { buffer: &target, offset: 0, host: source.as_mut_ptr(), size };
-    // SAFETY: nothing writes the source meanwhile, and `time` waits for every chain that it starts.
-    let upload = |after| unsafe { device.upload(&[region], after) };
+    // Uploads side by side keep both the workers and the link busy, as a stream does.
+    let (part, source) = (size / SIDE_BY_SIDE, source.as_mut_ptr());
+    let uploads = (0..SIDE_BY_SIDE).map(|index| {
+        let (offset, buffer) = (index * part, &target);
+        let region =
+            Region { buffer, offset, host: source.wrapping_add(offset as usize), size: part };
+        // SAFETY: nothing writes the source meanwhile, and `time` waits for every chain that it starts.
+        move |after| unsafe { device.upload(&[region], after) }
+    });
+    let uploads: Vec<_> = uploads.collect();
 
     let most = os::usable_cpus().min(16);
     let mut seconds = Vec::new();
     let counts = [1, 2, 4, 6, 8, 12].into_iter().filter(|&count| count < most).chain([most]);
     for count in fixed.map_or_else(|| counts.collect(), |count| vec![count]) {
         device.mover().set_workers(Some(count))?;
-        seconds.push((count, fastest(device, &[(&upload, 1)])?));
+        let rounds = (count as u64 / 2).clamp(1, 3);
+        let chains: Vec<_> = uploads.iter().map(|upload| (upload as Step<'_>, rounds)).collect();
+        seconds.push((count, fastest(device, &chains)? / rounds as f64));
     }
-    Ok((size, seconds))
+    Ok((part * SIDE_BY_SIDE, seconds))
 }
 
 fn first_near_best<T: Copy>(seconds: &[(T, f64)]) -> T {

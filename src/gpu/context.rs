@@ -8,7 +8,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::adapter::{AdapterInfo, AdapterKind};
 use super::features::{Features, MatrixShapes};
-use super::instance::Instance;
+use super::instance::{Instance, in_turn};
 use super::kernel::Kernels;
 use super::memory::Memory;
 use super::queue::{Queue, QueueLock};
@@ -160,7 +160,7 @@ impl Gpu {
             self.kernels.destroy_all(&self.device);
             self.timelines.destroy_all(&self.device);
             if instance.owned {
-                self.device.destroy_device(None);
+                in_turn(|| self.device.destroy_device(None));
             }
         }
         drop(instance);

@@ -3,9 +3,11 @@
 use std::sync::OnceLock;
 
 use ash::vk;
+use parking_lot::Mutex;
 
 use super::{AdapterInfo, During, functions};
 use crate::error::{Result, ensure, error};
+use crate::os;
 
 const INSTALL_A_DRIVER: &str =
     "install your GPU's Vulkan driver, or Mesa's lavapipe to run on the CPU";
@@ -35,7 +37,7 @@ impl Instance {
             vk::ApplicationInfo::default().engine_name(c"Sluice").api_version(api_version);
         let info = vk::InstanceCreateInfo::default().application_info(&application);
         // SAFETY: `info` and what it points to outlive the call.
-        let raw = match unsafe { entry.create_instance(&info, None) } {
+        let raw = match in_turn(|| unsafe { entry.create_instance(&info, None) }) {
             Err(
                 vk::Result::ERROR_INCOMPATIBLE_DRIVER | vk::Result::ERROR_INITIALIZATION_FAILED,
             ) => {
@@ -91,7 +93,8 @@ impl Instance {
 
     pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
         // SAFETY: the instance is alive.
-        let devices = match unsafe { self.raw.enumerate_physical_devices() } {
+        let enumerate = || unsafe { self.raw.enumerate_physical_devices() };
+        let devices = match if self.owned { in_turn(enumerate) } else { enumerate() } {
             // The loader's answer when drivers are installed for hardware that is absent.
             Err(vk::Result::ERROR_INITIALIZATION_FAILED) => Vec::new(),
             other => other.during("vkEnumeratePhysicalDevices")?,
@@ -105,9 +108,17 @@ impl Drop for Instance {
     fn drop(&mut self) {
         if self.owned {
             // SAFETY: a device's owner destroys it before it drops the instance.
-            unsafe { self.raw.destroy_instance(None) };
+            in_turn(|| unsafe { self.raw.destroy_instance(None) });
         }
     }
+}
+
+/// For the calls that make or destroy an instance or a device. NVIDIA's driver does not survive
+/// two of them at once, nor being unloaded and loaded some thirty times.
+pub(super) fn in_turn<T>(call: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    os::keeping_libraries(call)
 }
 
 /// The loader stays mapped for good, since drivers leave exit handlers that call into it.

@@ -9,7 +9,7 @@ use super::context::{Gpu, GpuOptions, Parts};
 use super::create_info::{self, Requirements};
 use super::feature_chain;
 use super::features::Features;
-use super::instance::Instance;
+use super::instance::{Instance, in_turn};
 use super::queue::{OwnQueueLock, QueueLock};
 use super::queue_choice::{self, QueueId};
 use super::{During, functions};
@@ -112,16 +112,15 @@ impl Gpu {
         let (device, created) = unsafe {
             let wanted =
                 Requirements::new(&vk::DeviceCreateInfo::default(), &features, compute, transfers);
-            let device = instance
-                .raw
-                .create_device(physical, wanted.create_info(), None)
-                .during("vkCreateDevice")?;
+            let device =
+                in_turn(|| instance.raw.create_device(physical, wanted.create_info(), None))
+                    .during("vkCreateDevice")?;
             (device, create_info::queues_of(wanted.create_info()))
         };
         // SAFETY: the device is new, and on failure nothing else has seen it.
         unsafe {
             functions::check_device(&instance, device.handle(), &features)
-                .inspect_err(|_| device.destroy_device(None))
+                .inspect_err(|_| in_turn(|| device.destroy_device(None)))
         }?;
         let queues = queue_choice::transfer_candidates(&adapter.queue_families, compute, &created);
         let queue_lock = Arc::new(OwnQueueLock::default());

@@ -1,12 +1,15 @@
 //! What the Vulkan half needs from the operating system. A port replaces this module.
 
 #[cfg(target_os = "linux")]
+mod libraries;
+#[cfg(target_os = "linux")]
 mod mappings;
 #[cfg(target_os = "linux")]
 mod process;
 
 #[cfg(target_os = "linux")]
 pub(crate) use {
+    libraries::keeping_libraries,
     mappings::why_not_pinnable,
     process::{Process, spawn},
 };

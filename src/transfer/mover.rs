@@ -244,10 +244,13 @@ impl Mover {
                 if request.handovers { s.transfers_on(family) } else { s.is_open_to(family) }
             })
         };
-        let lane = [chosen].into_iter().chain(0..queues.len()).find(allowed).ok_or_else(|| {
-    let family = queues[chosen].1.id.family;
-    error!(InvalidArgument, "no queue of Sluice's may use these buffers together; share them with family {family}")
-})?;
+        let Some(lane) = [chosen].into_iter().chain(0..queues.len()).find(allowed) else {
+            return Err(error!(
+                InvalidArgument,
+                "no queue of Sluice's may use these buffers together; share them with family {}",
+                queues[chosen].1.id.family
+            ));
+        };
         if lane != chosen {
             self.scheduler.start_lane(lane)?;
         }

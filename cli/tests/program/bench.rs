@@ -19,8 +19,8 @@ fn the_json_has_its_fixed_keys_and_lists_what_was_skipped() {
     for pass in ["one_queue", "streamed", "transfer_only", "compute_only"] {
         assert!(report["seconds"][pass].as_f64().unwrap() > 0.0, "{pass}");
     }
-    // Up to 64 rows of each matrix, for three tokens, in two kinds of pass.
-    assert_eq!(report["values_checked"], (33 + 64 + 5 + 1) * 3 * 2);
+    // Every row for one token and up to 64 for two more, in two kinds of pass.
+    assert_eq!(report["values_checked"], ((33 + 67 + 5 + 1) + (33 + 64 + 5 + 1) * 2) * 2);
     let skipped = json!([
         {"name": "convolution", "reason": "3-dimensional"},
         {"name": "hollow", "reason": "empty"},
