@@ -53,6 +53,9 @@ static void buffers_and_pinned_memory(void) {
     REFUSES_NULL(sluice_pinned_register(NULL, bytes, 1, &pinned), "device");
     INVALID(sluice_pinned_register(device, NULL, 1, &pinned), "host pointer is NULL");
     REFUSES_NULL(sluice_pinned_register(device, bytes, 1, NULL), "out");
+    REFUSES_NULL(sluice_pinned_wrap(NULL, 1, bytes, bytes, &pinned), "device");
+    REFUSES_NULL(sluice_pinned_wrap(device, 1, NULL, bytes, &pinned), "create_info");
+    REFUSES_NULL(sluice_pinned_wrap(device, 1, bytes, bytes, NULL), "out");
     CHECK(data == NULL && pinned == NULL);
     OK(sluice_pinned_create(device, 1, &data, &pinned));
     REFUSES_NULL(sluice_pinned_get_info(NULL, &pinned_info), "pinned");
@@ -119,6 +122,8 @@ static void streams(void) {
     stream = new_stream(device, &weight, 1, MIB);
     sluice_slot slot = {.struct_size = sizeof slot};
     sluice_stream_info info = {.struct_size = sizeof info};
+    REFUSES_NULL(sluice_stream_request(NULL, 0, NULL, 0), "stream");
+    REFUSES_NULL(sluice_stream_request(stream, 0, NULL, 1), "ranges");
     REFUSES_NULL(sluice_stream_acquire(NULL, 0, &slot), "stream");
     REFUSES_NULL(sluice_stream_acquire(stream, 0, NULL), "slot");
     REFUSES_NULL(sluice_stream_release(NULL, 0, NULL), "stream");

@@ -364,7 +364,17 @@ typedef struct sluice_stream_desc {
   // budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
   struct sluice_buffer *const *ring_buffers;
   size_t ring_buffer_count;
+  // The indices of the weights that get their room in turn, but no bytes until they are asked
+  // for: see `sluice_stream_request`. The host's ring buffers must then need no ownership moves.
+  const size_t *on_demand;
+  size_t on_demand_count;
 } sluice_stream_desc;
+
+// Some bytes of a weight.
+typedef struct sluice_range {
+  uint64_t offset;
+  uint64_t size;
+} sluice_range;
 
 // Where an acquired weight is, until it is released. Only read it.
 typedef struct sluice_slot {
@@ -389,7 +399,7 @@ typedef struct sluice_stream_info {
   uint64_t ring_bytes;
   // GPU memory taken by resident weights.
   uint64_t resident_bytes;
-  // The bytes that each pass sends, after the first.
+  // The bytes that each pass sends after the first, with on-demand weights counted whole.
   uint64_t bytes_per_pass;
 } sluice_stream_info;
 
@@ -613,6 +623,17 @@ sluice_status sluice_pinned_register(struct sluice_device *device,
                                      uint64_t size,
                                      struct sluice_pinned **out);
 
+// Treats the host's `VkBuffer`, which is mapped at `data`, as pinned memory. It must be bound to
+// coherent memory, and stay mapped as for `sluice_pinned_register`. Sluice never destroys it.
+//
+// `create_info` is its `VkBufferCreateInfo`. It needs both transfer usages, and must be shared
+// with the family of each queue that Sluice was given.
+sluice_status sluice_pinned_wrap(struct sluice_device *device,
+                                 uint64_t vk_buffer,
+                                 const void *create_info,
+                                 void *data,
+                                 struct sluice_pinned **out);
+
 // Gives the range, and whether it is pinned.
 sluice_status sluice_pinned_get_info(const struct sluice_pinned *pinned,
                                      struct sluice_pinned_info *info);
@@ -705,6 +726,16 @@ const char *sluice_last_error(void);
 sluice_status sluice_stream_create(struct sluice_device *device,
                                    const struct sluice_stream_desc *desc,
                                    struct sluice_stream **out);
+
+// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: the
+// experts that a router has chosen, say. Never blocks. The array is copied.
+//
+// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there was
+// no request for any byte: then the acquire sends all. Other weights are whole anyway.
+sluice_status sluice_stream_request(struct sluice_stream *stream,
+                                    size_t index,
+                                    const struct sluice_range *ranges,
+                                    size_t range_count);
 
 // Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
 //

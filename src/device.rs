@@ -98,7 +98,7 @@ impl Device {
         Ok(device)
     }
 
-    pub(crate) fn mover(&self) -> &Mover {
+    pub(crate) fn mover(&self) -> &Arc<Mover> {
         &self.mover
     }
 

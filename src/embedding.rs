@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use ash::vk;
 
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::gpu::{Buffer, Gpu, HostAdapter, HostDevice, QueueId, Requirements, VulkanHandles};
-use crate::{Device, DeviceConfig};
+use crate::{Device, DeviceConfig, Pinned};
 
 impl Device {
     /// What to create a device with: all of `draft`, and the extensions, features and queues that
@@ -72,8 +72,24 @@ impl Device {
         owner: u32,
     ) -> Result<Buffer> {
         self.scheduler().check_usable()?;
-        ensure!(raw != vk::Buffer::null(), InvalidArgument, "the VkBuffer is NULL");
+        let borrower = self.info().transfer_queue.family;
         // SAFETY: the caller's contract.
-        unsafe { Buffer::wrap(self.gpu(), raw, info, owner, self.info().transfer_queue.family) }
+        unsafe { Buffer::wrap(self.gpu(), raw, info, owner, borrower, None) }
+    }
+
+    /// Treats the host's buffer, which is mapped at `data`, as pinned memory. Every family that
+    /// Sluice has a queue in must share it.
+    ///
+    /// # Safety
+    /// The buffer must be of this device, and be bound to coherent memory. It must stay mapped as
+    /// for [`Device::register_pinned`].
+    pub unsafe fn wrap_pinned(
+        &self,
+        raw: vk::Buffer,
+        info: &vk::BufferCreateInfo<'_>,
+        data: *mut u8,
+    ) -> Result<Pinned> {
+        // SAFETY: the caller's contract.
+        unsafe { Pinned::wrap(self.mover(), raw, info, data) }
     }
 }

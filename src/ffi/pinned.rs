@@ -2,7 +2,10 @@
 
 use std::ffi::{CString, c_char, c_void};
 
+use ash::vk::{self, Handle};
+
 use super::device::{live, sluice_device};
+use super::host::vulkan_struct;
 use super::pointers::{self, Versioned, borrow, c_string, destroy, write_versioned};
 use super::status::{guard, sluice_status};
 use crate::Pinned;
@@ -68,6 +71,29 @@ pub unsafe extern "C" fn sluice_pinned_register(
     guard(|| unsafe {
         pointers::out(out, "out")?
             .set_handle(live(device)?.device.register_pinned(data.cast(), size)?.into())
+    })
+}
+
+/// Treats the host's `VkBuffer`, which is mapped at `data`, as pinned memory. It must be bound to
+/// coherent memory, and stay mapped as for `sluice_pinned_register`. Sluice never destroys it.
+///
+/// `create_info` is its `VkBufferCreateInfo`. It needs both transfer usages, and must be shared
+/// with the family of each queue that Sluice was given.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_pinned_wrap(
+    device: *mut sluice_device,
+    vk_buffer: u64,
+    create_info: *const c_void,
+    data: *mut c_void,
+    out: *mut *mut sluice_pinned,
+) -> sluice_status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe {
+        let (device, out) = (&live(device)?.device, pointers::out(out, "out")?);
+        let info = vulkan_struct(create_info, "create_info")?;
+        out.set_handle(
+            device.wrap_pinned(vk::Buffer::from_raw(vk_buffer), info, data.cast())?.into(),
+        )
     })
 }
 

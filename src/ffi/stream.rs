@@ -56,6 +56,17 @@ pub struct sluice_stream_desc {
     /// budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
     pub ring_buffers: *const *mut sluice_buffer,
     pub ring_buffer_count: usize,
+    /// The indices of the weights that get their room in turn, but no bytes until they are asked
+    /// for: see `sluice_stream_request`. The host's ring buffers must then need no ownership moves.
+    pub on_demand: *const usize,
+    pub on_demand_count: usize,
+}
+
+/// Some bytes of a weight.
+#[repr(C)]
+pub struct sluice_range {
+    pub offset: u64,
+    pub size: u64,
 }
 
 /// Where an acquired weight is, until it is released. Only read it.
@@ -83,7 +94,7 @@ pub struct sluice_stream_info {
     pub ring_bytes: u64,
     /// GPU memory taken by resident weights.
     pub resident_bytes: u64,
-    /// The bytes that each pass sends, after the first.
+    /// The bytes that each pass sends after the first, with on-demand weights counted whole.
     pub bytes_per_pass: u64,
 }
 
@@ -126,12 +137,35 @@ pub unsafe extern "C" fn sluice_stream_create(
             no_resident: desc.flags & SLUICE_STREAM_NO_RESIDENT != 0,
             alignment: non_zero(desc.alignment),
             ring_buffers: ring.iter().map(unwrap).collect::<Result<_>>()?,
+            on_demand: array(desc.on_demand, desc.on_demand_count, "desc->on_demand")?.to_vec(),
         };
         out.set_handle(sluice_stream {
             stream: device.create_stream(&weights, &config)?,
             device,
             lent: Mutex::default(),
         })
+    })
+}
+
+/// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: the
+/// experts that a router has chosen, say. Never blocks. The array is copied.
+///
+/// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there was
+/// no request for any byte: then the acquire sends all. Other weights are whole anyway.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_stream_request(
+    stream: *mut sluice_stream,
+    index: usize,
+    ranges: *const sluice_range,
+    range_count: usize,
+) -> sluice_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (handle, ranges) =
+            unsafe { (borrow(stream, "stream")?, array(ranges, range_count, "ranges")?) };
+        let ranges: Vec<_> =
+            ranges.iter().map(|r| r.offset..r.offset.saturating_add(r.size)).collect();
+        handle.stream.request(index, &ranges)
     })
 }
 

@@ -89,6 +89,7 @@ impl Buffer {
     }
 
     /// An exclusive buffer belongs to `owner`, and its transfers always run on `borrower`.
+    /// `mapped` is given only for one that stands for pinned memory.
     ///
     /// # Safety
     /// See [`crate::Device::wrap_buffer`].
@@ -98,7 +99,9 @@ impl Buffer {
         info: &vk::BufferCreateInfo<'_>,
         owner: u32,
         borrower: u32,
+        mapped: Option<usize>,
     ) -> Result<Self> {
+        ensure!(raw != vk::Buffer::null(), InvalidArgument, "the VkBuffer is NULL");
         let sharing = if info.sharing_mode == vk::SharingMode::EXCLUSIVE {
             ensure!(
                 gpu.families.contains(&owner),
@@ -119,7 +122,7 @@ impl Buffer {
         let usage = newer.map_or(info.usage, |newer| {
             vk::BufferUsageFlags::from_raw(newer.usage.as_raw() as u32)
         });
-        let (gpu, made, size) = (gpu.clone(), Made { raw, mapped: None, cached: false }, info.size);
+        let (gpu, made, size) = (gpu.clone(), Made { raw, mapped, cached: false }, info.size);
         Ok(Self(Arc::new(Shared {
             gpu,
             made,
@@ -200,6 +203,10 @@ impl Buffer {
             }
             _ => None,
         }
+    }
+
+    pub(crate) fn is_owned(&self) -> bool {
+        self.0.owned
     }
 
     pub(crate) fn sharing(&self) -> &Sharing {

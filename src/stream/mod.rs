@@ -1,7 +1,8 @@
-//! The weight stream: a ring in GPU memory under a budget, filled ahead of use.
-
 mod layout;
+mod parts;
 mod ring;
+mod types;
 mod weights;
 
-pub use weights::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot};
+pub use types::{StreamConfig, StreamInfo, Weight, WeightSlot};
+pub use weights::Stream;

@@ -1,12 +1,15 @@
 //! Prefetches weights in their order of use, and lends them out.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::layout::{Demand, Layout};
+use super::parts::Parts;
 use super::ring::{Place, Ring};
+use super::types::{StreamConfig, StreamInfo, Weight, WeightSlot};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
 use crate::order::Priority;
@@ -14,72 +17,6 @@ use crate::transfer::{Direction, Mover, Region, Request, host_range};
 
 /// Each prefetch takes a timeline, so very many tiny weights must not all be in flight.
 const MOST_PREFETCHED: usize = 4096;
-
-/// A weight in host memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Weight {
-    /// Its first byte.
-    pub data: *const u8,
-    /// Its size in bytes.
-    pub size: u64,
-}
-
-// SAFETY: a weight is only a description; the unsafe call that takes it answers for the memory.
-unsafe impl Send for Weight {}
-// SAFETY: as above.
-unsafe impl Sync for Weight {}
-
-impl From<&[u8]> for Weight {
-    fn from(bytes: &[u8]) -> Self {
-        Self { data: bytes.as_ptr(), size: bytes.len() as u64 }
-    }
-}
-
-/// How a stream may use GPU memory.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct StreamConfig {
-    /// The most GPU memory to take. The default is the ring's size.
-    pub budget: Option<u64>,
-    /// The part of the budget that streams. The default is three times the largest weight and at
-    /// least 256 MiB, or all of the budget if nothing may stay resident.
-    pub ring_size: Option<u64>,
-    /// Sends every weight on every pass, even if there is room to keep it.
-    pub no_resident: bool,
-    /// Offsets are multiples of this power of two, and always fit for a storage buffer binding.
-    pub alignment: Option<u64>,
-    /// The host's own buffers, to be the whole ring. They count against the budget, and each must
-    /// hold the largest weight.
-    pub ring_buffers: Vec<Buffer>,
-}
-
-/// Where an acquired weight is, until it is released.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct WeightSlot {
-    /// The buffer that holds it.
-    pub buffer: Buffer,
-    /// Its offset in that buffer.
-    pub offset: u64,
-    /// Its size in bytes.
-    pub size: u64,
-    /// The point from which it may be read.
-    pub ready: Point,
-}
-
-/// What a stream has taken and done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct StreamInfo {
-    /// The budget in force.
-    pub budget: u64,
-    /// GPU memory taken by the ring.
-    pub ring_bytes: u64,
-    /// GPU memory taken by resident weights.
-    pub resident_bytes: u64,
-    /// The bytes that each pass sends, after the first.
-    pub bytes_per_pass: u64,
-}
 
 /// Weights that pass through a bounded amount of GPU memory, again and again.
 pub struct Stream {
@@ -95,6 +32,8 @@ struct Entry {
     weight: Weight,
     home: Home,
     held: Option<Visit>,
+    /// For an on-demand weight, what has been requested since it was last acquired.
+    requested: Option<Parts>,
 }
 
 impl Entry {
@@ -114,11 +53,18 @@ enum Home {
 }
 
 /// One weight's turn in one pass.
-#[derive(Clone, Copy)]
 struct Visit {
     index: usize,
     place: Option<Place>,
     ready: Point,
+    /// The uploads of earlier requests, which `ready` comes after.
+    earlier: Vec<Point>,
+}
+
+impl Visit {
+    fn uploads(&self) -> impl Iterator<Item = Point> {
+        self.earlier.iter().copied().chain([self.ready])
+    }
 }
 
 struct State {
@@ -150,6 +96,8 @@ impl Stream {
         );
         let alignment = alignment.max(gpu.limits.storage_alignment);
 
+        config.on_demand.iter().try_for_each(|&index| check_index(index, weights.len()))?;
+
         let (mut entries, mut pinned) = (Vec::with_capacity(weights.len()), Vec::new());
         // A valid buffer to name for a weight of no bytes, outside the budget.
         let has_empty = weights.iter().any(|weight| weight.size == 0);
@@ -164,6 +112,7 @@ impl Stream {
                 [(buffer, range)]
                     if range.end - range.start == weight.size
                         && gpu.has_unified_memory()
+                        && buffer.is_owned()
                         && range.start.is_multiple_of(alignment) =>
                 {
                     Some((buffer.clone(), range.start))
@@ -172,7 +121,8 @@ impl Stream {
             };
             pinned.extend(parts.into_iter().map(|(buffer, _)| buffer));
             let fixed = |(buffer, offset)| Home::Fixed { buffer, offset, ready: Some(reached) };
-            entries.push(Entry { weight, home: in_place.map_or(Home::Ring, fixed), held: None });
+            let home = in_place.map_or(Home::Ring, fixed);
+            entries.push(Entry { weight, home, held: None, requested: None });
         }
 
         for (index, buffer) in config.ring_buffers.iter().enumerate() {
@@ -181,6 +131,11 @@ impl Stream {
             let twice =
                 config.ring_buffers[..index].iter().any(|earlier| earlier.raw() == buffer.raw());
             ensure!(!twice, InvalidArgument, "ring buffer {index} is in the list twice");
+            ensure!(
+                config.on_demand.is_empty() || buffer.handover_to_owner(0, buffer.size()).is_none(),
+                InvalidArgument,
+                "ring buffer {index} is exclusive, and on-demand weights need concurrent sharing"
+            );
         }
         let layout = Layout::new(&Demand {
             given_ring: &config.ring_buffers.iter().map(Buffer::size).collect::<Vec<_>>(),
@@ -209,6 +164,10 @@ impl Stream {
                 entry.home = Home::Fixed { buffer: resident[buffer].clone(), offset, ready: None };
             }
         }
+        for &index in &config.on_demand {
+            let entry = &mut entries[index];
+            entry.requested = matches!(entry.home, Home::Ring).then(Parts::default);
+        }
         let info = StreamInfo {
             budget: layout.budget,
             ring_bytes: layout.ring_buffers.iter().sum(),
@@ -234,6 +193,38 @@ impl Stream {
         self.info
     }
 
+    /// Starts to send these byte ranges of an on-demand weight, for its next acquire. Never blocks.
+    ///
+    /// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there
+    /// was no request for any byte: then the acquire sends all. Other weights are whole anyway.
+    pub fn request(&self, index: usize, ranges: &[Range<u64>]) -> Result<()> {
+        let mut state = self.lock(index)?;
+        let size = state.entries[index].weight.size;
+        for Range { start, end } in ranges {
+            ensure!(
+                start <= end && *end <= size,
+                InvalidArgument,
+                "bytes {start} to {end} are no range in weight {index}, which has {size}"
+            );
+        }
+        self.add_request(&mut state, index, ranges)
+    }
+
+    fn add_request(&self, state: &mut State, index: usize, ranges: &[Range<u64>]) -> Result<()> {
+        let Some(earlier) = &state.entries[index].requested else { return Ok(()) };
+        let all = earlier.with(ranges);
+        let added = all.beyond(earlier);
+        let turn = state.prefetched.iter().position(|visit| visit.index == index);
+        if let Some(turn) = turn.filter(|_| !added.is_empty()) {
+            let Visit { place, ready, .. } = state.prefetched[turn];
+            let sent = self.upload(state, index, place, &added, &[ready])?;
+            state.prefetched[turn].earlier.push(ready);
+            state.prefetched[turn].ready = sent;
+        }
+        state.entries[index].requested = Some(all);
+        Ok(())
+    }
+
     /// Takes weight `index`, which may still be on its way. Never blocks.
     ///
     /// Any order works, and the order given at creation is the fast one.
@@ -246,13 +237,20 @@ impl Stream {
         );
         while let Some(skipped) = state.prefetched.pop_front_if(|visit| visit.index != index) {
             if let Some(place) = skipped.place {
-                self.mover.scheduler.withdraw(skipped.ready);
+                skipped.uploads().for_each(|upload| self.mover.scheduler.withdraw(upload));
                 state.ring.release(place, [skipped.ready; 2]);
             }
         }
         if state.prefetched.is_empty() {
             state.next = index;
             self.send_next(&mut state, Ring::any_place)?;
+        }
+        let Entry { weight, requested, .. } = &state.entries[index];
+        if requested.as_ref().is_some_and(|parts| parts.ranges().is_empty())
+            && !state.prefetched.is_empty()
+        {
+            let whole = weight.whole();
+            self.add_request(&mut state, index, &whole)?;
         }
         let visit = state.prefetched.pop_front().ok_or_else(|| {
             error!(
@@ -261,9 +259,11 @@ impl Stream {
                 state.entries[index].weight.size
             )
         })?;
-        state.uploads.entry(visit.ready).and_modify(|claimed| *claimed = true);
+        for upload in visit.uploads() {
+            state.uploads.entry(upload).and_modify(|claimed| *claimed = true);
+        }
         let entry = &mut state.entries[index];
-        entry.held = Some(visit);
+        entry.requested = entry.requested.take().map(|_| Parts::default());
         let (buffer, offset) = self.location(entry, visit.place);
         let slot = WeightSlot {
             buffer: buffer.clone(),
@@ -271,6 +271,7 @@ impl Stream {
             size: entry.weight.size,
             ready: visit.ready,
         };
+        entry.held = Some(visit);
         self.prefetch(&mut state);
         Ok(slot)
     }
@@ -303,13 +304,7 @@ impl Stream {
     fn lock(&self, index: usize) -> Result<MutexGuard<'_, State>> {
         self.mover.scheduler.check_usable()?;
         let state = self.state.lock();
-        let count = state.entries.len();
-        ensure!(
-            index < count,
-            InvalidArgument,
-            "there is no weight {index}; the stream has {count}"
-        );
-        Ok(state)
+        check_index(index, state.entries.len()).map(|()| state)
     }
 
     fn location<'a>(&'a self, entry: &'a Entry, place: Option<Place>) -> (&'a Buffer, u64) {
@@ -337,13 +332,20 @@ impl Stream {
     ) -> Result<bool> {
         let (index, count) = (state.next, state.entries.len());
         let entry = &state.entries[index];
+        let ranges = match &entry.requested {
+            Some(parts) => parts.ranges().to_vec(),
+            None => entry.weight.whole().to_vec(),
+        };
         let (place, ready) = match entry.home {
             Home::Fixed { ready: Some(ready), .. } => (None, ready),
-            Home::Fixed { ready: None, .. } => (None, self.upload(state, index, None)?),
+            Home::Fixed { ready: None, .. } => {
+                (None, self.upload(state, index, None, &ranges, &[])?)
+            }
             Home::Ring => {
                 let room = entry.weight.size;
                 let Some(place) = find(&state.ring, room) else { return Ok(false) };
-                let ready = self.upload(state, index, Some(place))?;
+                let hazards: Vec<_> = state.ring.hazards(place, room).flatten().collect();
+                let ready = self.upload(state, index, Some(place), &ranges, &hazards)?;
                 state.ring.hold(place, room);
                 (Some(place), ready)
             }
@@ -351,29 +353,32 @@ impl Stream {
         if let Home::Fixed { ready: known, .. } = &mut state.entries[index].home {
             *known = Some(ready);
         }
-        state.prefetched.push_back(Visit { index, place, ready });
+        state.prefetched.push_back(Visit { index, place, ready, earlier: Vec::new() });
         state.next = (index + 1) % count;
         Ok(true)
     }
 
-    fn upload(&self, state: &mut State, index: usize, place: Option<Place>) -> Result<Point> {
+    fn upload(
+        &self,
+        state: &mut State,
+        index: usize,
+        place: Option<Place>,
+        ranges: &[Range<u64>],
+        after: &[Point],
+    ) -> Result<Point> {
         let entry = &state.entries[index];
-        let after: Vec<_> = place
-            .iter()
-            .flat_map(|&place| state.ring.hazards(place, entry.weight.size))
-            .flatten()
-            .collect();
         let (buffer, offset) = self.location(entry, place);
-        let regions = [Region {
+        let region = |range: &Range<u64>| Region {
             buffer,
-            offset,
-            host: entry.weight.data.cast_mut(),
-            size: entry.weight.size,
-        }];
+            offset: offset + range.start,
+            host: entry.weight.data.wrapping_add(range.start as usize).cast_mut(),
+            size: range.end - range.start,
+        };
+        let regions: Vec<_> = ranges.iter().map(region).collect();
         let request = Request {
-            priority: Priority::Prefetch,
+            priority: if entry.requested.is_some() { Priority::Now } else { Priority::Prefetch },
             owner: Some(self.pinned.clone()),
-            ..Request::new(Direction::Upload, &regions, &after)
+            ..Request::new(Direction::Upload, &regions, after)
         };
         // SAFETY: the stream's creator keeps the weights valid and unchanged.
         let ready = unsafe { self.mover.enqueue(&request) }?;
@@ -384,6 +389,11 @@ impl Stream {
         state.uploads.insert(ready, false);
         Ok(ready)
     }
+}
+
+fn check_index(index: usize, count: usize) -> Result<()> {
+    ensure!(index < count, InvalidArgument, "there is no weight {index}; the stream has {count}");
+    Ok(())
 }
 
 impl Drop for Stream {

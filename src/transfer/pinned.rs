@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ash::vk;
 use parking_lot::{Mutex, RwLock};
 
 use super::Mover;
@@ -13,6 +14,8 @@ use crate::gpu::{Buffer, Placement};
 use crate::log::LogLevel;
 use crate::os;
 use crate::settings::format_size;
+
+const PINNED_ALREADY: &str = "the range overlaps memory that is pinned already";
 
 /// A device's pinned ranges, by address. They never overlap.
 #[derive(Default)]
@@ -29,6 +32,11 @@ pub(super) struct Stretch {
 }
 
 impl PinnedRanges {
+    fn is_clear(&self, range: &Range<usize>) -> bool {
+        let first = self.first_stretch(range.start, range.len() as u64);
+        first.pinned.is_none() && first.size == range.len() as u64
+    }
+
     pub fn first_stretch(&self, address: usize, size: u64) -> Stretch {
         let ranges = self.by_start.read();
         if let Some((&start, buffer)) = ranges.range(..=address).next_back() {
@@ -74,7 +82,7 @@ impl Pinned {
             .adapter
             .memory_types
             .iter()
-            .filter(|t| t.flags.contains(ash::vk::MemoryPropertyFlags::HOST_VISIBLE));
+            .filter(|t| t.flags.contains(vk::MemoryPropertyFlags::HOST_VISIBLE));
         if host_heaps.map(|t| t.heap_size).max() < Some(size) {
             return Err(no_memory());
         }
@@ -113,6 +121,30 @@ impl Pinned {
                 Ok(Self { mover: mover.clone(), range, parts: Vec::new(), refusal: Some(refusal) })
             }
         }
+    }
+
+    /// # Safety
+    /// See [`crate::Device::wrap_pinned`].
+    pub(crate) unsafe fn wrap(
+        mover: &Arc<Mover>,
+        raw: vk::Buffer,
+        info: &vk::BufferCreateInfo<'_>,
+        data: *mut u8,
+    ) -> Result<Self> {
+        mover.scheduler.check_usable()?;
+        ensure!(info.size > 0, InvalidArgument, "the buffer's size is 0");
+        let range = super::plan::host_range(data, info.size)?;
+        let gpu = &mover.scheduler.gpu;
+        let family = gpu.compute_queue().family;
+        // SAFETY: the caller's contract.
+        let buffer = unsafe { Buffer::wrap(gpu, raw, info, family, family, Some(range.start)) }?;
+        for usage in [vk::BufferUsageFlags::TRANSFER_SRC, vk::BufferUsageFlags::TRANSFER_DST] {
+            buffer.check_range(gpu, 0, 0, usage)?;
+        }
+        gpu.queues.iter().try_for_each(|(_, queue)| buffer.check_open_to(queue.id.family))?;
+        let _importing = mover.pinned.importing.lock();
+        ensure!(mover.pinned.is_clear(&range), InvalidArgument, "{PINNED_ALREADY}");
+        Ok(Self::listed(mover, range, vec![buffer]))
     }
 
     fn listed(mover: &Arc<Mover>, range: Range<usize>, parts: Vec<Buffer>) -> Self {
@@ -169,12 +201,7 @@ fn check_importable(mover: &Mover, pages: &Range<usize>) -> Result<()> {
         "the device does not have VK_EXT_external_memory_host enabled"
     );
     ensure!(!pages.is_empty(), Unsupported, "it does not cover one whole page");
-    let first = mover.pinned.first_stretch(pages.start, pages.len() as u64);
-    ensure!(
-        first.pinned.is_none() && first.size == pages.len() as u64,
-        Unsupported,
-        "it overlaps memory that is pinned already"
-    );
+    ensure!(mover.pinned.is_clear(pages), Unsupported, "{PINNED_ALREADY}");
     os::why_not_pinnable(pages.clone())
         .map_or(Ok(()), |reason| Err(error!(Unsupported, "{reason}")))
 }

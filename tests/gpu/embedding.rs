@@ -211,3 +211,26 @@ fn calibration_applies_what_it_reports() {
     assert!(found.link_gbps > 0.0 && found.worker_gbps.iter().all(|&(_, gbps)| gbps > 0.0));
     assert_eq!(contents(&device, &filled(&device, &[6; 99]), NOW), [6; 99]);
 }
+
+#[test]
+fn the_hosts_mapped_buffer_is_copied_without_staging() {
+    let (host, bytes) = (Host::new(&config()), noise(0, 100_003));
+    let (device, size) = (host.device(), bytes.len() as u64);
+    let mut info = vk::BufferCreateInfo::default().size(size).usage(ANY_USE);
+    if host.families.len() > 1 {
+        let (raw, data) = host.mapped(&info);
+        let exclusive = unsafe { device.wrap_pinned(raw, &info, data) };
+        refused(exclusive, ErrorKind::InvalidArgument, "neither owns nor shares");
+        info = info.sharing_mode(vk::SharingMode::CONCURRENT).queue_family_indices(&host.families);
+    }
+    let (raw, data) = host.mapped(&info);
+    let _pinned = unsafe { device.wrap_pinned(raw, &info, data) }.unwrap();
+    let again = unsafe { device.wrap_pinned(raw, &info, data) };
+    refused(again, ErrorKind::InvalidArgument, "pinned already");
+
+    unsafe { data.copy_from(bytes.as_ptr(), bytes.len()) };
+    let (buffer, tail) = (device.create_buffer(size - 3).unwrap(), unsafe { data.add(3) });
+    let sent = upload(device, &buffer, 0, std::ptr::slice_from_raw_parts(tail, 100_000), NOW);
+    assert!(contents(device, &buffer, sent) == bytes[3..]);
+    assert_eq!(device.stats().direct, 100_000);
+}

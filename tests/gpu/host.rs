@@ -36,6 +36,7 @@ pub struct Host {
     sluice: Option<(Device, Gate)>,
     pub vk: ash::Device,
     pub lock: Arc<Lock>,
+    pub families: Vec<u32>,
     instance: ash::Instance,
     pool: vk::CommandPool,
     submitted: AtomicU64,
@@ -72,7 +73,12 @@ impl Host {
         let device = unsafe { Device::adopt(&host, config) }.unwrap();
         let pool = unsafe { vk.create_command_pool(&Default::default(), None) }.unwrap();
         let timeline = Gate::new(&device);
+        let mut families: Vec<_> =
+            transfer_queues.iter().chain([&QUEUE]).map(|q| q.family).collect();
+        families.sort_unstable();
+        families.dedup();
         Self {
+            families,
             sluice: Some((device, timeline)),
             vk,
             lock,
@@ -93,13 +99,27 @@ impl Host {
     }
 
     pub fn buffer_from(&self, info: &vk::BufferCreateInfo) -> Buffer {
+        let (raw, _) = self.allocate(info, vk::MemoryPropertyFlags::DEVICE_LOCAL);
+        unsafe { self.device().wrap_buffer(raw, info, QUEUE.family) }.unwrap()
+    }
+
+    pub fn mapped(&self, info: &vk::BufferCreateInfo) -> (vk::Buffer, *mut u8) {
+        let (raw, memory) = self.allocate(info, vk::MemoryPropertyFlags::HOST_COHERENT);
+        let data = unsafe { self.vk.map_memory(memory, 0, info.size, Default::default()) };
+        (raw, data.unwrap().cast())
+    }
+
+    fn allocate(
+        &self,
+        info: &vk::BufferCreateInfo,
+        flags: vk::MemoryPropertyFlags,
+    ) -> (vk::Buffer, vk::DeviceMemory) {
         unsafe {
             let raw = self.vk.create_buffer(info, None).unwrap();
             let needs = self.vk.get_buffer_memory_requirements(raw);
             let types = (0..).zip(&self.device().adapter().memory_types);
             let local = |(index, t): &(u32, &sluice::MemoryTypeInfo)| {
-                needs.memory_type_bits >> index & 1 == 1
-                    && t.flags.contains(vk::MemoryPropertyFlags::DEVICE_LOCAL)
+                needs.memory_type_bits >> index & 1 == 1 && t.flags.contains(flags)
             };
             let index = types.into_iter().find(local).unwrap().0;
             let wish = vk::MemoryAllocateInfo::default()
@@ -108,7 +128,7 @@ impl Host {
             let memory = self.vk.allocate_memory(&wish, None).unwrap();
             self.vk.bind_buffer_memory(raw, memory, 0).unwrap();
             self.buffers.lock().unwrap().push((raw, memory));
-            self.device().wrap_buffer(raw, info, QUEUE.family).unwrap()
+            (raw, memory)
         }
     }
 

@@ -220,3 +220,61 @@ fn an_empty_weight_gives_a_buffer_of_no_bytes() {
     let slot = stream_of(&device, &[Vec::new()], &streaming(1)).unwrap().acquire(0).unwrap();
     assert_eq!((slot.buffer.size(), slot.size), (0, 0));
 }
+
+#[test]
+fn an_on_demand_weight_sends_only_what_is_requested_and_each_byte_once() {
+    let (weights, device, mut config) = (weights(&[9000; 3]), device(), streaming(19_000));
+    config.on_demand = vec![0, 1, 2];
+    let stream = stream_of(&device, &weights, &config).unwrap();
+    assert_eq!(uploaded(&device, 0), 0);
+    // The third has no room yet, and the second is skipped once.
+    for index in 0..3 {
+        stream.request(index, &[100..1100, 5001..6001]).unwrap();
+        stream.request(index, &[600..1600, 0..0]).unwrap();
+    }
+    assert_eq!(uploaded(&device, 5000), 5000);
+    for index in [0, 2, 1] {
+        let slot = stream.acquire(index).unwrap();
+        let seen = read(&device, &slot.buffer, slot.offset, slot.size, slot.ready);
+        for part in [100..1600, 5001..6001] {
+            assert!(seen[part.clone()] == weights[index][part], "weight {index}");
+        }
+        stream.release(index, NOW).unwrap();
+    }
+    assert_eq!(uploaded(&device, 10_000), 10_000);
+    // With no request, the whole weight comes.
+    check_reads(&device, &stream, &weights, (0..3).cycle().take(6));
+}
+
+#[test]
+fn a_request_waits_for_the_last_user_of_its_room() {
+    let weights = weights(&[50_000; 2]);
+    on_each_route(|device| {
+        let (gate, mut config) = (Gate::new(device), streaming(50_000));
+        config.on_demand = vec![1];
+        let stream = stream_of(device, &weights, &config).unwrap();
+        let first = stream.acquire(0).unwrap();
+        stream.release(0, gate.at(1)).unwrap();
+        stream.request(1, &[0..100, 200..300]).unwrap();
+        stream.request(1, &[100..200, 300..400]).unwrap();
+        let second = stream.acquire(1).unwrap();
+        drop(stream);
+        assert_pending(device, second.ready);
+        assert!(read(device, &first.buffer, first.offset, 50_000, first.ready) == weights[0]);
+        gate.open(1);
+        assert!(
+            read(device, &second.buffer, second.offset, 400, second.ready) == weights[1][..400]
+        );
+    });
+}
+
+#[test]
+fn a_request_outside_its_weight_is_refused() {
+    let (weights, device, mut config) = (weights(&[100]), device(), streaming(100));
+    config.on_demand = vec![1];
+    refused(stream_of(&device, &weights, &config), ErrorKind::InvalidArgument, "no weight 1");
+    config.on_demand = vec![0];
+    let stream = stream_of(&device, &weights, &config).unwrap();
+    refused(stream.request(0, &[0..1, 50..101]), ErrorKind::InvalidArgument, "bytes 50 to 101");
+    check_reads(&device, &stream, &weights, 0..1);
+}
