@@ -47,6 +47,11 @@ fn setting<T>(given: Option<T>, variable: &str, parse: fn(&str) -> Result<T>) ->
 }
 
 impl DeviceConfig {
+    /// Refuses a variable that cannot be understood, for a host that makes its device much later.
+    pub fn check(&self) -> Result<()> {
+        self.resolve().map(drop)
+    }
+
     pub(crate) fn resolve(&self) -> Result<Resolved> {
         let switch = |given, variable| Ok(setting(given, variable, parse_switch)?.unwrap_or(true));
         let chooser = if self.transfer_queue.is_some() {

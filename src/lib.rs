@@ -35,6 +35,6 @@ pub use gpu::{
 pub use log::{Log, LogLevel};
 pub use offload::{Matmul, WeightType, Weights};
 pub use perf::{BASIC_EVENTS, Perf, Series};
-pub use settings::{format_size, parse_size};
+pub use settings::{format_size, from_environment, parse_size, parse_switch};
 pub use stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot};
 pub use transfer::{CopyKernel, Pinned, Region, TransferStats};

@@ -46,7 +46,8 @@ pub fn format_size(bytes: u64) -> String {
     }
 }
 
-pub(crate) fn parse_switch(text: &str) -> Result<bool> {
+/// Reads `1`, `on`, `true` or `yes`, or their opposites.
+pub fn parse_switch(text: &str) -> Result<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "1" | "on" | "true" | "yes" => Ok(true),
         "0" | "off" | "false" | "no" => Ok(false),
@@ -59,7 +60,7 @@ pub(crate) fn parse_count(text: &str) -> Result<usize> {
 }
 
 /// The variable's value, or `None` where it is unset, empty or `auto`.
-pub(crate) fn from_environment<T>(name: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+pub fn from_environment<T>(name: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
     let value = std::env::var_os(name).unwrap_or_default();
     let value = value.to_string_lossy();
     if value.trim().is_empty() || value.trim().eq_ignore_ascii_case("auto") {

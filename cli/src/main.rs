@@ -3,6 +3,7 @@
 mod bench;
 mod info;
 mod model;
+mod run;
 mod soak;
 
 use std::io::{self, Write};
@@ -21,6 +22,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a llama.cpp program, with its offloaded weights streamed through Sluice
+    Run(run::Options),
     /// Show the devices, the chosen queues, the memory types and the CPU counters that work
     Info(info::Options),
     /// Stream a model's matrices through the GPU, check the results, and time it
@@ -81,6 +84,7 @@ fn main() -> ExitCode {
     };
     let out = &mut io::stdout().lock();
     let outcome = match cli.command {
+        Command::Run(options) => return run::run(&options),
         Command::Info(options) => info::run(&options, out),
         Command::Bench(options) => bench::run(&options, out),
         Command::Soak(options) => soak::run(&options, out),

@@ -8,14 +8,15 @@ mod executor;
 mod hardware;
 mod hooks;
 mod instance;
-mod loader;
 mod ownership;
-mod raw;
 mod resources;
 mod schedule;
 mod scope;
 mod session;
 mod settings;
+
+use ash::vk;
+use sluice_layer_base::{loader, raw};
 
 pub use session::Session;
 
@@ -23,3 +24,8 @@ pub use session::Session;
 pub const LAYER_NAME: &str = "VK_LAYER_SLUICE_test";
 /// The folder to list in `VK_LAYER_PATH`.
 pub const MANIFEST_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifest");
+
+#[unsafe(export_name = "vkNegotiateLoaderLayerInterfaceVersion")]
+extern "system" fn negotiate(offer: &mut loader::Negotiation) -> vk::Result {
+    offer.accept(hooks::instance_proc_addr, hooks::device_proc_addr)
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ash::vk::{self, Handle};
 use parking_lot::RwLock;
 
-use crate::{hooks, raw};
+use crate::raw;
 
 const INTERFACE_VERSION: u32 = 2;
 const LINK_INFO: u32 = 0;
@@ -17,7 +17,7 @@ const DATA_CALLBACK: u32 = 1;
 pub type SetLoaderData = unsafe extern "system" fn(vk::Device, *mut c_void) -> vk::Result;
 
 #[repr(C)]
-struct Negotiation {
+pub struct Negotiation {
     kind: u32,
     next: *mut c_void,
     version: u32,
@@ -45,16 +45,22 @@ pub struct Link {
     pub device_proc_addr: Option<vk::PFN_vkGetDeviceProcAddr>,
 }
 
-#[unsafe(export_name = "vkNegotiateLoaderLayerInterfaceVersion")]
-extern "system" fn negotiate(offer: &mut Negotiation) -> vk::Result {
-    if offer.version < INTERFACE_VERSION {
-        return vk::Result::ERROR_INITIALIZATION_FAILED;
+impl Negotiation {
+    /// A layer's answer to `vkNegotiateLoaderLayerInterfaceVersion`.
+    pub fn accept(
+        &mut self,
+        instance: vk::PFN_vkGetInstanceProcAddr,
+        device: vk::PFN_vkGetDeviceProcAddr,
+    ) -> vk::Result {
+        if self.version < INTERFACE_VERSION {
+            return vk::Result::ERROR_INITIALIZATION_FAILED;
+        }
+        self.version = INTERFACE_VERSION;
+        self.instance_proc_addr = Some(instance);
+        self.device_proc_addr = Some(device);
+        self.physical_device_proc_addr = std::ptr::null();
+        vk::Result::SUCCESS
     }
-    offer.version = INTERFACE_VERSION;
-    offer.instance_proc_addr = Some(hooks::instance_proc_addr);
-    offer.device_proc_addr = Some(hooks::device_proc_addr);
-    offer.physical_device_proc_addr = std::ptr::null();
-    vk::Result::SUCCESS
 }
 
 unsafe fn loader_info<'a>(
@@ -79,6 +85,7 @@ pub unsafe fn take_link(chain: *const c_void, kind: vk::StructureType) -> Result
     }
 }
 
+/// Finds the callback in a device create info's chain.
 pub unsafe fn data_callback(chain: *const c_void) -> Result<SetLoaderData, vk::Result> {
     // SAFETY: the caller passes a device create info's chain, where the payload has this type.
     unsafe {
@@ -92,6 +99,7 @@ pub unsafe fn data_callback(chain: *const c_void) -> Result<SetLoaderData, vk::R
 pub struct Registry<T>(RwLock<BTreeMap<usize, Arc<T>>>);
 
 impl<T> Registry<T> {
+    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
     pub const fn new() -> Self {
         Self(RwLock::new(BTreeMap::new()))
     }

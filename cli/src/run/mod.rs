@@ -1,0 +1,90 @@
+//! `sluice run`.
+
+mod manifest;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+const PLUG_IN: &str = "libsluice_llama.so";
+/// From the program's folder: a build tree first, then an install.
+const PLUG_IN_FOLDERS: [&str; 3] = [".", "../lib/sluice", "../lib64/sluice"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// GPU memory for weights on their way, or 0 to send each only when it is needed [default: 512M]
+    #[arg(long, value_name = "SIZE", value_parser = sluice::parse_size)]
+    budget: Option<u64>,
+    /// Print the bytes moved, the link's use and the time spent waiting, as each context ends
+    #[arg(long)]
+    report: bool,
+    /// A llama.cpp program, such as llama-server, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+/// Becomes the program, which so gets every signal and gives the exit code. Returns only if it cannot.
+pub fn run(options: &Options) -> ExitCode {
+    let (cause, code) = match prepare(options) {
+        Ok(mut command) => {
+            let cause = command.exec();
+            // As a shell has it.
+            let code = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
+            (format!("cannot run {}: {cause}", options.command[0].display()), code)
+        }
+        Err(cause) => (format!("{cause:#}"), 1),
+    };
+    crate::complain(&cause);
+    ExitCode::from(code)
+}
+
+fn prepare(options: &Options) -> Result<Command> {
+    let plug_in = find_plug_in()?;
+    let configuration = manifest::write(&plug_in)?;
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]);
+
+    if let Some(other) = variable("GGML_BACKEND_PATH")
+        .filter(|other| !other.as_encoded_bytes().ends_with(PLUG_IN.as_bytes()))
+    {
+        command.env("SLUICE_OTHER_BACKEND", other);
+    }
+    command.env("GGML_BACKEND_PATH", &plug_in);
+    // This hides all other places. `VK_ADD_LAYER_PATH` is too new for Ubuntu 22.04's loader.
+    if variable("VK_LAYER_PATH").is_some() {
+        prepend(&mut command, "VK_LAYER_PATH", configuration.join(manifest::FOLDER).as_ref(), None);
+    }
+    prepend(&mut command, "XDG_CONFIG_DIRS", configuration.as_ref(), Some("/etc/xdg"));
+    prepend(&mut command, "VK_INSTANCE_LAYERS", manifest::LAYER.as_ref(), None);
+
+    command.envs(options.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
+    command.envs(options.report.then_some(("SLUICE_REPORT", "1")));
+    Ok(command)
+}
+
+fn find_plug_in() -> Result<PathBuf> {
+    let program = env::current_exe().context("cannot find this program's own file")?;
+    let mut places =
+        PLUG_IN_FOLDERS.iter().map(|folder| program.with_file_name(folder).join(PLUG_IN));
+    places.find_map(|place| place.canonicalize().ok()).with_context(|| {
+        format!(
+            "{PLUG_IN} is neither beside {} nor in ../lib/sluice; `cargo build --release` makes it",
+            program.display()
+        )
+    })
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn prepend(command: &mut Command, name: &str, first: &OsStr, default: Option<&str>) {
+    let rest = variable(name).or(default.map(OsString::from));
+    let list: Vec<_> = [first].into_iter().chain(rest.as_deref()).collect();
+    command.env(name, list.join(OsStr::new(":")));
+}

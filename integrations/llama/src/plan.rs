@@ -1,0 +1,135 @@
+//! The look ahead: which host weights a graph sends to the GPU, and in what order.
+//!
+//! The scheduler first asks about each op that it might offload, while the op still names its
+//! weights. Then it shows each split, in which the weights have become copies in GPU memory.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sluice::Weight;
+
+use crate::abi::{Buffer, Ptr, Tensor, ggml};
+use crate::hooks::buffers;
+
+/// A host weight that an op uses on the GPU.
+#[derive(Clone, Copy)]
+pub struct Offload {
+    pub weight: Weight,
+    pub buffer: Ptr<Buffer>,
+    pub experts: Option<Experts>,
+    pub op: Ptr<Tensor>,
+    /// The scheduler's tensor for it in GPU memory.
+    pub copy: Ptr<Tensor>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Experts {
+    /// Tensors with the same router use the same experts.
+    pub router: Ptr<Tensor>,
+    pub bytes_each: u64,
+    pub batch: u64,
+}
+
+/// What the scheduler has asked on this thread, for splits that it has yet to show.
+#[derive(Default)]
+struct Notes {
+    schedule: u64,
+    /// By op: the source's position, and the offload with the weight itself for a copy.
+    offloads: HashMap<usize, Vec<(usize, Offload)>>,
+}
+
+thread_local! {
+    static NOTES: RefCell<Notes> = RefCell::default();
+}
+
+/// # Safety
+/// The op and its sources must be alive.
+pub unsafe fn note_offload(op: Ptr<Tensor>) {
+    static SCHEDULES: AtomicU64 = AtomicU64::new(1);
+    // SAFETY: the caller's contract.
+    let node = unsafe { &*op.raw() };
+    // SAFETY: the caller's contract.
+    let describe = |(position, source): (usize, &Option<Ptr<Tensor>>)| unsafe {
+        let (copy, tensor) = ((*source)?, &*(*source)?.raw());
+        let weight = Weight { data: tensor.data, size: (ggml().nbytes)(copy) as u64 };
+        // A dry run, to size a model, has weights with no data.
+        if !ggml().is_host_weight(tensor) || weight.data.is_null() || weight.size == 0 {
+            return None;
+        }
+        let experts = ggml().router_of(node).filter(|_| position == 0).map(|router| Experts {
+            router,
+            bytes_each: tensor.strides[2].max(1) as u64,
+            batch: node.extents[2] as u64,
+        });
+        let buffer = tensor.buffer?;
+        buffers::watch(buffer, None);
+        Some((position, Offload { weight, buffer, experts, op, copy }))
+    };
+    let offloads: Vec<_> = node.sources.iter().enumerate().filter_map(describe).collect();
+    NOTES.with_borrow_mut(|notes| {
+        if notes.offloads.is_empty() {
+            notes.schedule = SCHEDULES.fetch_add(1, Ordering::Relaxed);
+        }
+        notes.offloads.insert(op.address(), offloads);
+    });
+}
+
+/// One backend's offloads in one graph.
+#[derive(Default)]
+pub struct Plan {
+    pub offloads: Vec<Offload>,
+    by_copy: HashMap<usize, usize>,
+    /// How often each tensor is a source.
+    uses: HashMap<usize, u32>,
+    schedule: u64,
+    /// Set once the graph runs, so that the next split to be shown starts a new plan.
+    pub has_run: bool,
+}
+
+impl Plan {
+    /// Takes in the next split, and says whether that began a new plan.
+    ///
+    /// # Safety
+    /// The nodes must be alive.
+    pub unsafe fn add_split(&mut self, nodes: &[Ptr<Tensor>]) -> bool {
+        NOTES.with_borrow_mut(|notes| {
+            let begins = self.has_run || self.schedule != notes.schedule;
+            if begins {
+                *self = Self { schedule: notes.schedule, ..Self::default() };
+            }
+            if notes.offloads.is_empty() && self.offloads.is_empty() {
+                return begins;
+            }
+            for node in nodes {
+                // SAFETY: the caller's contract.
+                let sources = unsafe { (*node.raw()).sources };
+                sources
+                    .iter()
+                    .flatten()
+                    .for_each(|s| *self.uses.entry(s.address()).or_default() += 1);
+                for (position, offload) in
+                    notes.offloads.remove(&node.address()).unwrap_or_default()
+                {
+                    let Some(copy) = sources[position].filter(|&copy| copy != offload.copy) else {
+                        continue;
+                    };
+                    self.by_copy.entry(copy.address()).or_insert_with(|| {
+                        self.offloads.push(Offload { copy, ..offload });
+                        self.offloads.len() - 1
+                    });
+                }
+            }
+            begins
+        })
+    }
+
+    pub fn position_of(&self, copy: Ptr<Tensor>) -> Option<usize> {
+        self.by_copy.get(&copy.address()).copied()
+    }
+
+    /// The scheduler copies a weight once, however many ops read it. The ring keeps it for one.
+    pub fn is_used_once(&self, offload: &Offload) -> bool {
+        self.uses.get(&offload.copy.address()) == Some(&1)
+    }
+}
