@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 
 demo_model=HuggingFaceTB/SmolLM2-135M-Instruct
+demo_folder=$cache/models/$demo_model
 
 # The file appears whole or not at all.
 download() (
@@ -13,7 +14,8 @@ download() (
     curl --fail --location "${progress[@]}" --connect-timeout 15 --speed-limit 1 --speed-time 120 \
         --output "$partial" "$url" || exit
     # A captive portal answers with a page of its own. In safetensors, JSON starts at byte 8.
-    [[ $(od -An -tc -j8 -N1 "$partial") == *'{' ]] && mv "$partial" "$file"
+    [[ $file == *.json ]] && start=0 || start=8
+    [[ $(od -An -tc -j"$start" -N1 "$partial") == *'{' ]] && mv "$partial" "$file"
 )
 
 prepare_program() {
@@ -22,21 +24,23 @@ prepare_program() {
     build_release
 }
 
-run_demo() {
+fetch_demo_file() {
     local endpoint=${HF_ENDPOINT:-https://huggingface.co}
-    local model=$cache/models/$demo_model/model.safetensors
-    prepare_program
-    if [[ ! -f $model ]]; then
-        say "downloading $demo_model (270 MB) to $model"
-        if ! download "${endpoint%/}/$demo_model/resolve/main/model.safetensors" "$model"; then
-            say "the model could not be downloaded (offline?); benchmarking generated weights"
-            exec "$release/sluice" bench "$@"
-        fi
-    fi
-    exec "$release/sluice" bench "$model" "$@"
+    [[ ! -f $demo_folder/$1 ]] || return 0
+    say "downloading $1 of $demo_model to $demo_folder"
+    download "${endpoint%/}/$demo_model/resolve/main/$1" "$demo_folder/$1"
 }
 
-run_benchmarks() {
+run_demo() {
+    prepare_program
+    if ! fetch_demo_file model.safetensors; then
+        say "the model could not be downloaded (offline?); benchmarking generated weights"
+        exec "$release/sluice" bench "$@"
+    fi
+    exec "$release/sluice" bench "$demo_folder/model.safetensors" "$@"
+}
+
+run_stream_benchmark() {
     local source batch
     prepare_program
     for source in mapped pinned; do
@@ -45,4 +49,20 @@ run_benchmarks() {
             "$release/sluice" bench --source "$source" --batch "$batch" "$@"
         done
     done
+}
+
+run_benchmarks() {
+    case ${1:-} in
+    stream) run_stream_benchmark "${@:2}" ;;
+    llama) run_llama_benchmark "${@:2}" ;;
+    '')
+        run_stream_benchmark
+        if "$release/sluice" info | grep '^Chosen.*llvmpipe' >/dev/null; then
+            say "leaving out llama.cpp, whose models would take days on a CPU driver"
+        else
+            run_llama_benchmark >"$target/llama-bench.json"
+        fi
+        ;;
+    *) die "there is no benchmark '$1'; see ./dev help" ;;
+    esac
 }

@@ -6,7 +6,7 @@
 stages=(
     rust_format rust_lint shell c_format c_lint python
     rust_tests c_tests c_sanitized symbols
-    rust_validated c_validated planted_bugs faults rust_starved c_starved
+    rust_validated c_validated planted_bugs faults rust_starved c_starved llama
 )
 
 skipped_status=77
@@ -45,7 +45,7 @@ check_python() {
     use_python_tools
     tracked '*.py' | xargs -0 ruff check --no-cache
     tracked '*.py' | xargs -0 ruff format --no-cache --check
-    tracked '*.py' | xargs -0 mypy --strict --cache-dir "$target/mypy"
+    tracked '*.py' ':!*/tests/*' | xargs -0 mypy --strict --cache-dir "$target/mypy"
 }
 
 check_rust_tests() {

@@ -113,7 +113,7 @@ install_c_tools() {
 
 # The versions are fixed, so that a new lint cannot fail an unchanged tree.
 use_python_tools() {
-    local venv=$target/venv tools=(ruff==0.14.0 mypy==1.18.2)
+    local venv=$target/venv tools=(ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 gguf==0.19.0 numpy==2.2.6)
     if [[ $(cat "$venv/installed" 2>/dev/null) != "${tools[*]}" ]]; then
         python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
         python3 -m venv --clear "$venv"
@@ -121,6 +121,7 @@ use_python_tools() {
         echo "${tools[*]}" >"$venv/installed"
     fi
     PATH=$venv/bin:$PATH
+    export PYTHONDONTWRITEBYTECODE=1
 }
 
 # `cargo fmt` and `cargo clippy` are absent from rustup's minimal profile.
