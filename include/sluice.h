@@ -93,6 +93,10 @@
 // Sends every weight on every pass, even if the budget has room to keep it.
 #define SLUICE_STREAM_NO_RESIDENT 1
 
+// Prefetches nothing of a pass until its first weight is acquired, for a host that needs every
+// core between passes.
+#define SLUICE_STREAM_NO_WRAP 2
+
 // The machine's physical devices, as they were when the list was made.
 typedef struct sluice_adapter_list sluice_adapter_list;
 

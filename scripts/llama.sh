@@ -9,14 +9,12 @@ llama_home=$cache/llama.cpp
 llama_tools=$root/integrations/llama/tools
 no_blas=$target/no_blas.so
 
-# Further arguments go to micromamba.
 install_llama() {
     local prefix=$llama_home/$1
     [[ ! -f $prefix/installed ]] || return 0
     have micromamba || skip "it needs micromamba, to install llama.cpp"
     say "installing llama.cpp build $1 in $prefix"
-    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "${@:2}" \
-        "llama.cpp=$1=cpu*" >&2
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "llama.cpp=$1=cpu*" >&2
     touch "$prefix/installed"
 }
 
@@ -31,8 +29,7 @@ check_llama() {
     local build file
     use_llama
     for build in "${older_llama_builds[@]}" "$unsupported_llama_build"; do
-        # They borrow the reference build's libraries, which take a gigabyte.
-        install_llama "$build" --no-deps
+        install_llama "$build"
     done
     for file in model.safetensors config.json tokenizer.json tokenizer_config.json; do
         fetch_demo_file "$file" || skip "it needs $demo_model, which could not be downloaded"

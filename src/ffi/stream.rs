@@ -20,6 +20,9 @@ use crate::{Device, Stream, StreamConfig, Weight};
 
 /// Sends every weight on every pass, even if the budget has room to keep it.
 pub const SLUICE_STREAM_NO_RESIDENT: u32 = 1;
+/// Prefetches nothing of a pass until its first weight is acquired, for a host that needs every
+/// core between passes.
+pub const SLUICE_STREAM_NO_WRAP: u32 = 2;
 
 /// Weights that pass through a bounded amount of GPU memory, again and again.
 pub struct sluice_stream {
@@ -123,7 +126,7 @@ pub unsafe extern "C" fn sluice_stream_create(
             read_versioned(desc, "desc")?,
             pointers::out(out, "out")?,
         );
-        check_flags(desc.flags, SLUICE_STREAM_NO_RESIDENT)?;
+        check_flags(desc.flags, SLUICE_STREAM_NO_RESIDENT | SLUICE_STREAM_NO_WRAP)?;
         let weights = array(desc.weights, desc.weight_count, "desc->weights")?;
         let weights: Vec<_> =
             weights.iter().map(|w| Weight { data: w.data.cast(), size: w.size }).collect();
@@ -135,6 +138,7 @@ pub unsafe extern "C" fn sluice_stream_create(
             budget: non_zero(desc.budget),
             ring_size: non_zero(desc.ring_size),
             no_resident: desc.flags & SLUICE_STREAM_NO_RESIDENT != 0,
+            no_wrap: desc.flags & SLUICE_STREAM_NO_WRAP != 0,
             alignment: non_zero(desc.alignment),
             ring_buffers: ring.iter().map(unwrap).collect::<Result<_>>()?,
             on_demand: array(desc.on_demand, desc.on_demand_count, "desc->on_demand")?.to_vec(),

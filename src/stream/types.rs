@@ -41,6 +41,8 @@ pub struct StreamConfig {
     pub ring_size: Option<u64>,
     /// Sends every weight on every pass, even if there is room to keep it.
     pub no_resident: bool,
+    /// Prefetches nothing of a pass until its first weight is acquired.
+    pub no_wrap: bool,
     /// Offsets are multiples of this power of two, and always fit for a storage buffer binding.
     pub alignment: Option<u64>,
     /// The host's own buffers, to be the whole ring. They count against the budget, and each must

@@ -25,6 +25,7 @@ pub struct Stream {
     /// The pinned memory under the weights, which the host may give up before the stream.
     pinned: Arc<Vec<Buffer>>,
     info: StreamInfo,
+    wraps: bool,
     state: Mutex<State>,
 }
 
@@ -182,6 +183,7 @@ impl Stream {
             ring_buffers,
             pinned: Arc::new(pinned),
             info,
+            wraps: !config.no_wrap,
             state: Mutex::new(state),
         };
         stream.prefetch(&mut stream.state.lock());
@@ -320,8 +322,10 @@ impl Stream {
     /// A failure only ends the look ahead: acquiring that weight tries again, and reports it.
     fn prefetch(&self, state: &mut State) {
         let most = state.entries.len().min(MOST_PREFETCHED);
-        while state.prefetched.len() < most && self.send_next(state, Ring::next_place) == Ok(true) {
-        }
+        while state.prefetched.len() < most
+            && (self.wraps || state.next > 0)
+            && self.send_next(state, Ring::next_place) == Ok(true)
+        {}
     }
 
     /// Sends the next weight on its way, unless `find` has no place for it.

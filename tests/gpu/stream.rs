@@ -66,6 +66,17 @@ fn prefetch_fills_the_budget_and_runs_on_past_the_end_of_a_pass() {
 }
 
 #[test]
+fn a_stream_that_does_not_wrap_rests_between_passes() {
+    let (weights, device, mut config) = (weights(&[4096; 4]), device(), streaming(3 * 4096));
+    config.no_wrap = true;
+    let stream = stream_of(&device, &weights, &config).unwrap();
+    check_reads(&device, &stream, &weights, 0..4);
+    assert_eq!(uploaded(&device, 4 * 4096), 4 * 4096);
+    check_reads(&device, &stream, &weights, 0..1);
+    assert_eq!(uploaded(&device, 8 * 4096), 8 * 4096);
+}
+
+#[test]
 fn space_is_not_reused_before_the_hosts_release_point() {
     let weights = weights(&[50_000; 2]);
     on_each_route(|device| {

@@ -5,8 +5,8 @@
 use std::env;
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -16,7 +16,10 @@ pub const LAYER: &str = "VK_LAYER_SLUICE_llama";
 /// Where the loader looks, below a configuration folder.
 pub const FOLDER: &str = "vulkan/explicit_layer.d";
 
-/// Gives the configuration folder that holds the manifest.
+/// A link to the plug-in in that folder, since `LD_PRELOAD` cannot name a path with a space.
+pub const LINK: &str = "libsluice_llama.so";
+
+/// Gives the configuration folder that holds the manifest and the link.
 pub fn write(plug_in: &Path) -> Result<PathBuf> {
     let library =
         plug_in.to_str().with_context(|| format!("the path {} is not UTF-8", plug_in.display()))?;
@@ -39,11 +42,12 @@ pub fn write(plug_in: &Path) -> Result<PathBuf> {
         named("XDG_CACHE_HOME"),
         named("HOME").map(|home| home.join(".cache")),
     ];
-    let mut failure = anyhow!("no folder has an absolute path without a colon");
-    // The loader is given the folder in a list that colons divide.
-    let usable = |home: &PathBuf| home.is_absolute() && !home.to_string_lossy().contains(':');
+    let mut failure = anyhow!("no folder has an absolute path without a colon or a space");
+    // The folder goes into lists that these divide.
+    let usable =
+        |home: &PathBuf| home.is_absolute() && !home.to_string_lossy().contains([':', ' ']);
     for home in homes.into_iter().flatten().filter(usable) {
-        match write_below(&home, &text) {
+        match write_below(&home, &text, plug_in) {
             Ok(folder) => return Ok(folder),
             Err(cause) => failure = cause.context(home.display().to_string()),
         }
@@ -53,7 +57,7 @@ pub fn write(plug_in: &Path) -> Result<PathBuf> {
     ))
 }
 
-fn write_below(home: &Path, text: &str) -> Result<PathBuf> {
+fn write_below(home: &Path, text: &str, plug_in: &Path) -> Result<PathBuf> {
     let mut file = NamedTempFile::new_in(home)?;
     let user = file.as_file().metadata()?.uid();
     let own = home.join(format!("sluice-{user}"));
@@ -72,5 +76,8 @@ fn write_below(home: &Path, text: &str) -> Result<PathBuf> {
     fs::create_dir_all(configuration.join(FOLDER))?;
     file.write_all(text.as_bytes())?;
     file.persist(configuration.join(FOLDER).join("sluice_llama.json"))?;
-    Ok(configuration)
+    match symlink(plug_in, configuration.join(LINK)) {
+        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause.into()),
+        _ => Ok(configuration),
+    }
 }

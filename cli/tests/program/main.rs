@@ -3,5 +3,6 @@
 mod bad_input;
 mod bench;
 mod info;
+mod launcher;
 mod models;
 mod run;

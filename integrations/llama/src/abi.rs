@@ -22,6 +22,7 @@ const OBJECT_HEADER: usize = 32;
 const USAGE_WEIGHTS: c_int = 1;
 const FLAG_TRAINABLE: i32 = 4;
 const DEVICE_TYPE_CPU: c_int = 0;
+pub const STATUS_SUCCESS: c_int = 0;
 /// What the scheduler copies beyond each run of experts, for kernels that read past a row.
 pub const EXPERT_PADDING: u64 = 512;
 
@@ -74,6 +75,13 @@ pub struct Tensor {
     name: [c_char; 64],
     extra: *mut c_void,
     padding: [u8; 8],
+}
+
+impl Tensor {
+    /// Whether the scheduler has yet to give it memory, and no op writes it: an input, or a copy.
+    pub fn is_filled_from_outside(&self) -> bool {
+        self.buffer.is_none() && self.sources.iter().all(Option::is_none)
+    }
 }
 
 pub enum Graph {}
@@ -130,6 +138,8 @@ pub struct Properties {
 pub struct BackendFunctions {
     pub free: unsafe extern "C-unwind" fn(Ptr<Backend>),
     pub write: unsafe extern "C-unwind" fn(Ptr<Backend>, Ptr<Tensor>, *const u8, usize, usize),
+    /// Absent where the backend does nothing in the background.
+    pub read: Option<unsafe extern "C-unwind" fn(Ptr<Backend>, Ptr<Tensor>, *mut u8, usize, usize)>,
     pub copy:
         unsafe extern "C-unwind" fn(Ptr<Backend>, Ptr<Backend>, Ptr<Tensor>, Ptr<Tensor>) -> bool,
     pub synchronize: unsafe extern "C-unwind" fn(Ptr<Backend>),
@@ -216,9 +226,13 @@ pub fn ggml() -> &'static Ggml {
     &FOUND.get().expect("ggml was opened").0
 }
 
-/// Finds ggml in the program, and refuses one whose layout is not known.
-pub fn open() -> Result<()> {
+/// Finds ggml in the program and gives its Vulkan devices, unless its layout is not known.
+pub fn open() -> Result<Vec<Ptr<Device>>> {
     let ggml = Ggml::find()?;
+    let devices = ggml.devices_of(c"Vulkan");
+    if devices.is_empty() {
+        return Err("this llama.cpp has no Vulkan backend, or that has found no GPU".into());
+    }
     let text = |text| {
         // SAFETY: both of the functions below give static strings.
         unsafe { CStr::from_ptr(text) }.to_string_lossy()
@@ -236,7 +250,7 @@ pub fn open() -> Result<()> {
         )
     })?;
     FOUND.get_or_init(|| (ggml, table));
-    Ok(())
+    Ok(devices)
 }
 
 fn is_supported(version: &str) -> bool {
@@ -257,16 +271,38 @@ pub fn load_other_backend() {
     }
 }
 
+/// Calls the `llama_backend_init` that the plug-in's own hides.
+pub fn init_llama() {
+    // SAFETY: this is the function's signature.
+    unsafe {
+        let init = symbol_in::<unsafe extern "C-unwind" fn()>(
+            libc::RTLD_NEXT,
+            c"libllama.so.0",
+            "llama_backend_init",
+        );
+        _ = init.map(|init| init());
+    }
+}
+
 /// # Safety
 /// `F` must be the function's pointer type.
 unsafe fn symbol<F>(name: &str) -> Result<F> {
+    // SAFETY: the caller's contract.
+    unsafe { symbol_in(libc::RTLD_DEFAULT, c"libggml.so.0", name) }
+}
+
+/// Looks in `scope`, and then in `library`, which a host such as Python keeps out of any.
+///
+/// # Safety
+/// As for `symbol`.
+unsafe fn symbol_in<F>(scope: *mut c_void, library: &CStr, name: &str) -> Result<F> {
     let symbol = CString::new(name)?;
     // SAFETY: the names are C strings, nothing new is loaded, and the rest is the caller's contract.
     unsafe {
-        // A host such as Python keeps ggml out of the global scope. NULL stands for that scope.
-        let library = libc::dlopen(c"libggml.so.0".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let address = NonNull::new(libc::dlsym(library, symbol.as_ptr()));
-        let address = address.ok_or_else(|| {
+        let find = |scope| NonNull::new(libc::dlsym(scope, symbol.as_ptr()));
+        let loaded =
+            || NonNull::new(libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
+        let address = find(scope).or_else(|| find(loaded()?.as_ptr())).ok_or_else(|| {
             format!("this program's ggml has no {name}: it is too old, or is linked statically")
         })?;
         Ok(std::mem::transmute_copy(&address))
@@ -355,6 +391,8 @@ impl Ggml {
                 return None;
             }
             pairs.into_iter().for_each(|(position, hook)| slot(backend, position).swap(hook));
+            let read = slot(backend, 3).cast::<Option<_>>();
+            hooks.read = read.replace((*read).and(hooks.read));
         }
         Some(hooks)
     }

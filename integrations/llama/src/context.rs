@@ -3,6 +3,9 @@
 //! For each split the scheduler waits for the backend, copies the split's host weights to tensors
 //! of its own, and computes. The context only notes those copies. When the split is computed, it
 //! points the tensors at the ring, where the weights have been on their way for some time.
+//!
+//! A weight in the ring overwrites nothing, so the scheduler's wait before its copy is not needed.
+//! Where that is known to be the wait's only purpose, the CPU runs ahead.
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,7 +14,7 @@ use std::time::{Duration, Instant};
 use sluice::Point;
 
 use crate::Result;
-use crate::abi::{Backend, BackendFunctions, Buffer, Graph, Ptr, Tensor, ggml};
+use crate::abi::{Backend, BackendFunctions, Buffer, Graph, Ptr, STATUS_SUCCESS, Tensor, ggml};
 use crate::feeder::{Feeder, Need};
 use crate::hooks::{self, Seat};
 use crate::plan::Plan;
@@ -28,10 +31,11 @@ pub struct Context {
     needs: Vec<Need>,
     /// The copies that are in the ring, each with the op that has yet to read it.
     moved: Vec<Moved>,
-    /// What the split on the GPU waits for, and since when, if it had to.
+    /// What the splits on the GPU wait for.
     arrivals: Vec<Point>,
-    waiting_since: Option<Instant>,
     is_computing: bool,
+    /// Whether the scheduler's waits are left out until the next split.
+    runs_ahead: bool,
     feeder: Option<Feeder>,
     report: Report,
 }
@@ -73,21 +77,19 @@ impl Drop for Swapped {
 
 impl Context {
     pub fn new(backend: Ptr<Backend>, stock: BackendFunctions, seat: &'static Seat) -> Self {
-        let (plan, position, needs, moved, arrivals, waiting_since, is_computing, feeder, report) =
-            Default::default();
         Self {
             backend,
             stock,
             seat,
-            plan,
-            position,
-            needs,
-            moved,
-            arrivals,
-            waiting_since,
-            is_computing,
-            feeder,
-            report,
+            plan: Plan::default(),
+            position: None,
+            needs: Vec::new(),
+            moved: Vec::new(),
+            arrivals: Vec::new(),
+            is_computing: false,
+            runs_ahead: false,
+            feeder: None,
+            report: Report::default(),
         }
     }
 
@@ -97,7 +99,7 @@ impl Context {
         // SAFETY: the caller's contract.
         let is_new = unsafe {
             (self.stock.optimize)(self.backend, graph);
-            self.plan.add_split(ggml().nodes(graph))
+            self.plan.add_split(graph)
         };
         if is_new {
             self.end_pass();
@@ -118,13 +120,17 @@ impl Context {
         offset: usize,
         size: usize,
     ) -> bool {
-        let Some(position) = self.plan.position_of(to) else { return false };
-        let (weight, run) =
-            (self.plan.offloads[position].weight, offset as u64..(offset + size) as u64);
-        if data != weight.data.wrapping_add(offset) || run.end > weight.size || !self.seat.streams()
-        {
+        let run = offset as u64..(offset + size) as u64;
+        let is_planned = |&position: &usize| {
+            let weight = self.plan.offloads[position].weight;
+            data == weight.data.wrapping_add(offset)
+                && run.end <= weight.size
+                && self.seat.streams()
+        };
+        let Some(position) = self.plan.position_of(to).filter(is_planned) else {
+            self.stop_running_ahead();
             return false;
-        }
+        };
         match self.needs.last_mut().filter(|need| need.position == position) {
             Some(need) => need.runs.push(run),
             None => self.needs.push(Need { position, runs: vec![run] }),
@@ -140,30 +146,29 @@ impl Context {
             // SAFETY: the caller's contract, and the needs are this split's.
             unsafe { self.meet_needs() };
         }
+        self.runs_ahead = false;
         // SAFETY: the caller's contract. With a callback on each node, a split comes in parts.
-        unsafe {
+        let status = unsafe {
             let is_here = |moved: &mut Moved| ggml().nodes(graph).contains(&moved.op);
             let _in_ring = Swapped::new(self.moved.extract_if(.., is_here).collect());
             self.is_computing = true;
             (self.stock.compute)(self.backend, graph)
-        }
+        };
+        self.runs_ahead = status == STATUS_SUCCESS
+            && self.plan.offloads_alone_follow(graph)
+            && !self.is_short_of_room();
+        status
     }
 
     /// # Safety
     /// The plan's graph must be running.
     unsafe fn meet_needs(&mut self) {
-        // The scheduler has waited already, unless it runs several devices as a pipeline.
-        if self.is_computing {
-            self.synchronize();
-        }
         let needs = std::mem::take(&mut self.needs);
         self.moved.clear();
-        // SAFETY: the caller's contract, and the backend is idle.
-        let sent = catch_unwind(AssertUnwindSafe(|| unsafe { self.send(&needs) }));
-        let Err(cause) = sent.unwrap_or_else(|_| Err("the plug-in has a bug".into())) else {
-            return;
-        };
+        // SAFETY: the caller's contract.
+        let Err(cause) = (unsafe { self.send(&needs) }) else { return };
         self.seat.step_aside(&cause);
+        self.wait_for_gpu();
         self.stop();
         for Need { position, runs } in needs {
             let offload = &self.plan.offloads[position];
@@ -183,50 +188,97 @@ impl Context {
     }
 
     /// # Safety
-    /// The plan's graph must be running, and the backend must be idle.
+    /// The plan's graph must be running.
     unsafe fn send(&mut self, needs: &[Need]) -> Result<()> {
-        let (plan, first) = (&self.plan, needs[0].position);
+        let begins_pass = self.position.is_none_or(|last| needs[0].position <= last);
+        // A scheduler that runs several devices as a pipeline does not wait between splits.
+        if self.is_computing && (begins_pass || self.is_short_of_room()) {
+            self.wait_for_gpu();
+        }
         // SAFETY: the caller's contract. Freeing the backend, or a buffer that is read, stops the feeder.
         unsafe {
-            let feeder = match &mut self.feeder {
-                Some(feeder) => feeder,
-                none => none.insert(Feeder::new(self.seat, &plan.offloads[first])?),
-            };
-            feeder.release()?;
-            if self.position.is_none_or(|last| first <= last) {
+            if self.feeder.is_none() {
+                self.feeder = Some(Feeder::new(self.seat, &self.plan.offloads[needs[0].position])?);
                 hooks::stop_at_exit();
+            }
+            if !self.is_computing {
+                self.feed(|feeder, _| feeder.release())?;
+            }
+            if begins_pass {
                 self.report.begin_pass();
-                feeder.begin_pass(plan)?;
+                self.feed(|feeder, plan| feeder.begin_pass(plan))?;
             }
-            let start = Instant::now();
-            let mut arrivals = Vec::new();
-            for need in needs {
-                let (arrival, location) = feeder.send(plan, need)?;
-                let (op, copy) =
-                    (plan.offloads[need.position].op, plan.offloads[need.position].copy);
-                self.moved.extend(location.map(|location| Moved { op, copy, location }));
-                self.position = Some(need.position);
-                arrivals.push(arrival);
-            }
-            let is_late = |&point: &Point| feeder.device.wait(point, Duration::ZERO).is_err();
-            self.waiting_since =
-                (self.seat.report && arrivals.iter().any(is_late)).then_some(start);
-            feeder.compute_after(&arrivals)?;
-            self.arrivals = arrivals;
         }
+        // SAFETY: the caller's contract.
+        let sent =
+            needs.iter().enumerate().map(|(turn, need)| unsafe { self.send_one(need, turn == 0) });
+        let arrivals = sent.collect::<Result<Vec<_>>>()?;
+        let start = Instant::now();
+        self.feed(|feeder, _| feeder.compute_after(&arrivals))?;
+        self.report.add_wait(start);
+        self.arrivals.extend(arrivals);
         Ok(())
     }
 
+    /// # Safety
+    /// The plan's graph must be running, and `is_first` must say whether its split holds nothing yet.
+    unsafe fn send_one(&mut self, need: &Need, is_first: bool) -> Result<Point> {
+        let offload = self.plan.offloads[need.position];
+        self.position = Some(need.position);
+        let mut taken = self.feed(|feeder, plan| {
+            feeder.count_experts(&offload, need);
+            feeder.take(plan, need)
+        })?;
+        if taken.is_none() && self.is_computing {
+            self.wait_for_gpu();
+            if is_first {
+                // SAFETY: the GPU is idle, and all that is held belongs to earlier splits.
+                self.feed(|feeder, _| unsafe { feeder.release() })?;
+                taken = self.feed(|feeder, plan| feeder.take(plan, need))?;
+            }
+        }
+        let Some((arrival, location)) = taken else {
+            // SAFETY: the caller's contract, and the GPU is idle.
+            return self.feed(|feeder, _| unsafe { feeder.upload(&offload, need) });
+        };
+        self.moved.push(Moved { op: offload.op, copy: offload.copy, location });
+        Ok(arrival)
+    }
+
+    /// `step` must call nothing of ggml's that throws, since only a panic can be caught.
+    fn feed<T>(&mut self, step: impl FnOnce(&mut Feeder, &Plan) -> Result<T>) -> Result<T> {
+        let feeder = self.feeder.as_mut().ok_or("the stream has ended")?;
+        catch_unwind(AssertUnwindSafe(|| step(feeder, &self.plan)))
+            .map_err(|_| "Sluice has a bug")?
+    }
+
+    fn is_short_of_room(&self) -> bool {
+        self.feeder.as_ref().is_none_or(Feeder::is_short_of_room)
+    }
+
     pub fn synchronize(&mut self) {
+        if !self.runs_ahead {
+            self.wait_for_gpu();
+        }
+    }
+
+    /// Makes up for a wait that was left out, before anything else is asked of the backend.
+    pub fn stop_running_ahead(&mut self) {
+        if self.runs_ahead {
+            self.wait_for_gpu();
+        }
+    }
+
+    fn wait_for_gpu(&mut self) {
         // ggml does not wait for a split in which it had nothing to submit.
         let arrivals = std::mem::take(&mut self.arrivals);
-        if let Some(feeder) = &self.feeder {
+        if let Some(feeder) = self.feeder.as_ref().filter(|_| !arrivals.is_empty()) {
+            let start = Instant::now();
             // A failed device is found out at the next split. These uploads were submitted before.
             arrivals.iter().for_each(|&point| _ = feeder.device.wait(point, Duration::MAX));
+            self.report.add_wait(start);
         }
-        if let Some(since) = self.waiting_since.take() {
-            self.report.add_wait(since);
-        }
+        self.runs_ahead = false;
         // SAFETY: the backend is alive, and the function is its own.
         unsafe { (self.stock.synchronize)(self.backend) };
         self.is_computing = false;

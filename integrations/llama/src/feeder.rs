@@ -11,13 +11,15 @@ use sluice::{Device, ErrorKind, Pinned, Point, Region, Stream, StreamConfig, Wei
 use crate::Result;
 use crate::abi::{Buffer, Ptr, ggml};
 use crate::hooks::{Seat, buffers};
-use crate::layer::{Gpu, VulkanBuffer};
+use crate::layer::{Checkpoint, Gpu, VulkanBuffer};
 use crate::plan::{Offload, Plan};
 use crate::ring::{Location, Ring};
 use crate::routing::{self, Routing};
 
 /// Kernels load whole cache lines fastest, and no device asks for more.
 const ALIGNMENT: u64 = 256;
+/// The CPU runs ahead of the GPU by the weights that fill this part of the ring.
+const MOST_HELD_PART: u64 = 4;
 
 /// The bytes of one of the plan's weights that the scheduler wants in its copy.
 pub struct Need {
@@ -34,11 +36,13 @@ struct Order {
 
 /// The fields are dropped in this order, so that each outlives its users.
 pub struct Feeder {
+    checkpoint: Checkpoint,
     stream: Option<Stream>,
     order: Order,
     /// For each of the plan's offloads, its index in the stream.
     indices: Vec<Option<usize>>,
-    held: Vec<usize>,
+    /// The indices and sizes of the weights that the GPU may still be reading.
+    held: Vec<(usize, u64)>,
     routing: Routing,
     /// The host buffers that may be read, by address, and pinned where ggml has pinned them.
     sources: HashMap<usize, Option<Pinned>>,
@@ -67,14 +71,25 @@ impl Feeder {
     /// The offload's graph must be running on a backend of the seat that outlives the result.
     pub unsafe fn new(seat: &'static Seat, first: &Offload) -> Result<Self> {
         // SAFETY: the caller's contract. A backend keeps its device.
-        let (gpu, device, ring) = unsafe {
+        let (checkpoint, gpu, device, ring) = unsafe {
             let gpu = destination(first)?.0.gpu;
             let device = gpu.adopt()?;
             let ring = Ring::allocate(seat, &device)?;
-            (gpu, device, ring)
+            (Checkpoint::new(&gpu)?, gpu, device, ring)
         };
         let (order, indices, held, routing, sources) = Default::default();
-        Ok(Self { stream: None, order, indices, held, routing, sources, device, ring, gpu })
+        Ok(Self {
+            checkpoint,
+            stream: None,
+            order,
+            indices,
+            held,
+            routing,
+            sources,
+            device,
+            ring,
+            gpu,
+        })
     }
 
     /// Says whether weights have come from the buffer.
@@ -82,13 +97,19 @@ impl Feeder {
         self.sources.remove(&buffer.address()).is_some()
     }
 
-    /// Gives back the last split's weights.
+    /// Whether so much of the ring is held that the link could run out of room to fill.
+    pub fn is_short_of_room(&self) -> bool {
+        let held: u64 = self.held.iter().map(|&(_, size)| size).sum();
+        held >= self.ring.as_ref().map_or(0, Ring::size) / MOST_HELD_PART
+    }
+
+    /// Gives back the weights of all splits so far.
     ///
     /// # Safety
-    /// The GPU must have finished that split.
+    /// The GPU must have finished those splits.
     pub unsafe fn release(&mut self) -> Result<()> {
         let Some(stream) = &self.stream else { return Ok(()) };
-        Ok(self.held.drain(..).try_for_each(|index| stream.release(index, Point::REACHED))?)
+        Ok(self.held.drain(..).try_for_each(|(index, _)| stream.release(index, Point::REACHED))?)
     }
 
     /// # Safety
@@ -120,6 +141,8 @@ impl Feeder {
         self.stream = None;
         let mut config = StreamConfig::default();
         config.no_resident = true;
+        // Between passes llama.cpp computes on every core, and staging would get in its way.
+        config.no_wrap = plan.offloads.iter().any(|offload| !self.is_pinned(offload));
         config.alignment = Some(ALIGNMENT);
         config.ring_buffers = self.ring.iter().flat_map(|ring| ring.buffers.clone()).collect();
         config.on_demand.clone_from(&order.on_demand);
@@ -131,6 +154,10 @@ impl Feeder {
         }
         self.order = order;
         Ok(())
+    }
+
+    fn is_pinned(&self, offload: &Offload) -> bool {
+        matches!(self.sources.get(&offload.buffer.address()), Some(Some(_)))
     }
 
     /// # Safety
@@ -148,31 +175,34 @@ impl Feeder {
         Ok(())
     }
 
-    /// Starts what is not on its way yet. Gives the point of its arrival, and its place in the
-    /// ring unless it goes to the scheduler's own copy.
-    ///
-    /// # Safety
-    /// The plan must be that of this pass, and the GPU must be done with the copy's memory.
-    pub unsafe fn send(&mut self, plan: &Plan, need: &Need) -> Result<(Point, Option<Location>)> {
-        let offload = &plan.offloads[need.position];
+    pub fn count_experts(&mut self, offload: &Offload, need: &Need) {
         if let Some(experts) = offload.experts {
             self.routing.count(experts.batch, &need.runs, offload.weight.size);
         }
-        if let (Some(stream), Some(ring), Some(index)) =
+    }
+
+    /// Gives a weight's arrival and its place, unless it does not stream or the ring is full.
+    pub fn take(&mut self, plan: &Plan, need: &Need) -> Result<Option<(Point, Location)>> {
+        let (Some(stream), Some(ring), Some(index)) =
             (&self.stream, &self.ring, self.indices[need.position])
-        {
-            stream.request(index, &need.runs)?;
-            self.request_same_experts(plan, need, stream)?;
-            match stream.acquire(index) {
-                Ok(slot) => {
-                    self.held.push(index);
-                    return Ok((slot.ready, Some(ring.location_of(&slot)?)));
-                }
-                // The split's other weights fill the ring.
-                Err(cause) if cause.kind() == ErrorKind::InvalidState => {}
-                Err(cause) => return Err(cause.into()),
-            }
-        }
+        else {
+            return Ok(None);
+        };
+        stream.request(index, &need.runs)?;
+        self.request_same_experts(plan, need, stream)?;
+        let slot = match stream.acquire(index) {
+            Err(cause) if cause.kind() == ErrorKind::InvalidState => return Ok(None),
+            other => other?,
+        };
+        self.held.push((index, slot.size));
+        Ok(Some((slot.ready, ring.location_of(&slot)?)))
+    }
+
+    /// Sends a weight to the scheduler's own copy, and gives its arrival.
+    ///
+    /// # Safety
+    /// The offload's graph must be running, and the GPU must be done with the copy's memory.
+    pub unsafe fn upload(&self, offload: &Offload, need: &Need) -> Result<Point> {
         // SAFETY: the caller's contract. ggml frees neither side before it has synchronised.
         unsafe {
             let (vulkan, start) = destination(offload)?;
@@ -184,7 +214,7 @@ impl Feeder {
                 size: run.end - run.start,
             };
             let regions: Vec<_> = need.runs.iter().map(region).collect();
-            Ok((self.device.upload(&regions, Point::REACHED)?, None))
+            Ok(self.device.upload(&regions, Point::REACHED)?)
         }
     }
 
@@ -208,21 +238,14 @@ impl Feeder {
         // Once an upload is submitted, only the loss of the GPU can void it, which ggml sees too.
         arrivals.iter().try_for_each(|&point| self.device.flush(point, Duration::MAX))?;
         // SAFETY: the points are flushed, and dropping the feeder waits for the queue.
-        unsafe { self.gpu.compute_after(arrivals) }
+        unsafe { self.checkpoint.submit(arrivals) }
     }
 
     /// Frees the ring and the stream, and leaves the device.
     pub fn stop_streaming(&mut self) {
-        // SAFETY: the backend, which keeps the device, outlives the feeder.
-        unsafe { self.gpu.finish_computing() };
+        self.checkpoint.finish();
         self.stream = None;
         self.ring = None;
-    }
-}
-
-impl Drop for Feeder {
-    fn drop(&mut self) {
-        self.stop_streaming();
     }
 }
 

@@ -20,15 +20,34 @@ use std::sync::OnceLock;
 /// Why Sluice steps aside, in words for the user.
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
+/// Whether the plug-in has taken over, once that has been decided.
+static STARTED: OnceLock<bool> = OnceLock::new();
+
+fn start() -> bool {
+    *STARTED.get_or_init(|| hooks::install().inspect_err(step_aside).is_ok())
+}
+
+/// Asked when ggml makes a Vulkan device, after which it would be too late to start.
+fn has_taken_over() -> bool {
+    *STARTED.get_or_init(|| {
+        step_aside(&"the program has not loaded the plug-in; it may be linked statically");
+        false
+    })
+}
+
 /// ggml asks this first, and leaves a plug-in alone that gives zero.
 #[unsafe(no_mangle)]
 extern "C-unwind" fn ggml_backend_score() -> i32 {
-    static STARTED: OnceLock<bool> = OnceLock::new();
-    let start = || {
-        abi::load_other_backend();
-        hooks::install().inspect_err(step_aside).is_ok()
-    };
-    (*STARTED.get_or_init(start)).into()
+    abi::load_other_backend();
+    start().into()
+}
+
+/// A llama.cpp whose backends are linked in loads plug-ins only for options such as `-ot`. So
+/// `sluice run` also preloads this library, to follow the first call of every program.
+#[unsafe(no_mangle)]
+extern "C-unwind" fn llama_backend_init() {
+    abi::init_llama();
+    start();
 }
 
 #[unsafe(no_mangle)]

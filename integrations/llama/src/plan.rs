@@ -4,12 +4,12 @@
 //! weights. Then it shows each split, in which the weights have become copies in GPU memory.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use sluice::Weight;
 
-use crate::abi::{Buffer, Ptr, Tensor, ggml};
+use crate::abi::{Buffer, Graph, Ptr, Tensor, ggml};
 use crate::hooks::buffers;
 
 /// A host weight that an op uses on the GPU.
@@ -82,6 +82,10 @@ pub struct Plan {
     by_copy: HashMap<usize, usize>,
     /// How often each tensor is a source.
     uses: HashMap<usize, u32>,
+    /// The splits after which comes one of this backend's that takes in nothing but offloads.
+    before_offloads_alone: HashSet<usize>,
+    /// The split that was shown last, and the end of its nodes in the whole graph's list.
+    previous: Option<(Ptr<Graph>, usize)>,
     schedule: u64,
     /// Set once the graph runs, so that the next split to be shown starts a new plan.
     pub has_run: bool,
@@ -91,37 +95,62 @@ impl Plan {
     /// Takes in the next split, and says whether that began a new plan.
     ///
     /// # Safety
-    /// The nodes must be alive.
-    pub unsafe fn add_split(&mut self, nodes: &[Ptr<Tensor>]) -> bool {
+    /// The split and its nodes must be alive.
+    pub unsafe fn add_split(&mut self, split: Ptr<Graph>) -> bool {
         NOTES.with_borrow_mut(|notes| {
             let begins = self.has_run || self.schedule != notes.schedule;
             if begins {
                 *self = Self { schedule: notes.schedule, ..Self::default() };
             }
-            if notes.offloads.is_empty() && self.offloads.is_empty() {
-                return begins;
-            }
-            for node in nodes {
+            if !notes.offloads.is_empty() || !self.offloads.is_empty() {
                 // SAFETY: the caller's contract.
-                let sources = unsafe { (*node.raw()).sources };
-                sources
-                    .iter()
-                    .flatten()
-                    .for_each(|s| *self.uses.entry(s.address()).or_default() += 1);
-                for (position, offload) in
-                    notes.offloads.remove(&node.address()).unwrap_or_default()
-                {
-                    let Some(copy) = sources[position].filter(|&copy| copy != offload.copy) else {
-                        continue;
-                    };
-                    self.by_copy.entry(copy.address()).or_insert_with(|| {
-                        self.offloads.push(Offload { copy, ..offload });
-                        self.offloads.len() - 1
-                    });
-                }
+                unsafe { self.add_nodes(split, notes) };
             }
             begins
         })
+    }
+
+    /// # Safety
+    /// As for `add_split`.
+    unsafe fn add_nodes(&mut self, split: Ptr<Graph>, notes: &mut Notes) {
+        // SAFETY: the caller's contract.
+        let nodes = unsafe { ggml().nodes(split) };
+        let (known, mut inputs) = (self.offloads.len(), 0);
+        for node in nodes {
+            // SAFETY: the caller's contract.
+            let sources = unsafe { (*node.raw()).sources };
+            for source in sources.into_iter().flatten() {
+                let uses = self.uses.entry(source.address()).or_default();
+                *uses += 1;
+                // SAFETY: the caller's contract.
+                inputs +=
+                    usize::from(*uses == 1 && unsafe { &*source.raw() }.is_filled_from_outside());
+            }
+            for (position, offload) in notes.offloads.remove(&node.address()).unwrap_or_default() {
+                let Some(copy) = sources[position].filter(|&copy| copy != offload.copy) else {
+                    continue;
+                };
+                self.by_copy.entry(copy.address()).or_insert_with(|| {
+                    self.offloads.push(Offload { copy, ..offload });
+                    self.offloads.len() - 1
+                });
+            }
+        }
+        let (span, added) = (nodes.as_ptr_range(), &self.offloads[known..]);
+        let is_new = |offload: &&Offload| self.is_used_once(offload);
+        let offloads_alone = inputs > 0 && inputs == added.iter().filter(is_new).count();
+        if let Some((previous, end)) = self.previous.replace((split, span.end.addr()))
+            && end == span.start.addr()
+            && offloads_alone
+        {
+            self.before_offloads_alone.insert(previous.address());
+        }
+    }
+
+    /// Whether the scheduler's next step, after computing `graph`, is to copy offloads alone.
+    /// Never for a part of a split, after which a callback reads the results.
+    pub fn offloads_alone_follow(&self, graph: Ptr<Graph>) -> bool {
+        self.before_offloads_alone.contains(&graph.address())
     }
 
     pub fn position_of(&self, copy: Ptr<Tensor>) -> Option<usize> {

@@ -19,7 +19,7 @@ pub struct Report {
     passes: u64,
     /// From each pass's first offloaded op to the end of its last.
     running: Duration,
-    /// From a split's start to the arrival of its weights.
+    /// The part of that in which llama.cpp's thread waited for weights to arrive.
     waiting: Duration,
     counted_until: Option<Instant>,
 }

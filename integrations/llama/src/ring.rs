@@ -55,6 +55,10 @@ impl Ring {
         Ok(Some(ring))
     }
 
+    pub fn size(&self) -> u64 {
+        self.seat.budget
+    }
+
     pub fn largest_weight(&self) -> u64 {
         self.buffers.first().map_or(0, sluice::Buffer::size)
     }

@@ -25,6 +25,8 @@ pub struct Settings {
     pub max_storage_range: u64,
     /// Whether waits on a lost device succeed, as Vulkan allows.
     pub silent_loss: bool,
+    /// The index, in any family, of the only queues that `fail_submit` counts.
+    pub fail_queue: Option<u64>,
     /// The faults hold how many calls are left until they fire.
     pub fail_allocation: Option<u64>,
     pub fail_submit: Option<u64>,
@@ -45,6 +47,7 @@ impl Default for Settings {
             max_allocation: u64::MAX,
             max_storage_range: u64::MAX,
             silent_loss: false,
+            fail_queue: None,
             fail_allocation: None,
             fail_submit: None,
             lose_device: None,
@@ -97,6 +100,7 @@ impl Settings {
             "max_storage_range" => self.max_storage_range = limit(value)?,
             "fail_allocation" => self.fail_allocation = countdown(value)?.filter(|&n| n > 0),
             "fail_submit" => self.fail_submit = countdown(value)?.filter(|&n| n > 0),
+            "fail_queue" => self.fail_queue = countdown(value)?,
             "loss" => self.silent_loss = choice(value, &[("reported", false), ("silent", true)])?,
             "lose_device" => self.lose_device = countdown(value)?,
             _ => return Err("unknown key".into()),

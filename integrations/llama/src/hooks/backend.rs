@@ -23,7 +23,8 @@ pub(super) unsafe fn take_over(backend: Ptr<Backend>, seat: &'static Seat) {
     if !seat.streams() {
         return;
     }
-    let hooks = BackendFunctions { free, write, copy, synchronize, compute, optimize };
+    let hooks =
+        BackendFunctions { free, write, read: Some(read), copy, synchronize, compute, optimize };
     // SAFETY: the caller's contract.
     let Some(stock) = (unsafe { ggml().swap_functions(backend, hooks) }) else {
         return seat.step_aside(&"the Vulkan backend lacks a function that the plug-in builds on");
@@ -87,6 +88,20 @@ unsafe extern "C-unwind" fn write(
         // SAFETY: ggml's contract for the function that this stands in for.
         unsafe { (context.stock.write)(backend, to, data, offset, size) }
     }
+}
+
+unsafe extern "C-unwind" fn read(
+    backend: Ptr<Backend>,
+    from: Ptr<Tensor>,
+    data: *mut u8,
+    offset: usize,
+    size: usize,
+) {
+    let context = context_of(backend);
+    let mut context = context.lock();
+    context.stop_running_ahead();
+    // SAFETY: ggml's contract for the function that this stands in for.
+    context.stock.read.inspect(|read| unsafe { read(backend, from, data, offset, size) });
 }
 
 unsafe extern "C-unwind" fn copy(

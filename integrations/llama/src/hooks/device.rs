@@ -33,12 +33,8 @@ static BLAS_SUPPORTS_OP: OnceLock<AskAboutOp> = OnceLock::new();
 pub fn install() -> Result<()> {
     let settings = Settings::read()?;
     layer::check_environment()?;
-    abi::open()?;
-    let devices = ggml().devices_of(c"Vulkan");
-    if devices.is_empty() {
-        return Err("this llama.cpp has no Vulkan backend, or that has found no GPU".into());
-    }
-    if !layer::enable() {
+    let devices = abi::open()?;
+    if !layer::is_in_ggmls_instance() {
         return Err("the Vulkan layer was not loaded, which `sluice run` sees to".into());
     }
     let seat = |(index, &device): (usize, &Ptr<Device>)| {

@@ -51,7 +51,7 @@ unsafe extern "system" fn get_queue(
     }
 }
 
-unsafe extern "system" fn allocate_command_buffers(
+pub unsafe extern "system" fn allocate_command_buffers(
     device: vk::Device,
     info: &vk::CommandBufferAllocateInfo<'_>,
     out: *mut vk::CommandBuffer,

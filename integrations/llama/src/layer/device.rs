@@ -7,8 +7,8 @@ use ash::vk::{self, Handle};
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
 use sluice::{
-    Buffer, DeviceConfig, HostAdapter, HostDevice, Log, LogLevel, Pinned, Point, QueueId,
-    QueueLock, Requirements,
+    Buffer, DeviceConfig, HostAdapter, HostDevice, Log, LogLevel, Pinned, QueueId, QueueLock,
+    Requirements,
 };
 use sluice_layer_base::loader::SetLoaderData;
 use sluice_layer_base::raw;
@@ -155,31 +155,12 @@ impl Gpu {
         Ok(unsafe { sluice::Device::adopt(&host, &config()) }?)
     }
 
-    /// Makes all that ggml submits from now on wait for `points`, on the GPU.
-    ///
-    /// # Safety
-    /// The points must be flushed, and their device must live until the queue is past them.
-    pub unsafe fn compute_after(&self, points: &[Point]) -> Result<()> {
-        let (semaphores, values): (Vec<_>, Vec<_>) =
-            points.iter().map(|point| (point.raw(), point.value())).unzip();
-        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; points.len()];
-        let mut values = vk::TimelineSemaphoreSubmitInfo::default().wait_semaphore_values(&values);
-        let batch = vk::SubmitInfo::default()
-            .wait_semaphores(&semaphores)
-            .wait_dst_stage_mask(&stages)
-            .push_next(&mut values);
-        let queue = self.queues[0].raw;
-        // SAFETY: the caller's contract, and the queue is held.
-        let submit = || unsafe { self.functions.queue_submit(queue, &[batch], vk::Fence::null()) };
-        Ok(self.holding(queue, submit).map_err(|cause| format!("vkQueueSubmit failed: {cause}"))?)
+    pub(super) fn compute_queue(&self) -> vk::Queue {
+        self.queues[0].raw
     }
 
-    /// # Safety
-    /// ggml must still have the device.
-    pub unsafe fn finish_computing(&self) {
-        let queue = self.queues[0].raw;
-        // SAFETY: the caller's contract, and the queue is held. A lost GPU has stopped anyway.
-        _ = self.holding(queue, || unsafe { self.functions.queue_wait_idle(queue) });
+    pub(super) fn compute_family(&self) -> u32 {
+        self.adapter.compute_queue.family
     }
 }
 
@@ -215,7 +196,7 @@ impl VulkanBuffer {
     /// `device` must have adopted `self.gpu`, and the buffer must outlive Sluice's work on it.
     pub unsafe fn wrap(&self, device: &sluice::Device) -> Result<Buffer> {
         // SAFETY: the caller's contract.
-        Ok(unsafe { device.wrap_buffer(self.raw, &self.info(), self.gpu.families[0]) }?)
+        Ok(unsafe { device.wrap_buffer(self.raw, &self.info(), self.gpu.compute_family()) }?)
     }
 
     /// # Safety

@@ -1,6 +1,7 @@
 //! The Vulkan layer. It adds Sluice's queues to ggml's device, and leaves other programs' alone.
 
 mod below;
+mod checkpoint;
 mod device;
 
 use std::cell::Cell;
@@ -12,6 +13,7 @@ use ash::vk;
 use sluice_layer_base::loader::{self, Negotiation, Registry};
 use sluice_layer_base::raw::{self, Allocator};
 
+pub use checkpoint::Checkpoint;
 pub use device::{Gpu, VulkanBuffer, check_environment};
 
 struct Instance {
@@ -32,15 +34,12 @@ struct Device {
 static INSTANCES: Registry<Instance> = Registry::new();
 static DEVICES: Registry<Device> = Registry::new();
 static HAS_SEEN_GGML: AtomicBool = AtomicBool::new(false);
-static ENABLED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static NEWEST_BUFFER: Cell<Option<VulkanBuffer>> = const { Cell::new(None) };
 }
 
-/// Makes the layer act on ggml's devices from now on. False if it is not in ggml's instance.
-pub fn enable() -> bool {
-    ENABLED.store(true, Ordering::Relaxed);
+pub fn is_in_ggmls_instance() -> bool {
     HAS_SEEN_GGML.load(Ordering::Relaxed)
 }
 
@@ -151,7 +150,7 @@ unsafe extern "system" fn create_device(
         let create: vk::PFN_vkCreateDevice =
             resolved((link.instance_proc_addr)(instance.handle, c"vkCreateDevice".as_ptr()))?;
 
-        let version = instance.ggml_version.filter(|_| ENABLED.load(Ordering::Relaxed));
+        let version = instance.ggml_version.filter(|_| crate::has_taken_over());
         // If this fails, ggml gets a plain device, and the user is told once a weight is offloaded.
         let wanted =
             version.and_then(|v| device::Wanted::new(instance.handle, v, physical, info).ok());

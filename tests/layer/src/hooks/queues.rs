@@ -97,7 +97,8 @@ fn accept(
 ) -> Result<(), vk::Result> {
     std::thread::sleep(SUBMIT_DURATION);
     device.schedule.lock().check_alive()?;
-    let fails = device.scope.fault_fires(|settings| &mut settings.fail_submit);
+    let counts = device.scope.settings().fail_queue.is_none_or(|index| index == queue.index.into());
+    let fails = counts && device.scope.fault_fires(|settings| &mut settings.fail_submit);
     if device.scope.fault_fires(|settings| &mut settings.lose_device) {
         device.lose();
     } else if fails {

@@ -1,0 +1,73 @@
+"""A host of ggml's that does what llama.cpp seldom does. It prints a digest of each result."""
+
+import ctypes
+import hashlib
+import sys
+from ctypes import c_int, c_size_t, c_void_p
+
+import numpy as np
+
+WIDTH, BATCH, F32, WEIGHTS, CPU, GPU = 128, 32, 0, 1, 0, 1
+library = ctypes.CDLL(f"{sys.argv[1]}/lib/libggml.so.0")
+random = np.random.default_rng(0)
+
+
+class Parameters(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_alloc", c_int))
+
+
+def ggml(name, *arguments):
+    function = getattr(library, f"ggml_{name}")
+    function.restype = c_void_p
+    return function(*(c_void_p(value) if isinstance(value, int) else value for value in arguments))
+
+
+def context():
+    return ggml("init", Parameters(1 << 22, None, 1))
+
+
+def fill(tensor, rows):
+    values = random.normal(0, WIDTH**-0.5, (rows, WIDTH)).astype(np.float32)
+    ggml("backend_tensor_set", tensor, values.ctypes.data, 0, values.nbytes)
+
+
+def new_weights(count):
+    owner = context()
+    tensors = [ggml("new_tensor_2d", owner, F32, WIDTH, WIDTH) for _ in range(count)]
+    buffer = ggml("backend_alloc_ctx_tensors", owner, backends[1])
+    ggml("backend_buffer_set_usage", buffer, WEIGHTS)
+    for tensor in tensors:
+        fill(tensor, WIDTH)
+    return buffer, tensors
+
+
+def run(weights):
+    owner = context()
+    x = y = ggml("new_tensor_2d", owner, F32, WIDTH, BATCH)
+    ggml("set_input", x)
+    for weight in weights:
+        y = ggml("mul_mat", owner, weight, y)
+    graph = ggml("new_graph", owner)
+    ggml("build_forward_expand", graph, y)
+    ggml("backend_sched_reset", scheduler)
+    ggml("backend_sched_alloc_graph", scheduler, graph)
+    fill(x, BATCH)
+    ggml("backend_sched_graph_compute", scheduler, graph)
+    result = np.empty((BATCH, WIDTH), np.float32)
+    ggml("backend_tensor_get", y, result.ctypes.data, 0, result.nbytes)
+    print(hashlib.sha256(result.tobytes()).hexdigest())
+
+
+ggml("backend_load_all")
+backends = (c_void_p * 2)(*(ggml("backend_init_by_type", kind, None) for kind in (GPU, CPU)))
+scheduler = ggml("backend_sched_new", backends, None, 2, 256, int(sys.argv[2] == "pipeline"), 1)
+buffer, weights = new_weights(12)
+run(weights)
+run(weights[::-1])
+# One weight is copied once, and read again long after.
+run([*weights, weights[0]])
+# Other weights take the same addresses, while the old ones may have been prefetched.
+ggml("backend_buffer_free", buffer)
+buffer, weights = new_weights(12)
+run([*weights, weights[0]])
+# Nothing is freed before the exit.
