@@ -82,9 +82,9 @@ pub struct Plan {
     by_copy: HashMap<usize, usize>,
     /// How often each tensor is a source.
     uses: HashMap<usize, u32>,
-    /// The splits after which comes one of this backend's that takes in nothing but offloads.
+    /// The splits that take in nothing but offloads, and are followed at once by another such.
     before_offloads_alone: HashSet<usize>,
-    /// The split that was shown last, and the end of its nodes in the whole graph's list.
+    /// The split that was shown last if it is such, and the end of its nodes in the graph's list.
     previous: Option<(Ptr<Graph>, usize)>,
     schedule: u64,
     /// Set once the graph runs, so that the next split to be shown starts a new plan.
@@ -139,7 +139,9 @@ impl Plan {
         let (span, added) = (nodes.as_ptr_range(), &self.offloads[known..]);
         let is_new = |offload: &&Offload| self.is_used_once(offload);
         let offloads_alone = inputs > 0 && inputs == added.iter().filter(is_new).count();
-        if let Some((previous, end)) = self.previous.replace((split, span.end.addr()))
+        // Other inputs may be read from the CPU's memory while the split runs, so it needs its wait.
+        let this = offloads_alone.then_some((split, span.end.addr()));
+        if let Some((previous, end)) = std::mem::replace(&mut self.previous, this)
             && end == span.start.addr()
             && offloads_alone
         {
