@@ -2,14 +2,13 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use ash::vk;
-
+use super::timelines::Timelines;
 use super::{LaneId, Ticket};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::gpu::Point;
 
-/// The index of a job's timeline.
-pub(super) type JobId = usize;
+/// A job's place among all jobs ever added.
+pub(super) type JobId = u64;
 
 /// What a job does once it may.
 pub(crate) trait Work: Send {
@@ -46,20 +45,11 @@ struct Job {
     task: Task,
     phase: Phase,
     blockers: usize,
-    /// Its place among all jobs ever added.
-    number: u64,
+    done: Point,
     /// The job's `after` points that are Sluice's own.
     after: Vec<Point>,
     unblock_when_submitted: Vec<JobId>,
     unblock_when_reached: Vec<JobId>,
-}
-
-struct Timeline {
-    /// The newest point handed out.
-    last: Point,
-    job: Option<Job>,
-    /// `last` was unfinished when the device failed.
-    spoiled: bool,
 }
 
 /// A host's point that a job waits for.
@@ -88,9 +78,11 @@ pub(super) enum Progress {
 
 #[derive(Default)]
 pub(super) struct Graph {
-    timelines: Vec<Timeline>,
-    by_semaphore: HashMap<vk::Semaphore, JobId>,
-    free: Vec<JobId>,
+    pub timelines: Timelines,
+    jobs: HashMap<JobId, Job>,
+    by_point: HashMap<Point, JobId>,
+    /// The points that were unfinished when the device failed.
+    spoiled: HashSet<Point>,
     unblocked: VecDeque<JobId>,
     pub watches: Vec<Watch>,
     /// Jobs that wait for another device.
@@ -108,41 +100,18 @@ pub(super) struct Graph {
 }
 
 impl Graph {
-    pub fn has_free_timeline(&self) -> bool {
-        !self.free.is_empty()
-    }
-
-    pub fn add_timeline(&mut self, origin: Point) {
-        self.by_semaphore.insert(origin.raw(), self.timelines.len());
-        self.free.push(self.timelines.len());
-        self.timelines.push(Timeline { last: origin, job: None, spoiled: false });
-    }
-
     pub fn is_idle(&self) -> bool {
-        self.free.len() == self.timelines.len()
-    }
-
-    /// Whether the point is Sluice's own. A value that was never handed out would wait for good.
-    pub fn owns(&self, point: Point) -> Result<bool> {
-        let Some(&id) = self.by_semaphore.get(&point.raw()) else { return Ok(false) };
-        ensure!(
-            point.value <= self.timelines[id].last.value,
-            InvalidArgument,
-            "Sluice never gave out a point of value {} on this timeline",
-            point.value
-        );
-        Ok(true)
+        self.jobs.is_empty()
     }
 
     /// The job that will signal the point, unless it has finished.
     fn unfinished(&self, point: Point) -> Option<(JobId, &Job)> {
-        let &id = self.by_semaphore.get(&point.raw())?;
-        let timeline = &self.timelines[id];
-        Some((id, timeline.job.as_ref().filter(|_| timeline.last == point)?))
+        let &id = self.by_point.get(&point)?;
+        Some((id, &self.jobs[&id]))
     }
 
     fn job(&mut self, id: JobId) -> &mut Job {
-        self.timelines[id].job.as_mut().expect("only unfinished jobs are named")
+        self.jobs.get_mut(&id).expect("only unfinished jobs are named")
     }
 
     pub fn progress(&self, point: Point) -> Progress {
@@ -156,36 +125,37 @@ impl Graph {
 
     /// The device's failure, unless the point is one of Sluice's that was done before it.
     pub fn verdict(&self, point: Point) -> Result<()> {
-        let timeline = self.by_semaphore.get(&point.raw()).map(|&id| &self.timelines[id]);
         match &self.failure {
-            Some(failure) if timeline.is_none_or(|t| t.spoiled && t.last == point) => {
+            Some(failure)
+                if self.spoiled.contains(&point) || self.timelines.owns(point) == Ok(false) =>
+            {
                 Err(failure.clone())
             }
             _ => Ok(()),
         }
     }
 
-    /// Needs a free timeline. `own` are Sluice's points, and `hosts` unreached points of the host.
+    /// Needs a timeline for `own`, which are Sluice's points. `hosts` are the host's unreached ones.
     pub fn add(&mut self, task: Task, need: Need, own: Vec<Point>, hosts: &[Point]) -> Point {
-        let id = self.free.pop().expect("the caller provides a timeline");
+        self.added += 1;
+        let (id, done) = (self.added, self.timelines.take_point(&own));
         let blockers = self.block_on(id, &own, need) + hosts.len();
         self.watches.extend(hosts.iter().map(|&point| Watch { point, job: id, abandoned: false }));
         if blockers == 0 {
             self.unblocked.push_back(id);
         }
-        self.added += 1;
-        let timeline = &mut self.timelines[id];
-        timeline.last = timeline.last.next();
-        timeline.job = Some(Job {
+        self.by_point.insert(done, id);
+        let job = Job {
             task,
             phase: Phase::Blocked,
             blockers,
-            number: self.added,
+            done,
             after: own,
             unblock_when_submitted: Vec::new(),
             unblock_when_reached: Vec::new(),
-        });
-        timeline.last
+        };
+        self.jobs.insert(id, job);
+        done
     }
 
     /// Needs a free timeline. The point is signalled after `open_gate`.
@@ -272,8 +242,9 @@ impl Graph {
     }
 
     fn finish(&mut self, id: JobId) {
-        let job = self.timelines[id].job.take().expect("a job finishes once");
-        self.free.push(id);
+        let job = self.jobs.remove(&id).expect("a job finishes once");
+        self.by_point.remove(&job.done);
+        self.timelines.give_back(job.done);
         self.unblock(job.unblock_when_submitted);
         self.unblock(job.unblock_when_reached);
     }
@@ -289,7 +260,7 @@ impl Graph {
             self.unblocked.extend(self.held.drain(..));
         }
         while let Some(id) = self.unblocked.pop_front() {
-            let done = self.timelines[id].last;
+            let done = self.job(id).done;
             let halted = self.is_halted();
             let task = std::mem::replace(&mut self.job(id).task, Task::Signal);
             let after = self.job(id).after.clone();
@@ -300,7 +271,7 @@ impl Graph {
                 Task::Join => !halted && !waits.is_empty(),
                 Task::Signal => false,
             };
-            if runs && self.is_paused() && self.job(id).number >= self.hold_from {
+            if runs && self.is_paused() && id >= self.hold_from {
                 self.job(id).task = task;
                 self.held.push(id);
                 continue;
@@ -343,7 +314,7 @@ impl Graph {
         if self.failure.is_none() {
             let message = format!("the device has failed and can only be destroyed: {cause}");
             self.failure = Some(Error::new(crate::ErrorKind::DeviceFailed, message));
-            self.timelines.iter_mut().for_each(|t| t.spoiled = t.job.is_some());
+            self.spoiled = self.by_point.keys().copied().collect();
         }
     }
 

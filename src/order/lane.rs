@@ -12,9 +12,12 @@ use crate::gpu::{CommandPool, Point, Queue, Recorder, Submission};
 
 /// Bounds the command buffers that a lane keeps.
 const MOST_IN_FLIGHT: usize = 256;
-/// Prefetched bytes in the queue at once: enough to keep the link busy for a few milliseconds,
+/// No prefetch is submitted while this much is in the queue: enough to keep the link busy for a few milliseconds,
 /// and so the longest that a transfer which is needed now waits behind them.
 const PREFETCH_WINDOW: u64 = 128 << 20;
+/// Each submission leaves the link idle for some tens of microseconds, so waiting prefetches go
+/// together, up to this size.
+const MOST_MERGED: u64 = 64 << 20;
 
 /// An index into the device's queues.
 pub(crate) type LaneId = usize;
@@ -53,10 +56,10 @@ struct Batch {
 }
 
 struct Flight {
-    /// The lane's progress, then the job's point if this batch signals it.
+    /// The lane's progress, then the points of the jobs that end here.
     signals: Vec<Point>,
     command_buffer: usize,
-    batch: Batch,
+    batches: Vec<Batch>,
 }
 
 #[derive(Default)]
@@ -64,7 +67,7 @@ struct State {
     now: VecDeque<Batch>,
     prefetch: VecDeque<Batch>,
     flights: VecDeque<Flight>,
-    /// Batches taken for submission and not yet retired.
+    /// Submissions begun and not yet retired.
     in_flight: usize,
     prefetch_in_flight: u64,
     recyclable: Vec<usize>,
@@ -73,6 +76,29 @@ struct State {
     finished: Point,
     retired: u64,
     stopping: bool,
+}
+
+impl State {
+    fn take_prefetches(&mut self) -> Vec<Batch> {
+        let window_open = self.prefetch_in_flight < PREFETCH_WINDOW;
+        let mut batches = Vec::from_iter(self.prefetch.pop_front_if(|_| window_open));
+        // On an idle link someone is likely to be waiting for the first, so that goes alone.
+        let mut room =
+            self.prefetch_in_flight.min(MOST_MERGED).checked_sub(prefetch_bytes(&batches));
+        while let Some(left) = room.filter(|_| window_open) {
+            // One that has to wait would hold up the others.
+            let fits =
+                |next: &mut Batch| next.prefetch_bytes <= left && next.ticket.waits.is_empty();
+            let next = self.prefetch.pop_front_if(fits);
+            room = next.as_ref().map(|next| left - next.prefetch_bytes);
+            batches.extend(next);
+        }
+        batches
+    }
+}
+
+fn prefetch_bytes(batches: &[Batch]) -> u64 {
+    batches.iter().map(|batch| batch.prefetch_bytes).sum()
 }
 
 pub(super) struct Lane {
@@ -150,42 +176,45 @@ impl Lane {
     }
 
     fn submit_until_stopped(&self, scheduler: &Arc<Scheduler>, pool: &mut CommandPool) {
-        while let Some((batch, progress)) = self.next_batch(pool) {
-            // Held until the submission is on record, so that the job cannot end before that.
-            let ticket = batch.ticket.clone();
-            let outcome = crate::panics::catch(|| self.submit(scheduler, pool, &batch, progress));
+        while let Some((batches, progress)) = self.next_batches(pool) {
+            // Held until the submission is on record, so that no job can end before that.
+            let tickets: Vec<_> = batches.iter().map(|batch| batch.ticket.clone()).collect();
+            let outcome = crate::panics::catch(|| self.submit(scheduler, pool, &batches, progress));
             match outcome.flatten() {
                 Ok((signals, command_buffer)) => {
-                    let signals_done = signals.contains(&ticket.done);
+                    let ends = |done: &Point| tickets.iter().find(|ticket| ticket.done == *done);
+                    let jobs: Vec<_> = signals.iter().filter_map(ends).map(|t| t.job).collect();
                     let mut state = self.state.lock();
                     state.submitted = progress;
-                    state.flights.push_back(Flight { signals, command_buffer, batch });
+                    state.flights.push_back(Flight { signals, command_buffer, batches });
                     drop(state);
                     self.can_retire.notify_one();
-                    if signals_done {
-                        scheduler.update(|graph| graph.mark_submitted(ticket.job, self.id));
+                    if !jobs.is_empty() {
+                        scheduler.update(|graph| {
+                            jobs.into_iter().for_each(|job| graph.mark_submitted(job, self.id))
+                        });
                     }
                 }
                 Err(cause) => {
                     scheduler.fail(cause);
-                    self.vacate(&mut self.state.lock(), batch.prefetch_bytes);
+                    self.vacate(&mut self.state.lock(), prefetch_bytes(&batches));
                 }
             }
         }
     }
 
-    fn next_batch(&self, pool: &mut CommandPool) -> Option<(Batch, Point)> {
+    fn next_batches(&self, pool: &mut CommandPool) -> Option<(Vec<Batch>, Point)> {
         let mut state = self.state.lock();
         loop {
             if state.in_flight < MOST_IN_FLIGHT {
-                let window_open = state.prefetch_in_flight < PREFETCH_WINDOW;
-                let now = state.now.pop_front();
-                if let Some(batch) = now.or_else(|| state.prefetch.pop_front_if(|_| window_open)) {
+                let batches =
+                    state.now.pop_front().map_or_else(|| state.take_prefetches(), |now| vec![now]);
+                if !batches.is_empty() {
                     state.in_flight += 1;
-                    state.prefetch_in_flight += batch.prefetch_bytes;
+                    state.prefetch_in_flight += prefetch_bytes(&batches);
                     // SAFETY: the retiring thread lists only command buffers that have finished.
                     unsafe { pool.recycle(state.recyclable.drain(..)) };
-                    return Some((batch, state.submitted.next()));
+                    return Some((batches, state.submitted.next()));
                 }
             }
             if state.stopping {
@@ -199,41 +228,49 @@ impl Lane {
         &self,
         scheduler: &Scheduler,
         pool: &mut CommandPool,
-        batch: &Batch,
+        batches: &[Batch],
         progress: Point,
     ) -> Result<(Vec<Point>, usize)> {
         scheduler.check()?;
-        let ticket = &batch.ticket;
-        let position = ticket.next_position();
-        let (commands, number) =
-            pool.record(|recorder| batch.commands.record(recorder, position))?;
+        let mut signals = vec![progress];
+        let (commands, number) = pool.record(|recorder| {
+            batches.iter().try_for_each(|Batch { commands, ticket, .. }| {
+                let position = ticket.next_position();
+                // A signal covers all that came before it on its queue, so the job's other batches too.
+                if position.last && ticket.gpu_signals {
+                    signals.push(ticket.done);
+                }
+                commands.record(recorder, position)
+            })
+        })?;
         // What has finished is ordered already, by the CPU. But synchronization validation can miss a
         // wait on another thread, and would report hazards to the host; these waits never block.
         let finished = scheduler
             .lanes()
             .map(|lane| lane.state.lock().finished)
             .filter(|point| point.value > 0);
-        let waits: Vec<_> = ticket.waits.iter().map(|&(point, _)| point).chain(finished).collect();
-        let mut signals = vec![progress];
-        // A signal covers all that came before it on its queue, so the job's other batches too.
-        if position.last && ticket.gpu_signals {
-            signals.push(ticket.done);
-        }
+        let waits = batches.iter().flat_map(|batch| &batch.ticket.waits);
+        let waits: Vec<_> = waits.map(|&(point, _)| point).chain(finished).collect();
         let work = Submission { waits: &waits, commands, signals: &signals };
-        // SAFETY: the batch lives until it is retired.
+        // SAFETY: the batches live until they are retired.
         unsafe { self.queue.submit(&scheduler.gpu.device, &work) }?;
         Ok((signals, number))
     }
 
     fn retire_until_stopped(&self, scheduler: &Arc<Scheduler>) {
-        while let Some(Flight { signals, command_buffer, batch }) = self.next_flight() {
-            let Batch { commands, prefetch_bytes, ticket } = batch;
+        while let Some(Flight { signals, command_buffer, batches }) = self.next_flight() {
+            let prefetch_bytes = prefetch_bytes(&batches);
             let ran = wait_out(scheduler, &signals);
             // Before the batch frees what it holds, for the next user of its staging memory.
             self.state.lock().finished = signals[0];
-            if ran && let Err(cause) = crate::panics::catch(|| commands.retire(&ticket)) {
-                scheduler.fail(cause);
-            }
+            let retire = |Batch { commands, ticket, .. }| {
+                if ran && let Err(cause) = crate::panics::catch(|| commands.retire(&ticket)) {
+                    scheduler.fail(cause);
+                }
+                ticket
+            };
+            // The jobs end last, once the lane's state says that they have let go.
+            let _tickets: Vec<_> = batches.into_iter().map(retire).collect();
             let mut state = self.state.lock();
             state.recyclable.push(command_buffer);
             state.retired = signals[0].value;

@@ -10,6 +10,7 @@ mod pause;
 mod relay;
 mod scheduler;
 mod ticket;
+mod timelines;
 mod trampoline;
 mod watcher;
 

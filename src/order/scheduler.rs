@@ -136,7 +136,7 @@ impl Scheduler {
                 Origin::Host | Origin::Null => {}
             }
         }
-        self.provide_timeline(&mut graph)?;
+        self.provide_timeline(&mut graph, &own)?;
         let done = graph.add(task, need, own, &hosts);
         self.advance(graph);
         if !hosts.is_empty() {
@@ -147,20 +147,21 @@ impl Scheduler {
 
     pub(super) fn add_gate(&self) -> Result<Point> {
         let mut graph = self.lock_usable()?;
-        self.provide_timeline(&mut graph)?;
+        self.provide_timeline(&mut graph, &[])?;
         Ok(graph.add_gate())
     }
 
-    fn provide_timeline(&self, graph: &mut Graph) -> Result<()> {
-        if !graph.has_free_timeline() {
-            graph.add_timeline(self.gpu.create_timeline()?);
+    fn provide_timeline(&self, graph: &mut Graph, after: &[Point]) -> Result<()> {
+        if !graph.timelines.has_one_for(after) {
+            graph.timelines.add(self.gpu.create_timeline()?);
         }
         Ok(())
     }
 
     /// Whether the point is on one of this device's own timelines.
     pub fn owns(&self, point: Point) -> bool {
-        !self.gpu.is_tagged_as_anothers(point) && self.graph.lock().owns(point) != Ok(false)
+        !self.gpu.is_tagged_as_anothers(point)
+            && self.graph.lock().timelines.owns(point) != Ok(false)
     }
 
     fn origin(&self, graph: &Graph, point: Point) -> Result<Origin> {
@@ -173,7 +174,7 @@ impl Scheduler {
             );
             return Ok(Origin::Null);
         }
-        if !self.gpu.is_tagged_as_anothers(point) && graph.owns(point)? {
+        if !self.gpu.is_tagged_as_anothers(point) && graph.timelines.owns(point)? {
             return Ok(Origin::Sluice);
         }
         ensure!(

@@ -15,8 +15,8 @@ use crate::gpu::{Buffer, Placement, Point};
 use crate::order::Priority;
 use crate::transfer::{Direction, Mover, Region, Request, host_range};
 
-/// Each prefetch takes a timeline, so very many tiny weights must not all be in flight.
-const MOST_PREFETCHED: usize = 4096;
+/// Each prefetch takes a timeline, which may cost the host one of its 1,024 file descriptors.
+const MOST_PREFETCHED: usize = 256;
 
 /// Weights that pass through a bounded amount of GPU memory, again and again.
 pub struct Stream {

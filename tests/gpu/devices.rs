@@ -69,7 +69,9 @@ fn a_long_chain_between_devices_does_not_overflow_the_stack() {
     let (a, b) = (device(), device());
     let (on_a, on_b, gate) = (filled(&a, &[]), filled(&b, &[]), Gate::new(&a));
     let hop = |after, _| b.copy_from((&on_b, 0), &a, (&on_a, 0), 0, after).unwrap();
-    let done = (0..6000).fold(gate.at(1), hop);
+    // Each hop takes two timelines, which a real driver is slow to make and destroy.
+    let hops = if a.adapter().kind == sluice::AdapterKind::Cpu { 6000 } else { 100 };
+    let done = (0..hops).fold(gate.at(1), hop);
     assert_pending(&b, done);
     gate.open(1);
     b.wait(done, LONG).unwrap();

@@ -136,3 +136,22 @@ fn points_that_could_never_be_reached_are_refused() {
     refused(device.wait(future, LONG), ErrorKind::InvalidArgument, "never gave out");
     refused(device.join(&[bare]), ErrorKind::InvalidArgument, "no semaphore");
 }
+
+#[test]
+fn a_chain_shares_one_timeline_and_a_branch_does_not_wait_for_it() {
+    let (device, bytes) = (device(), noise(0, 64));
+    let (buffer, first, second) =
+        (filled(&device, &[0; 64]), Gate::new(&device), Gate::new(&device));
+    let start = device.join(&[first.at(1)]).unwrap();
+    let mut chain = vec![device.join(&[start, second.at(1)]).unwrap()];
+    for turn in 0..500 {
+        chain.push(upload(&device, &buffer, 0, &bytes[..], chain[turn]));
+    }
+    assert!(chain.iter().all(|point| point.raw() == start.raw()));
+    let branch = device.join(&[start]).unwrap();
+    first.open(1);
+    device.wait(branch, LONG).unwrap();
+    assert!(!reached_in_vulkan(&device, chain[0], BRIEF));
+    second.open(1);
+    assert_eq!(contents(&device, &buffer, chain[500]), bytes);
+}

@@ -192,7 +192,7 @@ impl Context {
     unsafe fn send(&mut self, needs: &[Need]) -> Result<()> {
         let begins_pass = self.position.is_none_or(|last| needs[0].position <= last);
         // A scheduler that runs several devices as a pipeline does not wait between splits.
-        if self.is_computing && (begins_pass || self.is_short_of_room()) {
+        if begins_pass || (self.is_computing && self.is_short_of_room()) {
             self.wait_for_gpu();
         }
         // SAFETY: the caller's contract. Freeing the backend, or a buffer that is read, stops the feeder.
@@ -201,17 +201,14 @@ impl Context {
                 self.feeder = Some(Feeder::new(self.seat, &self.plan.offloads[needs[0].position])?);
                 hooks::stop_at_exit();
             }
-            if !self.is_computing {
-                self.feed(|feeder, _| feeder.release())?;
-            }
+
             if begins_pass {
                 self.report.begin_pass();
                 self.feed(|feeder, plan| feeder.begin_pass(plan))?;
             }
         }
         // SAFETY: the caller's contract.
-        let sent =
-            needs.iter().enumerate().map(|(turn, need)| unsafe { self.send_one(need, turn == 0) });
+        let sent = needs.iter().map(|need| unsafe { self.send_one(need) });
         let arrivals = sent.collect::<Result<Vec<_>>>()?;
         let start = Instant::now();
         self.feed(|feeder, _| feeder.compute_after(&arrivals))?;
@@ -221,8 +218,8 @@ impl Context {
     }
 
     /// # Safety
-    /// The plan's graph must be running, and `is_first` must say whether its split holds nothing yet.
-    unsafe fn send_one(&mut self, need: &Need, is_first: bool) -> Result<Point> {
+    /// The plan's graph must be running.
+    unsafe fn send_one(&mut self, need: &Need) -> Result<Point> {
         let offload = self.plan.offloads[need.position];
         self.position = Some(need.position);
         let mut taken = self.feed(|feeder, plan| {
@@ -231,11 +228,7 @@ impl Context {
         })?;
         if taken.is_none() && self.is_computing {
             self.wait_for_gpu();
-            if is_first {
-                // SAFETY: the GPU is idle, and all that is held belongs to earlier splits.
-                self.feed(|feeder, _| unsafe { feeder.release() })?;
-                taken = self.feed(|feeder, plan| feeder.take(plan, need))?;
-            }
+            taken = self.feed(|feeder, plan| feeder.take(plan, need))?;
         }
         let Some((arrival, location)) = taken else {
             // SAFETY: the caller's contract, and the GPU is idle.
@@ -282,6 +275,10 @@ impl Context {
         // SAFETY: the backend is alive, and the function is its own.
         unsafe { (self.stock.synchronize)(self.backend) };
         self.is_computing = false;
+        if let Some(feeder) = self.feeder.as_mut().filter(|_| self.moved.is_empty()) {
+            // SAFETY: the GPU is idle, and no op has yet to read the ring.
+            unsafe { feeder.release() };
+        }
         if !arrivals.is_empty() {
             self.report.end_split();
         }

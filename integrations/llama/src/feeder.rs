@@ -107,9 +107,11 @@ impl Feeder {
     ///
     /// # Safety
     /// The GPU must have finished those splits.
-    pub unsafe fn release(&mut self) -> Result<()> {
-        let Some(stream) = &self.stream else { return Ok(()) };
-        Ok(self.held.drain(..).try_for_each(|(index, _)| stream.release(index, Point::REACHED))?)
+    pub unsafe fn release(&mut self) {
+        for (index, _) in self.held.drain(..) {
+            // Only a failed device refuses, and that is found out at the next split.
+            _ = self.stream.as_ref().map(|stream| stream.release(index, Point::REACHED));
+        }
     }
 
     /// # Safety
