@@ -18,8 +18,8 @@ use crate::routing::{self, Routing};
 
 /// Kernels load whole cache lines fastest, and no device asks for more.
 const ALIGNMENT: u64 = 256;
-/// The CPU runs ahead of the GPU by the weights that fill this part of the ring.
-const MOST_HELD_PART: u64 = 4;
+/// The CPU runs ahead of the GPU by this many bytes of weights, or by a quarter of a small ring.
+const MOST_HELD: u64 = 128 << 20;
 
 /// The bytes of one of the plan's weights that the scheduler wants in its copy.
 pub struct Need {
@@ -100,7 +100,7 @@ impl Feeder {
     /// Whether so much of the ring is held that the link could run out of room to fill.
     pub fn is_short_of_room(&self) -> bool {
         let held: u64 = self.held.iter().map(|&(_, size)| size).sum();
-        held >= self.ring.as_ref().map_or(0, Ring::size) / MOST_HELD_PART
+        held >= self.ring.as_ref().map_or(0, |ring| MOST_HELD.min(ring.size() / 4))
     }
 
     /// Gives back the weights of all splits so far.
