@@ -1,50 +1,89 @@
-"""Draw one run of `sluice bench --json` as a bar chart.
+"""Draw a benchmark's JSON as a bar chart.
 
-Usage: sluice bench --json --batch balanced | python3 docs/chart.py > docs/chart.svg
+sluice bench --json --batch balanced | python3 docs/chart.py > docs/chart.svg
+./dev bench llama dense experts | python3 docs/chart.py > docs/llama.svg
 """
 
 import json
 import sys
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
-BARS = [
-    ("one_queue", "One queue, no prefetch", "#8c959f"),
-    ("streamed", "Streamed", "#0969da"),
-    ("transfer_only", "Transfer only", "#c4ccd4"),
-    ("compute_only", "Compute only", "#c4ccd4"),
+BLUE, GREY, PALE = "#0969da", "#8c959f", "#c4ccd4"
+PASSES = [
+    ("one_queue", "One queue, no prefetch", GREY),
+    ("streamed", "Streamed", BLUE),
+    ("transfer_only", "Transfer only", PALE),
+    ("compute_only", "Compute only", PALE),
 ]
-WIDTH, LEFT, LONGEST, TOP, ROW = 720, 180, 450, 64, 34
+MODELS = {
+    "dense": "Llama 8B, all layers in host memory",
+    "experts": "Qwen3 MoE, experts in host memory",
+}
+SETTINGS = [
+    ("mapped", "stock", "llama.cpp, default", GREY),
+    ("mapped", "sluice", "with Sluice", BLUE),
+    ("pinned", "stock", "llama.cpp, best (-mmp 0)", GREY),
+    ("pinned", "sluice", "with Sluice", BLUE),
+]
+WIDTH, LEFT, LONGEST, TOP, ROW = 720, 200, 440, 60, 30
+
+
+class Row(NamedTuple):
+    """A bar, or a heading if it has no colour."""
+
+    label: str
+    value: float = 0
+    colour: str = ""
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
 
 
-def chart(run: dict[str, Any]) -> str:
-    seconds: dict[str, float] = run["seconds"]
-    height = TOP + ROW * len(BARS) + 8
-    setting = (
-        f"{run['device']}, {run['weight_bytes'] / 1e9:.1f} GB of {run['source']} weights, "
-        f"batch {run['batch']}, budget {run['budget_bytes'] >> 20} MiB"
-    )
+def chart(title: str, setting: str, unit: str, rows: list[Row]) -> str:
+    height = TOP + ROW * len(rows) + 8
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
         'font-family="sans-serif" font-size="14" fill="#1f2328">',
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
-        text(12, 24, "Time for one pass (lower is better)", 'font-weight="bold"'),
+        text(12, 24, title, 'font-weight="bold"'),
         text(12, 44, setting, 'fill="#59636e"'),
     ]
-    for row, (key, label, colour) in enumerate(BARS):
-        top = TOP + row * ROW
-        length = LONGEST * seconds[key] / max(seconds.values())
-        parts += [
-            text(12, top + 17, label),
-            f'<rect x="{LEFT}" y="{top}" width="{length:.0f}" height="24" fill="{colour}"/>',
-            text(LEFT + length + 8, top + 17, f"{seconds[key] * 1e3:.0f} ms"),
-        ]
+    for position, (label, value, colour) in enumerate(rows):
+        top = TOP + position * ROW
+        length = LONGEST * value / max(row.value for row in rows)
+        parts.append(text(12, top + 17, label, "" if colour else 'font-weight="bold"'))
+        if colour:
+            parts += [
+                f'<rect x="{LEFT}" y="{top}" width="{length:.0f}" height="24" fill="{colour}"/>',
+                text(LEFT + length + 8, top + 17, f"{value:,.0f}{unit}"),
+            ]
     return "\n".join([*parts, "</svg>"])
 
 
+def stream_chart(run: dict[str, Any]) -> str:
+    setting = (
+        f"{run['device']}, {run['weight_bytes'] / 1e9:.1f} GB of {run['source']} weights, "
+        f"batch {run['batch']}, budget {run['budget_bytes'] >> 20} MiB"
+    )
+    rows = [Row(label, run["seconds"][key] * 1e3, colour) for key, label, colour in PASSES]
+    return chart("Time for one pass (lower is better)", setting, " ms", rows)
+
+
+def llama_chart(results: list[dict[str, Any]]) -> str:
+    by_case = {(result["case"], result["source"]): result for result in results}
+    rows = []
+    for case, heading in MODELS.items():
+        rows.append(Row(heading))
+        rows += [
+            Row(label, by_case[case, source][side], colour)
+            for source, side, label, colour in SETTINGS
+        ]
+    setting = f"{results[0]['device']}, llama-bench -p 512, budget 1 GiB"
+    return chart("Prompt tokens a second (higher is better)", setting, "", rows)
+
+
 if __name__ == "__main__":
-    print(chart(json.load(sys.stdin)))
+    run = json.load(sys.stdin)
+    print(llama_chart(run["llama_bench"]) if "llama_bench" in run else stream_chart(run))

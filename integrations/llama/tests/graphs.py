@@ -31,10 +31,10 @@ def fill(tensor, rows):
     ggml("backend_tensor_set", tensor, values.ctypes.data, 0, values.nbytes)
 
 
-def new_weights(count):
+def new_weights(count, kind):
     owner = context()
     tensors = [ggml("new_tensor_2d", owner, F32, WIDTH, WIDTH) for _ in range(count)]
-    buffer = ggml("backend_alloc_ctx_tensors", owner, backends[1])
+    buffer = ggml("backend_alloc_ctx_tensors_from_buft", owner, kind)
     ggml("backend_buffer_set_usage", buffer, WEIGHTS)
     for tensor in tensors:
         fill(tensor, WIDTH)
@@ -61,13 +61,14 @@ def run(weights):
 ggml("backend_load_all")
 backends = (c_void_p * 2)(*(ggml("backend_init_by_type", kind, None) for kind in (GPU, CPU)))
 scheduler = ggml("backend_sched_new", backends, None, 2, 256, int(sys.argv[2] == "pipeline"), 1)
-buffer, weights = new_weights(12)
-run(weights)
-run(weights[::-1])
-# One weight is copied once, and read again long after.
-run([*weights, weights[0]])
-# Other weights take the same addresses, while the old ones may have been prefetched.
-ggml("backend_buffer_free", buffer)
-buffer, weights = new_weights(12)
-run([*weights, weights[0]])
+pinned = ggml("backend_dev_host_buffer_type", ggml("backend_get_device", backends[0]))
+for kind in (ggml("backend_cpu_buffer_type"), pinned):
+    buffer, weights = new_weights(12, kind)
+    run(weights[::-1])
+    # One weight is copied once, and read again long after.
+    run([*weights, weights[0]])
+    run(weights)
+    # Other weights are likely to take the same addresses, while the old ones are prefetched.
+    ggml("backend_buffer_free", buffer)
+    run(new_weights(12, kind)[1])
 # Nothing is freed before the exit.

@@ -25,5 +25,5 @@ def test_shared_weights_freed_weights_and_an_abrupt_exit(llama, mode, queues):
     launcher = [llama.sluice, "run", "--report", "--budget", "600K", "--"]
     outcome = run(launcher, layered(queues, validated=False))
     assert outcome.stdout == run([], {}).stdout != ""
-    assert outcome.moved >= 4 * 12 * 128 * 128 * 4
+    assert outcome.moved >= 8 * 12 * 128 * 128 * 4
     assert "test-layer: error" not in outcome.stderr

@@ -32,11 +32,11 @@ class Case:
 
 
 CASES = {
-    "dense": Case(DENSE, OFFLOADED[DENSE], "-p 512 -n 0 -mmp 1,0 -r 5"),
-    "experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 512 -n 0 -mmp 1,0 -r 5"),
+    "dense": Case(DENSE, OFFLOADED[DENSE], "-p 512 -n 0 -mmp 1,0 -r 7"),
+    "experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 512 -n 0 -mmp 1,0 -r 7"),
     "short": Case(DENSE, OFFLOADED[DENSE], "-p 32 -n 0 -mmp 1,0 -r 3"),
     "short-experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 32 -n 0 -mmp 1,0 -r 7"),
-    "generation": Case(DENSE, OFFLOADED[DENSE], "-p 0 -n 2 -r 7"),
+    "generation": Case(DENSE, OFFLOADED[DENSE], "-p 0 -n 1 -r 9"),
     "generation-experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 0 -n 8 -r 7"),
     "resident": Case(DENSE, ["-ngl", "99"], "-p 512 -n 32 -r 7"),
     "no-layers": Case(DENSE, ["-ngl", "0"], "-p 512 -n 0 -mmp 1,0 -r 3"),
