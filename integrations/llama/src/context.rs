@@ -142,7 +142,8 @@ impl Context {
     /// The graph must be ready to run on this backend.
     pub unsafe fn compute(&mut self, graph: Ptr<Graph>) -> c_int {
         self.plan.has_run = true;
-        if !self.needs.is_empty() {
+        let has_offloads = !self.needs.is_empty();
+        if has_offloads {
             // SAFETY: the caller's contract, and the needs are this split's.
             unsafe { self.meet_needs() };
         }
@@ -155,6 +156,7 @@ impl Context {
             (self.stock.compute)(self.backend, graph)
         };
         self.runs_ahead = status == STATUS_SUCCESS
+            && has_offloads
             && self.plan.offloads_alone_follow(graph)
             && !self.is_short_of_room();
         status
@@ -167,7 +169,7 @@ impl Context {
         self.moved.clear();
         // SAFETY: the caller's contract.
         let Err(cause) = (unsafe { self.send(&needs) }) else { return };
-        self.seat.step_aside(&cause);
+        self.seat.step_aside(&in_users_words(&cause.to_string()));
         self.wait_for_gpu();
         self.stop();
         for Need { position, runs } in needs {
@@ -308,4 +310,9 @@ impl Context {
             std::mem::take(&mut self.report).say(self.seat, &feeder.device);
         }
     }
+}
+
+/// To llama.cpp's users a device is their GPU, which is well.
+fn in_users_words(cause: &str) -> String {
+    cause.replace("the device has failed and can only be destroyed", "a transfer failed")
 }

@@ -34,7 +34,9 @@ pub struct Experts {
 /// What the scheduler has asked on this thread, for splits that it has yet to show.
 #[derive(Default)]
 struct Notes {
+    /// Tells one scheduling of a graph from all others.
     schedule: u64,
+    is_being_asked: bool,
     /// By op: the source's position, and the offload with the weight itself for a copy.
     offloads: HashMap<usize, Vec<(usize, Offload)>>,
 }
@@ -43,10 +45,20 @@ thread_local! {
     static NOTES: RefCell<Notes> = RefCell::default();
 }
 
+/// The scheduler asks all its questions before it shows a split, so the first begins a schedule.
+pub fn note_question() {
+    static SCHEDULES: AtomicU64 = AtomicU64::new(1);
+    NOTES.with_borrow_mut(|notes| {
+        if !notes.is_being_asked {
+            let schedule = SCHEDULES.fetch_add(1, Ordering::Relaxed);
+            *notes = Notes { schedule, is_being_asked: true, offloads: HashMap::new() };
+        }
+    });
+}
+
 /// # Safety
 /// The op and its sources must be alive.
 pub unsafe fn note_offload(op: Ptr<Tensor>) {
-    static SCHEDULES: AtomicU64 = AtomicU64::new(1);
     // SAFETY: the caller's contract.
     let node = unsafe { &*op.raw() };
     // SAFETY: the caller's contract.
@@ -67,12 +79,8 @@ pub unsafe fn note_offload(op: Ptr<Tensor>) {
         Some((position, Offload { weight, buffer, experts, op, copy }))
     };
     let offloads: Vec<_> = node.sources.iter().enumerate().filter_map(describe).collect();
-    NOTES.with_borrow_mut(|notes| {
-        if notes.offloads.is_empty() {
-            notes.schedule = SCHEDULES.fetch_add(1, Ordering::Relaxed);
-        }
-        notes.offloads.insert(op.address(), offloads);
-    });
+    note_question();
+    NOTES.with_borrow_mut(|notes| notes.offloads.insert(op.address(), offloads));
 }
 
 /// One backend's offloads in one graph.
@@ -98,6 +106,7 @@ impl Plan {
     /// The split and its nodes must be alive.
     pub unsafe fn add_split(&mut self, split: Ptr<Graph>) -> bool {
         NOTES.with_borrow_mut(|notes| {
+            notes.is_being_asked = false;
             let begins = self.has_run || self.schedule != notes.schedule;
             if begins {
                 *self = Self { schedule: notes.schedule, ..Self::default() };

@@ -11,7 +11,7 @@ use crate::hooks::Seat;
 const LINK_SAMPLE: u64 = 128 << 20;
 const LINK_RUNS: usize = 5;
 
-static HAS_REPORTED: AtomicBool = AtomicBool::new(false);
+static HAS_STREAMED: AtomicBool = AtomicBool::new(false);
 
 /// Where one context's time went.
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub struct Report {
 
 impl Report {
     pub fn begin_pass(&mut self) {
+        HAS_STREAMED.store(true, Ordering::Relaxed);
         self.passes += 1;
         self.counted_until = Some(Instant::now());
     }
@@ -40,7 +41,6 @@ impl Report {
     }
 
     pub fn say(&self, seat: &Seat, device: &Device) {
-        HAS_REPORTED.store(true, Ordering::Relaxed);
         let (stats, seconds) = (device.stats(), self.running.as_secs_f64());
         let rate = stats.uploaded as f64 / seconds.max(f64::MIN_POSITIVE);
         let link = link_rate(device).map_or_else(
@@ -75,10 +75,8 @@ fn link_rate(device: &Device) -> Option<f64> {
 
 pub fn say_at_exit_if_unused() {
     extern "C" fn say() {
-        if !HAS_REPORTED.load(Ordering::Relaxed) {
-            crate::say(
-                "moved 0 bytes: llama.cpp offloads host weights only for batches of 32 tokens or more",
-            );
+        if !HAS_STREAMED.load(Ordering::Relaxed) {
+            crate::say("moved 0 bytes: no weight in host memory was offloaded through Sluice");
         }
     }
     // SAFETY: the library is never unloaded.

@@ -28,7 +28,11 @@ impl Ring {
     /// # Safety
     /// `device` must have adopted the seat's GPU.
     pub unsafe fn allocate(seat: &'static Seat, device: &Device) -> Result<Option<Self>> {
-        if seat.budget == 0 || seat.has_ring.swap(true, Ordering::Relaxed) {
+        if seat.budget == 0 {
+            return Ok(None);
+        }
+        if seat.has_ring.swap(true, Ordering::Relaxed) {
+            crate::say("another context has the ring, so this one's weights are not prefetched");
             return Ok(None);
         }
         let mut ring = Self { seat, owned: Vec::new(), buffers: Vec::new() };

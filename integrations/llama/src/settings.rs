@@ -7,26 +7,26 @@ use crate::Result;
 /// Holds a few of the largest weights of a 70B model, and is about one layer of it.
 const DEFAULT_BUDGET: u64 = 512 << 20;
 
+#[derive(Clone, Copy, Default)]
 pub struct Settings {
     /// The ring's size on each device that streams.
     pub budget: u64,
     pub report: bool,
-    /// Whether the user chooses devices as `Vulkan0`, so that they must keep those names.
-    pub keep_names: bool,
 }
 
 impl Settings {
     pub fn read() -> Result<Self> {
         let budget = sluice::from_environment("SLUICE_BUDGET", sluice::parse_size)?;
         let report = sluice::from_environment("SLUICE_REPORT", sluice::parse_switch)?;
-        let words = env::args_os().chain(env::var_os("LLAMA_ARG_DEVICE"));
-        let words: Vec<_> = words.map(|word| word.to_string_lossy().into_owned()).collect();
-        Ok(Self {
-            budget: budget.unwrap_or(DEFAULT_BUDGET),
-            report: report.unwrap_or(false),
-            keep_names: lists_device(&words, "vulkan") && !lists_device(&words, "sluice"),
-        })
+        Ok(Self { budget: budget.unwrap_or(DEFAULT_BUDGET), report: report.unwrap_or(false) })
     }
+}
+
+/// Whether the user chooses devices as `Vulkan0`, so that they must keep those names.
+pub fn names_vulkan_devices() -> bool {
+    let words = env::args_os().chain(env::var_os("LLAMA_ARG_DEVICE"));
+    let words: Vec<_> = words.map(|word| word.to_string_lossy().into_owned()).collect();
+    lists_device(&words, "vulkan") && !lists_device(&words, "sluice")
 }
 
 /// Whether one of `words` is a list of devices that has `prefix` and a number in it.

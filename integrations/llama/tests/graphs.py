@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 import sys
-from ctypes import c_int, c_size_t, c_void_p
+from ctypes import c_float, c_int, c_size_t, c_void_p
 
 import numpy as np
 
@@ -41,19 +41,26 @@ def new_weights(count, kind):
     return buffer, tensors
 
 
-def run(weights):
+def new_graph(weights, batch):
     owner = context()
-    x = y = ggml("new_tensor_2d", owner, F32, WIDTH, BATCH)
+    x = y = ggml("new_tensor_2d", owner, F32, WIDTH, batch)
     ggml("set_input", x)
+    ggml("backend_sched_reset", scheduler)
     for weight in weights:
-        y = ggml("mul_mat", owner, weight, y)
+        y = ggml("scale", owner, ggml("mul_mat", owner, weight, y), c_float(1.5))
+        # As with llama.cpp's norms, which the GPU computes also between ops on the CPU.
+        ggml("backend_sched_set_tensor_backend", scheduler, y, backends[0])
     graph = ggml("new_graph", owner)
     ggml("build_forward_expand", graph, y)
-    ggml("backend_sched_reset", scheduler)
+    return graph, x, y
+
+
+def run(weights, batch=BATCH):
+    graph, x, y = new_graph(weights, batch)
     ggml("backend_sched_alloc_graph", scheduler, graph)
-    fill(x, BATCH)
+    fill(x, batch)
     ggml("backend_sched_graph_compute", scheduler, graph)
-    result = np.empty((BATCH, WIDTH), np.float32)
+    result = np.empty((batch, WIDTH), np.float32)
     ggml("backend_tensor_get", y, result.ctypes.data, 0, result.nbytes)
     print(hashlib.sha256(result.tobytes()).hexdigest())
 
@@ -68,6 +75,9 @@ for kind in (ggml("backend_cpu_buffer_type"), pinned):
     # One weight is copied once, and read again long after.
     run([*weights, weights[0]])
     run(weights)
+    # As after a context shift: a large graph is planned and never run, and a small one follows.
+    ggml("backend_sched_reserve", scheduler, new_graph(weights, BATCH)[0])
+    run(weights, 1)
     # Other weights are likely to take the same addresses, while the old ones are prefetched.
     ggml("backend_buffer_free", buffer)
     run(new_weights(12, kind)[1])

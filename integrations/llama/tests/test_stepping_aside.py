@@ -31,14 +31,17 @@ def test_a_ring_that_cannot_be_allocated(same_logits):
     ("name", "value"), [("SLUICE_WORKERS", "many"), ("SLUICE_TRANSFER_QUEUE", "dedicated")]
 )
 def test_a_setting_that_cannot_be_met(same_logits, name, value):
-    assert value in only_reason(same_logits("llama", ALL_LAYERS_ON_HOST, variables={name: value}))
+    outcome = same_logits(
+        "llama", ALL_LAYERS_ON_HOST, "4M", {name: value}, also=["-dev", "Sluice0"]
+    )
+    assert value in only_reason(outcome)
 
 
 @pytest.mark.parametrize("submit", [3, 30])
 def test_a_transfer_that_fails_in_mid_pass(same_logits, submit):
     variables = layered(f"fail_queue=1,fail_submit={submit}", validated=False)
     outcome = same_logits("llama", ALL_LAYERS_ON_HOST, "640K", variables)
-    assert "vkQueueSubmit" in only_reason(outcome)
+    assert "a transfer failed: vkQueueSubmit" in only_reason(outcome)
     assert outcome.moved > 0
 
 

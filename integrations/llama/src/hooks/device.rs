@@ -8,7 +8,7 @@ use sluice::format_size;
 
 use super::{backend, buffers};
 use crate::abi::{self, AskAboutOp, Backend, BufferType, Device, Properties, Ptr, Tensor, ggml};
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::{Result, layer, plan, report};
 
 /// Left free beside the ring, since ggml allocates scratch memory as it goes and dies if it cannot.
@@ -31,26 +31,28 @@ static SEATS: OnceLock<Vec<Seat>> = OnceLock::new();
 static BLAS_SUPPORTS_OP: OnceLock<AskAboutOp> = OnceLock::new();
 
 pub fn install() -> Result<()> {
-    let settings = Settings::read()?;
-    layer::check_environment()?;
     let devices = abi::open()?;
     if !layer::is_in_ggmls_instance() {
         return Err("the Vulkan layer was not loaded, which `sluice run` sees to".into());
     }
+    // The devices get their names all the same, so that `-dev Sluice0` goes on working.
+    let settings = layer::check_environment().and_then(|()| Settings::read());
+    let settings = settings.inspect_err(crate::step_aside).ok();
+    let Settings { budget, report } = settings.unwrap_or_default();
+    let keep_names = settings::names_vulkan_devices();
     let seat = |(index, &device): (usize, &Ptr<Device>)| {
         // SAFETY: the device lives for good, and its name is a C string.
         let (stock, name) =
             unsafe { (*device.raw(), CStr::from_ptr(((*device.raw()).name)(device))) };
-        let name =
-            if settings.keep_names { name.into() } else { CString::new(format!("Sluice{index}"))? };
-        let Settings { budget, report, .. } = settings;
+        let name = if keep_names { name.into() } else { CString::new(format!("Sluice{index}"))? };
+
         Ok(Seat {
             device,
             stock,
             name,
             budget,
             report,
-            streams: true.into(),
+            streams: settings.is_some().into(),
             has_ring: false.into(),
         })
     };
@@ -65,6 +67,7 @@ pub fn install() -> Result<()> {
         table.new_backend = new_backend;
         table.buffer_type = buffer_type;
         table.host_buffer_type = table.host_buffer_type.and(Some(host_buffer_type));
+        table.supports_op = supports_op;
         table.offloads_op = table.offloads_op.and(Some(offloads_op));
     }
     if let Some(blas) = ggml().devices_of(c"BLAS").first() {
@@ -73,7 +76,7 @@ pub fn install() -> Result<()> {
         BLAS_SUPPORTS_OP
             .get_or_init(|| std::mem::replace(&mut table.supports_op, blas_supports_op));
     }
-    if settings.report {
+    if report {
         report::say_at_exit_if_unused();
     }
     Ok(())
@@ -168,6 +171,12 @@ unsafe extern "C-unwind" fn host_buffer_type(device: Ptr<Device>) -> Option<Ptr<
     unsafe {
         Seat::of(device).stock.host_buffer_type?(device).inspect(|&kind| buffers::watch_type(kind))
     }
+}
+
+unsafe extern "C-unwind" fn supports_op(device: Ptr<Device>, op: Ptr<Tensor>) -> bool {
+    plan::note_question();
+    // SAFETY: ggml's contract for the function that this stands in for.
+    unsafe { (Seat::of(device).stock.supports_op)(device, op) }
 }
 
 unsafe extern "C-unwind" fn offloads_op(device: Ptr<Device>, op: Ptr<Tensor>) -> bool {
