@@ -12,8 +12,8 @@ use crate::gpu::{CommandPool, Point, Queue, Recorder, Submission};
 
 /// Bounds the command buffers that a lane keeps.
 const MOST_IN_FLIGHT: usize = 256;
-/// No prefetch is submitted while this much is in the queue: enough to keep the link busy for a few milliseconds,
-/// and so the longest that a transfer which is needed now waits behind them.
+/// No prefetch is submitted while this much is in the queue: enough to keep the link busy for a
+/// few milliseconds, and so about the longest that a transfer which is needed now waits behind them.
 const PREFETCH_WINDOW: u64 = 128 << 20;
 /// Each submission leaves the link idle for some tens of microseconds, so waiting prefetches go
 /// together, up to this size.
@@ -80,12 +80,14 @@ struct State {
 
 impl State {
     fn take_prefetches(&mut self) -> Vec<Batch> {
-        let window_open = self.prefetch_in_flight < PREFETCH_WINDOW;
-        let mut batches = Vec::from_iter(self.prefetch.pop_front_if(|_| window_open));
+        if self.prefetch_in_flight >= PREFETCH_WINDOW {
+            return Vec::new();
+        }
+        let mut batches = Vec::from_iter(self.prefetch.pop_front());
         // On an idle link someone is likely to be waiting for the first, so that goes alone.
         let mut room =
             self.prefetch_in_flight.min(MOST_MERGED).checked_sub(prefetch_bytes(&batches));
-        while let Some(left) = room.filter(|_| window_open) {
+        while let Some(left) = room {
             // One that has to wait would hold up the others.
             let fits =
                 |next: &mut Batch| next.prefetch_bytes <= left && next.ticket.waits.is_empty();

@@ -30,7 +30,7 @@ pub struct Need {
 /// What a stream was made from. A pass that needs the same goes on with its prefetches.
 #[derive(Default, PartialEq)]
 struct Order {
-    weights: Vec<(usize, u64)>,
+    weights: Vec<Weight>,
     on_demand: Vec<usize>,
 }
 
@@ -124,14 +124,14 @@ impl Feeder {
         for offload in &plan.offloads {
             // SAFETY: the caller's contract.
             unsafe { self.add_source(offload.buffer) }?;
-            let (index, Weight { data, size }) = (order.weights.len(), offload.weight);
+            let (index, size) = (order.weights.len(), offload.weight.size);
             if largest > 0 && size > largest {
                 warn_of_large_weight(size);
             }
             let streams = size <= largest && plan.is_used_once(offload);
             self.indices.push(streams.then_some(index));
             if streams {
-                order.weights.push((data as usize, size));
+                order.weights.push(offload.weight);
                 let waits = offload.experts.is_some_and(|e| !self.routing.uses_nearly_all(e.batch));
                 order.on_demand.extend(waits.then_some(index));
             }
@@ -148,11 +148,9 @@ impl Feeder {
         config.alignment = Some(ALIGNMENT);
         config.ring_buffers = self.ring.iter().flat_map(|ring| ring.buffers.clone()).collect();
         config.on_demand.clone_from(&order.on_demand);
-        let weights: Vec<_> =
-            order.weights.iter().map(|&(data, size)| Weight { data: data as _, size }).collect();
-        if !weights.is_empty() {
+        if !order.weights.is_empty() {
             // SAFETY: the caller's contract, and weights that can be trained are not in a plan.
-            self.stream = Some(unsafe { self.device.create_stream(&weights, &config) }?);
+            self.stream = Some(unsafe { self.device.create_stream(&order.weights, &config) }?);
         }
         self.order = order;
         Ok(())
