@@ -123,9 +123,11 @@ impl Context {
         let run = offset as u64..(offset + size) as u64;
         let is_planned = |&position: &usize| {
             let weight = self.plan.offloads[position].weight;
+            // Another context may step aside between two runs, which must end up in one place.
+            let is_begun = self.needs.last().is_some_and(|need| need.position == position);
             data == weight.data.wrapping_add(offset)
                 && run.end <= weight.size
-                && self.seat.streams()
+                && (is_begun || self.seat.streams())
         };
         let Some(position) = self.plan.position_of(to).filter(is_planned) else {
             self.stop_running_ahead();

@@ -9,12 +9,12 @@ import pytest
 from programs import Outcome
 from support import layered
 
+WEIGHT_BYTES = 128 * 128 * 4
 
-@pytest.mark.parametrize("mode", ["plain", "pipeline"])
-@pytest.mark.parametrize("queues", ["starve=transfer", "starve=compute"])
-def test_shared_weights_freed_weights_and_an_abrupt_exit(llama, mode, queues):
+
+def same_results(llama, case, layer_settings):
     def run(launcher, variables):
-        script = [sys.executable, Path(__file__).with_name("graphs.py"), llama.prefix, mode]
+        script = [sys.executable, Path(__file__).with_name("graphs.py"), llama.prefix, case]
         variables = {**os.environ, "LD_PRELOAD": str(llama.no_blas), **variables}
         done = subprocess.run(
             [*launcher, *script], env=variables, capture_output=True, text=True, timeout=600
@@ -23,7 +23,28 @@ def test_shared_weights_freed_weights_and_an_abrupt_exit(llama, mode, queues):
         return Outcome(done.stdout, done.stderr)
 
     launcher = [llama.sluice, "run", "--report", "--budget", "600K", "--"]
-    outcome = run(launcher, layered(queues, validated=False))
+    outcome = run(launcher, layered(layer_settings, validated=False))
     assert outcome.stdout == run([], {}).stdout != ""
-    assert outcome.moved >= 8 * 12 * 128 * 128 * 4
     assert "test-layer: error" not in outcome.stderr
+    return outcome
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "lifetimes",
+        "lifetimes_in_a_pipeline",
+        "two_contexts_change_threads",
+        "a_callback_cuts_splits_short",
+    ],
+)
+@pytest.mark.parametrize("queues", ["starve=transfer", "starve=compute"])
+def test_results_are_stock_ggmls(llama, case, queues):
+    assert same_results(llama, case, queues).moved >= 8 * 12 * WEIGHT_BYTES
+
+
+def test_a_tensor_stays_whole_when_another_contexts_transfer_fails(llama):
+    case = "another_context_runs_between_two_experts"
+    outcome = same_results(llama, case, "fail_queue=1,fail_submit=1")
+    assert "a transfer failed" in outcome.stderr
+    assert outcome.moved >= 2 * WEIGHT_BYTES
