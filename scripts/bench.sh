@@ -51,12 +51,26 @@ run_stream_benchmark() {
     done
 }
 
+run_engine_benchmark() {
+    local source compute
+    prepare_program
+    build_c plain "$target/c-tests/plain/engine"
+    for source in pinned ordinary; do
+        for compute in light balanced; do
+            say "engine --source $source --compute $compute $*"
+            "$target/c-tests/plain/engine" --source "$source" --compute "$compute" "$@"
+        done
+    done
+}
+
 run_benchmarks() {
     case ${1:-} in
     stream) run_stream_benchmark "${@:2}" ;;
+    engine) run_engine_benchmark "${@:2}" ;;
     llama) run_llama_benchmark "${@:2}" ;;
     '')
         run_stream_benchmark
+        run_engine_benchmark
         if "$release/sluice" info | grep '^Chosen.*llvmpipe' >/dev/null; then
             say "leaving out llama.cpp, whose models would take days on a CPU driver"
         else

@@ -140,7 +140,7 @@ tidy() {
 build_c() {
     install_c_tools
     build_release
-    make -s -C c-tests -j "$(nproc)" LIBRARY_DIR="$release" OUT="$target/c-tests/$1" "${@:2}"
+    make -s -C "$root/c-tests" -j "$(nproc)" LIBRARY_DIR="$release" OUT="$target/c-tests/$1" "${@:2}"
 }
 
 # Runs the named programs of the build $1, or else all of them.
