@@ -12,14 +12,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
+use super::PLUG_IN;
+
 pub const LAYER: &str = "VK_LAYER_SLUICE_llama";
 /// Where the loader looks, below a configuration folder.
 pub const FOLDER: &str = "vulkan/explicit_layer.d";
 
-/// A link to the plug-in in that folder, since `LD_PRELOAD` cannot name a path with a space.
-pub const LINK: &str = "libsluice_llama.so";
-
-/// Gives the configuration folder that holds the manifest and the link.
+/// Gives the configuration folder that holds the manifest. It also has a link to the plug-in,
+/// since `LD_PRELOAD` cannot name a path with a space.
 pub fn write(plug_in: &Path) -> Result<PathBuf> {
     let library =
         plug_in.to_str().with_context(|| format!("the path {} is not UTF-8", plug_in.display()))?;
@@ -76,7 +76,7 @@ fn write_below(home: &Path, text: &str, plug_in: &Path) -> Result<PathBuf> {
     fs::create_dir_all(configuration.join(FOLDER))?;
     file.write_all(text.as_bytes())?;
     file.persist(configuration.join(FOLDER).join("sluice_llama.json"))?;
-    match symlink(plug_in, configuration.join(LINK)) {
+    match symlink(plug_in, configuration.join(PLUG_IN)) {
         Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause.into()),
         _ => Ok(configuration),
     }

@@ -55,7 +55,7 @@ fn prepare(options: &Options) -> Result<Command> {
         command.env("SLUICE_OTHER_BACKEND", other);
     }
     command.env("GGML_BACKEND_PATH", &plug_in);
-    prepend(&mut command, "LD_PRELOAD", configuration.join(manifest::LINK).as_ref(), None);
+    prepend(&mut command, "LD_PRELOAD", configuration.join(PLUG_IN).as_ref(), None);
     // This hides all other places. `VK_ADD_LAYER_PATH` is too new for Ubuntu 22.04's loader.
     if env::var_os("VK_LAYER_PATH").is_some() {
         prepend(&mut command, "VK_LAYER_PATH", configuration.join(manifest::FOLDER).as_ref(), None);
