@@ -1,30 +1,20 @@
 """Graphs and lifetimes that none of llama.cpp's programs has with these models."""
 
-import os
-import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
-from programs import Outcome
 from support import layered
 
 WEIGHT_BYTES = 128 * 128 * 4
 
 
 def same_results(llama, case, layer_settings):
-    def run(launcher, variables):
-        script = [sys.executable, Path(__file__).with_name("graphs.py"), llama.prefix, case]
-        variables = {**os.environ, "LD_PRELOAD": str(llama.no_blas), **variables}
-        done = subprocess.run(
-            [*launcher, *script], env=variables, capture_output=True, text=True, timeout=600
-        )
-        assert done.returncode == 0, done.stderr
-        return Outcome(done.stdout, done.stderr)
-
-    launcher = [llama.sluice, "run", "--report", "--budget", "600K", "--"]
-    outcome = run(launcher, layered(layer_settings, validated=False))
-    assert outcome.stdout == run([], {}).stdout != ""
+    arguments = [Path(__file__).with_name("graphs.py"), llama.prefix, case]
+    run = partial(llama.run, sys.executable, arguments, timeout=600)
+    outcome = run(["--budget", "600K"], layered(layer_settings, validated=False))
+    assert outcome.stdout == run().stdout != ""
     assert "test-layer: error" not in outcome.stderr
     return outcome
 

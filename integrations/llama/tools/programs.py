@@ -52,14 +52,16 @@ class Llama:
         arguments: Sequence[str | Path],
         sluice: Sequence[str] | None = None,
         variables: Mapping[str, str] | None = None,
+        timeout: float = 1200,
     ) -> Outcome:
+        """`program` is one of llama.cpp's, or an absolute path."""
         done = subprocess.run(
             [*self.command(program, sluice), *arguments],
             env={**os.environ, "LD_PRELOAD": str(self.no_blas), **(variables or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=1200,
+            timeout=timeout,
             check=False,
         )
         if done.returncode != 0:
