@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::LAYER_NAME;
 use crate::control::Sink;
 
-struct Library {
+struct Functions {
     open: unsafe extern "C" fn(&Sink) -> *mut c_void,
     close: unsafe extern "C" fn(*mut c_void),
     set: unsafe extern "C" fn(*mut c_void, *const c_char, &Sink),
@@ -14,15 +14,15 @@ struct Library {
     errors: unsafe extern "C" fn(*mut c_void, &Sink),
 }
 
-/// Opened by the manifest's name for it, so that this is the copy that the loader uses.
-static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
+/// The library is opened by the manifest's name for it, to get the copy that the loader uses.
+static FUNCTIONS: LazyLock<Option<Functions>> = LazyLock::new(|| {
     // SAFETY: the library is this crate, whose `control` module exports these with these types.
     unsafe {
         let library = libc::dlopen(c"libsluice_test_layer.so".as_ptr(), libc::RTLD_NOW);
         if library.is_null() {
             return None;
         }
-        Some(Library {
+        Some(Functions {
             open: function(library, c"sluice_test_layer_open")?,
             close: function(library, c"sluice_test_layer_close")?,
             set: function(library, c"sluice_test_layer_set")?,
@@ -43,7 +43,7 @@ unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
 /// One test's settings, counts and errors. It covers the Vulkan instances that the thread which
 /// made it creates while it lives, whichever threads use them later.
 pub struct Session {
-    library: &'static Library,
+    functions: &'static Functions,
     handle: *mut c_void,
 }
 
@@ -56,19 +56,20 @@ impl Session {
     /// Whether the layer's library loads and `VK_INSTANCE_LAYERS` switches it on.
     pub fn is_available() -> bool {
         let layers = std::env::var("VK_INSTANCE_LAYERS").unwrap_or_default();
-        layers.split(':').any(|name| name == LAYER_NAME) && LIBRARY.is_some()
+        layers.split(':').any(|name| name == LAYER_NAME) && FUNCTIONS.is_some()
     }
 
     /// Applies `settings` on top of `SLUICE_TEST_LAYER`. Panics on a bad setting, or when the
     /// layer's library cannot be loaded.
     #[track_caller]
     pub fn new(settings: &str) -> Self {
-        let library = LIBRARY.as_ref().expect("libsluice_test_layer.so is not in LD_LIBRARY_PATH");
+        let functions =
+            FUNCTIONS.as_ref().expect("libsluice_test_layer.so is not in LD_LIBRARY_PATH");
         let mut handle = std::ptr::null_mut();
         // SAFETY: the sink outlives the call.
-        let complaints = collect(|sink| handle = unsafe { (library.open)(sink) });
+        let complaints = collect(|sink| handle = unsafe { (functions.open)(sink) });
         assert!(!handle.is_null(), "bad test layer setting: {}", complaints.concat());
-        let session = Self { library, handle };
+        let session = Self { functions, handle };
         session.set(settings);
         session
     }
@@ -79,7 +80,7 @@ impl Session {
         let text = CString::new(settings).expect("settings hold no NUL");
         // SAFETY: the handle is open, and the text and the sink outlive the call.
         let complaints =
-            collect(|sink| unsafe { (self.library.set)(self.handle, text.as_ptr(), sink) });
+            collect(|sink| unsafe { (self.functions.set)(self.handle, text.as_ptr(), sink) });
         assert!(complaints.is_empty(), "bad test layer setting: {}", complaints.concat());
     }
 
@@ -89,7 +90,7 @@ impl Session {
         let text = CString::new(name).expect("a name holds no NUL");
         let mut count = 0;
         // SAFETY: the handle is open, and the name outlives the call.
-        let known = unsafe { (self.library.count)(self.handle, text.as_ptr(), &mut count) };
+        let known = unsafe { (self.functions.count)(self.handle, text.as_ptr(), &mut count) };
         assert!(known, "the test layer has no count named {name:?}");
         count
     }
@@ -97,14 +98,14 @@ impl Session {
     /// Every error so far, oldest first.
     pub fn errors(&self) -> Vec<String> {
         // SAFETY: the handle is open, and the sink outlives the call.
-        collect(|sink| unsafe { (self.library.errors)(self.handle, sink) })
+        collect(|sink| unsafe { (self.functions.errors)(self.handle, sink) })
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         // SAFETY: the handle is open, and this is its last use.
-        unsafe { (self.library.close)(self.handle) };
+        unsafe { (self.functions.close)(self.handle) };
     }
 }
 
