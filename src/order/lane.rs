@@ -83,17 +83,17 @@ impl State {
         if self.prefetch_in_flight >= PREFETCH_WINDOW {
             return Vec::new();
         }
-        let mut batches = Vec::from_iter(self.prefetch.pop_front());
+        let Some(first) = self.prefetch.pop_front() else { return Vec::new() };
         // On an idle link someone is likely to be waiting for the first, so that goes alone.
-        let mut room =
-            self.prefetch_in_flight.min(MOST_MERGED).checked_sub(prefetch_bytes(&batches));
-        while let Some(left) = room {
-            // One that has to wait would hold up the others.
-            let fits =
-                |next: &mut Batch| next.prefetch_bytes <= left && next.ticket.waits.is_empty();
-            let next = self.prefetch.pop_front_if(fits);
-            room = next.as_ref().map(|next| left - next.prefetch_bytes);
-            batches.extend(next);
+        let most = self.prefetch_in_flight.min(MOST_MERGED);
+        let mut bytes = first.prefetch_bytes;
+        let mut batches = vec![first];
+        // One that has to wait would hold up the others.
+        while let Some(next) = self.prefetch.pop_front_if(|next| {
+            bytes + next.prefetch_bytes <= most && next.ticket.waits.is_empty()
+        }) {
+            bytes += next.prefetch_bytes;
+            batches.push(next);
         }
         batches
     }
