@@ -9,7 +9,7 @@ use ash::vk::{self, Handle};
 use parking_lot::Mutex;
 
 use super::{During, Gpu};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 
 /// A timeline semaphore and a value: the one thing that orders work.
 ///
@@ -123,11 +123,22 @@ impl Gpu {
             && every.range((point.semaphore, 0)..=(point.semaphore, u64::MAX)).next().is_some()
     }
 
+    /// Fails on a lost GPU, also where the driver only pushes its counters to their limit.
     pub fn counter(&self, point: Point) -> Result<u64> {
         let _open = self.open()?;
-        // SAFETY: a point's semaphore is a live timeline of this device.
-        unsafe { self.device.get_semaphore_counter_value(point.raw()) }
-            .during("vkGetSemaphoreCounterValue")
+        let read = |semaphore| {
+            // SAFETY: a point's semaphore is a live timeline of this device, as are those it made.
+            unsafe { self.device.get_semaphore_counter_value(semaphore) }
+                .during("vkGetSemaphoreCounterValue")
+        };
+        let value = read(point.raw())?;
+        if value == u64::MAX {
+            // A host may take a timeline of its own that far, but Sluice never does.
+            for &own in self.timelines.made.lock().iter() {
+                ensure!(read(own)? != u64::MAX, DeviceFailed, "the GPU was lost");
+            }
+        }
+        Ok(value)
     }
 
     pub fn is_reached(&self, point: Point) -> Result<bool> {
@@ -142,9 +153,11 @@ impl Gpu {
         unsafe { self.device.signal_semaphore(&info) }.during("vkSignalSemaphore")
     }
 
-    /// Whether all of `points` were reached in time.
+    /// Whether all of `points` were reached in time. There must be at least one.
     pub fn wait_for_all(&self, points: &[Point], timeout: Duration) -> Result<bool> {
-        self.wait(points, vk::SemaphoreWaitFlags::empty(), timeout)
+        let reached = self.wait(points, vk::SemaphoreWaitFlags::empty(), timeout)?;
+        // On a lost GPU the wait may succeed.
+        self.counter(points[0]).map(|_| reached)
     }
 
     /// Whether one of `points` was reached in time.

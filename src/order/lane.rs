@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Scheduler, Ticket};
-use crate::error::{ErrorKind, Result, ensure};
+use crate::error::{ErrorKind, Result};
 use crate::gpu::{CommandPool, Point, Queue, Recorder, Submission};
 
 /// Bounds the command buffers that a lane keeps.
@@ -301,17 +301,7 @@ fn wait_out(scheduler: &Arc<Scheduler>, signals: &[Point]) -> bool {
     // A wait that fails says nothing about the GPU, which may still be using the memory.
     let mut tries_left = 5000;
     loop {
-        let waited = scheduler.gpu.wait_for_all(signals, Duration::from_secs(1));
-        // On a lost device a wait may succeed, with the counter pushed to its limit.
-        let confirmed = waited.and_then(|reached| {
-            ensure!(
-                scheduler.gpu.counter(signals[0])? != u64::MAX,
-                DeviceFailed,
-                "the GPU was lost"
-            );
-            Ok(reached)
-        });
-        match confirmed {
+        match scheduler.gpu.wait_for_all(signals, Duration::from_secs(1)) {
             Ok(true) => return true,
             Ok(false) => {}
             Err(cause) => {

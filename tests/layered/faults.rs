@@ -129,6 +129,38 @@ fn a_failure_wakes_every_waiter_and_spares_finished_points() {
 }
 
 #[test]
+fn a_silent_loss_does_not_pass_for_the_hosts_signal() {
+    under("loss=silent", |layer| {
+        let device = device();
+        let gate = Gate::new(&device);
+        layer.set("lose_device=0");
+        refused(device.wait(gate.at(1), LONG), ErrorKind::DeviceFailed, "lost");
+    });
+}
+
+#[test]
+fn a_silent_loss_does_not_release_work_that_waits_for_the_host() {
+    under("loss=silent", |layer| {
+        let device = device();
+        let gate = Gate::new(&device);
+        let blocked = device.join(&[gate.at(1)]).unwrap();
+        layer.set("lose_device=0");
+        refused(device.wait(blocked, LONG), ErrorKind::DeviceFailed, "lost");
+    });
+}
+
+#[test]
+fn a_hosts_timeline_at_its_limit_is_no_loss() {
+    under("", |_| {
+        let device = device();
+        let gate = Gate::new(&device);
+        let blocked = device.join(&[gate.at(1)]).unwrap();
+        gate.open(u64::MAX);
+        assert_eq!([blocked, gate.at(1)].map(|point| device.wait(point, LONG)), [Ok(()), Ok(())]);
+    });
+}
+
+#[test]
 fn a_failed_point_is_not_signalled_while_the_work_before_it_runs() {
     under("", |layer| {
         let device = device();
