@@ -32,6 +32,9 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// For a failed device, the failure that began it.
+    #[source]
+    cause: Option<Box<Error>>,
 }
 
 /// The result of every call that can fail.
@@ -39,7 +42,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, message }
+        Self { kind, message, cause: None }
+    }
+
+    /// What every call answers once `cause` has failed the device.
+    pub(crate) fn device_failed(cause: Self) -> Self {
+        let message = format!("the device has failed and can only be destroyed: {cause}");
+        Self { kind: ErrorKind::DeviceFailed, message, cause: Some(Box::new(cause)) }
     }
 
     /// The kind of failure.
@@ -49,7 +58,7 @@ impl Error {
 
     /// Says where the failure happened, in front of the cause.
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 

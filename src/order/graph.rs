@@ -312,8 +312,7 @@ impl Graph {
     /// Keeps the first failure, since later ones follow from it.
     pub fn fail(&mut self, cause: Error) {
         if self.failure.is_none() {
-            let message = format!("the device has failed and can only be destroyed: {cause}");
-            self.failure = Some(Error::new(crate::ErrorKind::DeviceFailed, message));
+            self.failure = Some(Error::device_failed(cause));
             self.spoiled = self.by_point.keys().copied().collect();
         }
     }

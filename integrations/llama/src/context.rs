@@ -7,6 +7,7 @@
 //! A weight in the ring overwrites nothing, so the scheduler's wait before its copy is not needed.
 //! Where that is known to be the wait's only purpose, the CPU runs ahead.
 
+use std::error::Error;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
@@ -171,7 +172,7 @@ impl Context {
         self.moved.clear();
         // SAFETY: the caller's contract.
         let Err(cause) = (unsafe { self.send(&needs) }) else { return };
-        self.seat.step_aside(&in_users_words(&cause.to_string()));
+        self.seat.step_aside(&in_users_words(&*cause));
         self.wait_for_gpu();
         self.stop();
         for Need { position, runs } in needs {
@@ -315,6 +316,6 @@ impl Context {
 }
 
 /// To llama.cpp's users a device is their GPU, which is well.
-fn in_users_words(cause: &str) -> String {
-    cause.replace("the device has failed and can only be destroyed", "a transfer failed")
+fn in_users_words(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), |cause| format!("a transfer failed: {cause}"))
 }
