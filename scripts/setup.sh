@@ -90,9 +90,11 @@ use_validation() {
             mesa-lavapipe vulkan-validation-layers libvulkan-loader
     fi
     use_lavapipe "$prefix"
+    cargo build --release -p sluice-serial-layer
     # Without this path, the system's older layer loads instead and says nothing.
-    export LD_LIBRARY_PATH=$prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-    export VK_LAYER_PATH=$layers VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+    export LD_LIBRARY_PATH=$prefix/lib:$release${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    export VK_LAYER_PATH=$root/tests/serial-layer:$layers
+    export VK_INSTANCE_LAYERS=VK_LAYER_SLUICE_serial:VK_LAYER_KHRONOS_validation
     export VK_VALIDATION_VALIDATE_SYNC=1 VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=1
     export VK_VALIDATION_REPORT_FLAGS=error,warn
 }
