@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::gpu::{Buffer, Point};
 
 /// A weight in host memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Weight {
     /// Its first byte.
     pub data: *const u8,

@@ -177,7 +177,7 @@ impl Feeder {
 
     pub fn count_experts(&mut self, offload: &Offload, need: &Need) {
         if let Some(experts) = offload.experts {
-            self.routing.count(experts.batch, &need.runs, offload.weight.size);
+            self.routing.count(experts.batch, offload.weight, &need.runs);
         }
     }
 
@@ -189,7 +189,7 @@ impl Feeder {
             return Ok(None);
         };
         stream.request(index, &need.runs)?;
-        self.request_same_experts(plan, need, stream)?;
+        self.request_later_experts(plan, need, stream)?;
         let slot = match stream.acquire(index) {
             Err(cause) if cause.kind() == ErrorKind::InvalidState => return Ok(None),
             other => other?,
@@ -219,16 +219,18 @@ impl Feeder {
     }
 
     /// The scheduler asks for a layer's other expert tensors only once this one has been used.
-    fn request_same_experts(&self, plan: &Plan, need: &Need, stream: &Stream) -> Result<()> {
+    fn request_later_experts(&self, plan: &Plan, need: &Need, stream: &Stream) -> Result<()> {
         let Some(known) = plan.offloads[need.position].experts else { return Ok(()) };
         let later = plan.offloads.iter().zip(&self.indices).skip(need.position + 1);
-        let of_experts = later
-            .filter_map(|(offload, &index)| Some((offload.experts?, offload.weight.size, index?)));
-        for (experts, size, index) in of_experts.take_while(|(e, ..)| e.router == known.router) {
-            stream.request(
-                index,
-                &routing::same_experts(&need.runs, known.bytes_each, experts.bytes_each, size),
-            )?;
+        let of_experts =
+            later.filter_map(|(offload, &index)| Some((offload.experts?, offload.weight, index?)));
+        for (experts, weight, index) in of_experts {
+            if experts.router != known.router {
+                // One tensor fills the link's rest during attention, so a wrong guess costs little.
+                return Ok(stream.request(index, self.routing.guess(experts.batch, weight))?);
+            }
+            let (from, to) = (known.bytes_each, experts.bytes_each);
+            stream.request(index, &routing::same_experts(&need.runs, from, to, weight.size))?;
         }
         Ok(())
     }

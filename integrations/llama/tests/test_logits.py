@@ -63,6 +63,16 @@ def test_experts_are_sent_ahead_of_a_router_that_uses_nearly_all(same_logits, mo
     assert outcome.moved > PASSES * bytes_of(model("few-experts"), "_exps")
 
 
+@pytest.mark.parametrize("source", ["--mmap", "--no-mmap"])
+def test_a_guess_at_recurring_experts_changes_no_logit(same_logits, source):
+    # Without a ring, exactly the experts in use are sent.
+    in_use = same_logits("half-experts", EXPERTS_ON_HOST, "0").moved
+    # Validation finds hazards between ggml's own kernels for this model, without Sluice too.
+    variables = layered("starve=transfer", validated=False)
+    outcome = same_logits("half-experts", EXPERTS_ON_HOST, "12M", variables, also=[source])
+    assert in_use < outcome.moved < 1.1 * in_use
+
+
 def test_some_layers_experts(same_logits, model):
     outcome = same_logits("few-experts", ["-ngl", "99", "--n-cpu-moe", "1"])
     assert 0 < outcome.moved <= PASSES * bytes_of(model("few-experts"), "blk.0.ffn")

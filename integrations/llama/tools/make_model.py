@@ -32,6 +32,7 @@ SHAPES = {
     "qwen3-30b-a3b": Shape(48, 2048, 32, 4, 128, 768, 151936, 128, 8),
     "llama-tiny": Shape(3, 256, 4, 2, 64, 512, 512),
     "few-experts-tiny": Shape(3, 256, 4, 2, 64, 256, 512, 4, 3),
+    "half-experts-tiny": Shape(3, 256, 4, 2, 64, 256, 512, 32, 4),
     "many-experts-tiny": Shape(3, 256, 4, 2, 64, 256, 512, 64, 2),
 }
 # A prime, so that no two rows of a tensor are alike.
