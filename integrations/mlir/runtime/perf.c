@@ -1,0 +1,105 @@
+// The perf dialect's operations, over Sluice.
+
+#include "handles.h"
+#include "report.h"
+#include "sluice_mlir.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef sluice_status boundary_function(sluice_perf *perf);
+typedef sluice_status accessor_function(const sluice_perf *perf, double *mean, double *stdev);
+
+static const sluice_mlir_figures no_figures = {NAN, NAN};
+
+static struct slot *live_slot(const char *operation, sluice_mlir_handle handle) {
+    struct slot *slot = handles_find(handle);
+    if (!slot && handle != FAILED_HANDLE) {
+        report_once(operation, "the handle has been destroyed, or is not from perf.create");
+    }
+    return slot;
+}
+
+// After a start or stop out of turn, the runs are not the ones that the program meant to measure.
+static void mark_boundary(const char *operation, sluice_mlir_handle handle,
+                          boundary_function *boundary) {
+    struct slot *slot = live_slot(operation, handle);
+    if (slot && slot->perf && boundary(slot->perf) != SLUICE_OK) {
+        report_once(operation, sluice_last_error());
+        sluice_perf_destroy(slot->perf);
+        slot->perf = NULL;
+    }
+}
+
+static const sluice_perf *readable_perf(const char *operation, sluice_mlir_handle handle) {
+    const struct slot *slot = live_slot(operation, handle);
+    return slot ? slot->perf : NULL;
+}
+
+static void read_figures(const char *operation, sluice_mlir_handle handle,
+                         accessor_function *accessor, sluice_mlir_figures *out) {
+    const sluice_perf *perf = readable_perf(operation, handle);
+    *out = no_figures;
+    if (perf && accessor(perf, &out->mean, &out->stdev) != SLUICE_OK) {
+        report_once(operation, sluice_last_error());
+    }
+}
+
+sluice_mlir_handle sluice_mlir_create(const char *events) {
+    // An initialiser may skip the padding, which a later Sluice may give a meaning.
+    sluice_perf_desc desc;
+    memset(&desc, 0, sizeof desc);
+    desc.struct_size = sizeof desc;
+    desc.events = events;
+    sluice_perf *perf;
+    if (sluice_perf_create(&desc, &perf) != SLUICE_OK) {
+        report_once("perf.create", sluice_last_error());
+        return FAILED_HANDLE;
+    }
+    sluice_mlir_handle handle = handles_add(perf);
+    if (handle == FAILED_HANDLE) {
+        report_once("perf.create", "too many handles are alive; free them with perf.destroy");
+        sluice_perf_destroy(perf);
+    }
+    return handle;
+}
+
+void sluice_mlir_destroy(sluice_mlir_handle handle) {
+    struct slot *slot = live_slot("perf.destroy", handle);
+    if (slot) {
+        sluice_perf_destroy(slot->perf);
+        handles_remove(slot);
+    }
+}
+
+void sluice_mlir_start(sluice_mlir_handle handle) {
+    mark_boundary("perf.start", handle, sluice_perf_start);
+}
+
+void sluice_mlir_stop(sluice_mlir_handle handle) {
+    mark_boundary("perf.stop", handle, sluice_perf_stop);
+}
+
+void sluice_mlir_timer(sluice_mlir_handle handle, sluice_mlir_figures *out) {
+    read_figures("perf.timer", handle, sluice_perf_timer, out);
+}
+
+void sluice_mlir_cache_miss(sluice_mlir_handle handle, sluice_mlir_figures *out) {
+    read_figures("perf.cache_miss", handle, sluice_perf_cache_miss, out);
+}
+
+void sluice_mlir_tlb_miss(sluice_mlir_handle handle, sluice_mlir_figures *out) {
+    read_figures("perf.tlb_miss", handle, sluice_perf_tlb_miss, out);
+}
+
+void sluice_mlir_branch_miss(sluice_mlir_handle handle, sluice_mlir_figures *out) {
+    read_figures("perf.branch_miss", handle, sluice_perf_branch_miss, out);
+}
+
+void sluice_mlir_counter(sluice_mlir_handle handle, const char *event, sluice_mlir_figures *out) {
+    const sluice_perf *perf = readable_perf("perf.counter", handle);
+    *out = no_figures;
+    if (perf && sluice_perf_counter(perf, event, &out->mean, &out->stdev) != SLUICE_OK) {
+        report_once("perf.counter", sluice_last_error());
+    }
+}
