@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Runs the manual's matmul with the manual's own command. Usage: manual.sh BUILD_FOLDER
+set -euo pipefail
+
+build=$(realpath "$1")
+cd "$(dirname "${BASH_SOURCE[0]}")/../../.."
+
+# Prints the first code block under the heading $1.
+code_block() {
+    awk -v heading="## $1" '$0 == heading { found = 1 }
+        found && /^```/ { if (inside++) exit; next }
+        inside' docs/mlir.md
+}
+
+code_block 'A benchmark' | diff - integrations/mlir/examples/matmul.mlir
+output=$(build=$build bash -euo pipefail -c "$(code_block 'Running it')")
+echo "$output"
+
+# No core does the matmul's 2 million multiply-adds in a microsecond.
+awk 'NR == 1 && $1 == 128 * 2 * 3 { right++ }
+    NR == 2 && /^[0-9]/ && $1 > 1e-6 && $1 < 10 { right++ }
+    NR == 3 && /^[0-9]/ && $1 > 0 { right++ }
+    NR == 4 && /^(nan$|[0-9])/ { right++ }
+    END { exit !(NR == 4 && right == 4) }' <<<"$output" || {
+    echo "expected 768, a time, its deviation, and a count or nan" >&2
+    exit 1
+}
