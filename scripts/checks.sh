@@ -6,7 +6,7 @@
 stages=(
     rust_format rust_lint shell c_format c_lint python
     rust_tests c_tests c_sanitized symbols
-    rust_validated c_validated planted_bugs faults rust_starved c_starved llama
+    rust_validated c_validated planted_bugs faults rust_starved c_starved llama mlir
 )
 
 skipped_status=77
@@ -36,8 +36,9 @@ check_c_format() {
 check_c_lint() {
     install_commands clang-tidy:clang-tidy
     install_c_tools
-    tidy c99 '*.c'
-    tidy c++17 '*.cpp'
+    tidy c99 '*.c' ":!$mlir_source"
+    tidy c++17 '*.cpp' ":!$mlir_source"
+    tidy_mlir
 }
 
 check_python() {
@@ -132,8 +133,8 @@ tracked() { git ls-files -z -- "$@"; }
 
 # Headers are checked through the files that include them.
 tidy() {
-    local standard=$1 pattern=$2
-    tracked "$pattern" | xargs -0r -P "$(nproc)" -I{} \
+    local standard=$1 patterns=("${@:2}")
+    tracked "${patterns[@]}" | xargs -0r -P "$(nproc)" -I{} \
         clang-tidy --quiet {} -- "-std=$standard" -D_GNU_SOURCE -isystem include
 }
 
