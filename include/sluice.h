@@ -87,6 +87,42 @@
 // with F16 weights x must then lie within +-65504.
 #define SLUICE_MATMUL_FULL_PRECISION 1
 
+// Counts the thread that creates the handle.
+#define SLUICE_SCOPE_THREAD 0
+
+// Counts every thread of the process, those made later too.
+#define SLUICE_SCOPE_PROCESS 1
+
+// The timer, or a total of Sluice's devices.
+#define SLUICE_EVENT_SLUICE 1
+
+// An event of the processor's, under the kernel's generic name.
+#define SLUICE_EVENT_HARDWARE 2
+
+// An event of the kernel's.
+#define SLUICE_EVENT_SOFTWARE 3
+
+// An event of the processor's caches, under the kernel's generic name.
+#define SLUICE_EVENT_CACHE 4
+
+// An event under a name that its PMU gives it.
+#define SLUICE_EVENT_PMU 5
+
+// A tracepoint of the kernel's.
+#define SLUICE_EVENT_TRACEPOINT 6
+
+// Kernel mode is left out of the count, because it was not permitted.
+#define SLUICE_PERF_USER_ONLY 1
+
+// Aligned columns, for people.
+#define SLUICE_REPORT_TABLE 0
+
+// A header, and a row for each counter of each region.
+#define SLUICE_REPORT_CSV 1
+
+// One object, which has every run's value too.
+#define SLUICE_REPORT_JSON 2
+
 // A timeout that never runs out.
 #define SLUICE_FOREVER UINT64_MAX
 
@@ -97,6 +133,21 @@
 // core between passes.
 #define SLUICE_STREAM_NO_WRAP 2
 
+// One run of a `sluice_perf`. Runs of different handles may overlap without nesting.
+#define SLUICE_SPAN_REGION 1
+
+// A worker's copy into or out of staging memory.
+#define SLUICE_SPAN_STAGING 2
+
+// A thread's time in `sluice_wait` or `sluice_flush`.
+#define SLUICE_SPAN_WAIT 3
+
+// One submission on a GPU queue. It has an `end` call only, some time after the fact.
+#define SLUICE_SPAN_GPU 4
+
+// The run ended with this sample.
+#define SLUICE_SAMPLE_LAST 1
+
 // The machine's physical devices, as they were when the list was made.
 typedef struct sluice_adapter_list sluice_adapter_list;
 
@@ -106,7 +157,11 @@ typedef struct sluice_buffer sluice_buffer;
 // A GPU with its queues, staging memory and threads.
 typedef struct sluice_device sluice_device;
 
+// The events that have names on this machine.
+typedef struct sluice_event_list sluice_event_list;
+
 // Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
+// Handles may nest and overlap.
 typedef struct sluice_perf sluice_perf;
 
 // Host memory that the GPU copies directly. Its device's transfers and streams recognise it by
@@ -118,6 +173,9 @@ typedef struct sluice_requirements sluice_requirements;
 
 // Weights that pass through a bounded amount of GPU memory, again and again.
 typedef struct sluice_stream sluice_stream;
+
+// A sink that gets the spans and samples of all handles and devices in the process.
+typedef struct sluice_trace sluice_trace;
 
 // `SLUICE_OK`, or one of `SLUICE_ERROR_...`. Later releases may add errors.
 typedef int32_t sluice_status;
@@ -317,7 +375,54 @@ typedef struct sluice_perf_desc {
   // A comma-separated list in `perf stat`'s spelling; empty items are ignored. NULL gives cycles,
   // instructions, cache-misses, dTLB-load-misses, branch-misses, page-faults and context-switches.
   const char *events;
+  // The region's name in reports and traces. Default: "region".
+  const char *name;
+  // One of `SLUICE_SCOPE_...`.
+  uint32_t scope;
+  // The number of runs to leave out at first, and after each reset.
+  uint32_t warm_up_runs;
+  // The time between samples of the events, 10,000 or more. Default: none are taken.
+  uint64_t sample_interval_ns;
+  // The most samples to keep of each event. Default: 65,536.
+  uint64_t max_samples;
 } sluice_perf_desc;
+
+// An event. Its strings live as long as the list.
+typedef struct sluice_event_info {
+  uint32_t struct_size;
+  // One of `SLUICE_EVENT_...`.
+  uint32_t kind;
+  const char *name;
+  // Why it cannot be counted, and the cure, or NULL if it can.
+  const char *unavailable;
+} sluice_event_info;
+
+// A counter's statistics over the runs in which it had a value.
+typedef struct sluice_perf_stats {
+  uint32_t struct_size;
+  // `SLUICE_PERF_USER_ONLY`, or 0.
+  uint32_t flags;
+  // The number of those runs.
+  uint64_t count;
+  double mean;
+  double stdev;
+  double min;
+  // Of the first 65,536 runs.
+  double median;
+  double max;
+  // The mean share of a run in which it was really counted. Below 1, events took turns on the
+  // CPU's counters, and the values have been scaled to the whole run.
+  double counted_share;
+} sluice_perf_stats;
+
+// How much an event rose in a stretch of a run. Times are on `CLOCK_MONOTONIC`.
+typedef struct sluice_perf_sample {
+  // From 0 for the first run after the warm-up.
+  uint64_t run;
+  uint64_t begin_ns;
+  uint64_t end_ns;
+  double value;
+} sluice_perf_sample;
 
 typedef struct sluice_pinned_info {
   uint32_t struct_size;
@@ -407,6 +512,51 @@ typedef struct sluice_stream_info {
   uint64_t bytes_per_pass;
 } sluice_stream_info;
 
+// A stretch of time on a thread or a GPU queue. Times are on `CLOCK_MONOTONIC`.
+typedef struct sluice_trace_span {
+  uint32_t struct_size;
+  // One of `SLUICE_SPAN_...`. Later releases may add kinds.
+  uint32_t kind;
+  // The same at its begin and its end, and unique in the process.
+  uint64_t id;
+  // A region's name, or a word such as "upload".
+  const char *name;
+  // The queue's name for a GPU span, and otherwise NULL.
+  const char *queue;
+  // The kernel's number for the thread that began it, or 0 for a GPU span.
+  uint64_t thread;
+  uint64_t begin_ns;
+  // 0 in a `begin` call.
+  uint64_t end_ns;
+  // The bytes that it moved.
+  uint64_t bytes;
+} sluice_trace_span;
+
+// How much a counter rose in a stretch of a run: all of the run, unless the handle samples.
+typedef struct sluice_trace_sample {
+  uint32_t struct_size;
+  // `SLUICE_SAMPLE_LAST`, or 0.
+  uint32_t flags;
+  const char *region;
+  const char *counter;
+  uint64_t begin_ns;
+  uint64_t end_ns;
+  double value;
+} sluice_trace_sample;
+
+// A profiler's callbacks, each of which may be NULL. Any thread may call them, several at once.
+// They must not call Sluice. What they are given is valid during the call.
+typedef struct sluice_trace_desc {
+  uint32_t struct_size;
+  // Passed to each.
+  void *user;
+  // Called on a span's thread as it begins.
+  void (*begin)(void *user, const struct sluice_trace_span *span);
+  // Called once a span has ended, unless it began before the trace did.
+  void (*end)(void *user, const struct sluice_trace_span *span);
+  void (*sample)(void *user, const struct sluice_trace_sample *sample);
+} sluice_trace_desc;
+
 // A range of `dst`, and the host memory to fill it from.
 typedef struct sluice_upload_region {
   struct sluice_buffer *dst;
@@ -455,6 +605,9 @@ typedef struct sluice_download_region {
 
 // A fault in Sluice.
 #define SLUICE_ERROR_INTERNAL 10
+
+// A file could not be written.
+#define SLUICE_ERROR_IO 11
 
 #ifdef __cplusplus
 extern "C" {
@@ -552,11 +705,10 @@ sluice_status sluice_matmul(struct sluice_device *device,
                             const struct sluice_point *after,
                             struct sluice_point *done);
 
-// Makes a handle whose counters count the calling thread. The timer is always on. `desc` may be NULL.
+// Makes a handle. The timer is always on. `desc` may be NULL.
 //
 // An event that this machine cannot count is no error here: its accessor says so.
-sluice_status sluice_perf_create(const struct sluice_perf_desc *desc,
-                                 struct sluice_perf **out);
+sluice_status sluice_perf_create(const struct sluice_perf_desc *desc, struct sluice_perf **out);
 
 // Begins a run.
 sluice_status sluice_perf_start(struct sluice_perf *perf);
@@ -564,7 +716,37 @@ sluice_status sluice_perf_start(struct sluice_perf *perf);
 // Ends the run, and keeps its values.
 sluice_status sluice_perf_stop(struct sluice_perf *perf);
 
-// Gives the mean and the sample standard deviation (N - 1) of an event over all runs. One run has
+// Adds to a value of the host's own, for the run under way. It is then read as an event is.
+// `bytes` also gives the rate `GB/s`, and `flops` gives `GFLOP/s`.
+sluice_status sluice_perf_add(struct sluice_perf *perf, const char *name, double amount);
+
+// Derives `numerator / denominator * scale` in each later run. It is then read as an event is.
+// A term is one of the handle's events or rates, `duration_time`, or a value of the host's.
+sluice_status sluice_perf_define_rate(struct sluice_perf *perf,
+                                      const char *name,
+                                      const char *numerator,
+                                      const char *denominator,
+                                      double scale);
+
+// Forgets all runs and samples. No run may be under way.
+sluice_status sluice_perf_reset(struct sluice_perf *perf);
+
+// Frees the handle and closes its counters.
+void sluice_perf_destroy(struct sluice_perf *perf);
+
+// Lists the events, tries them, and gives their number in `count`.
+sluice_status sluice_event_list_create(struct sluice_event_list **list, uint32_t *count);
+
+// Describes the event at `index`.
+sluice_status sluice_event_list_get(const struct sluice_event_list *list,
+                                    uint32_t index,
+                                    struct sluice_event_info *info);
+
+// Frees the list and its strings.
+void sluice_event_list_destroy(struct sluice_event_list *list);
+
+// Gives the mean and the sample standard deviation (N - 1) of an event, a value of the
+// host's or a rate, over all runs. One run has
 // deviation 0. `stdev` may be NULL. The name `duration_time` is the timer.
 //
 // Fails with `SLUICE_ERROR_NOT_ENABLED` for an event that was not asked for, and with
@@ -574,8 +756,8 @@ sluice_status sluice_perf_counter(const struct sluice_perf *perf,
                                   double *mean,
                                   double *stdev);
 
-// Gives an event's value in each of the first 65,536 runs. The array is Sluice's, and is valid
-// until the next `sluice_perf_stop`.
+// Gives a counter's value in each of the first 65,536 runs. The array is Sluice's, and is valid
+// until the handle is next stopped, reset or destroyed.
 sluice_status sluice_perf_values(const struct sluice_perf *perf,
                                  const char *name,
                                  const double **values,
@@ -607,8 +789,27 @@ sluice_status sluice_perf_context_switches(const struct sluice_perf *perf,
                                            double *mean,
                                            double *stdev);
 
-// Frees the handle and closes its counters.
-void sluice_perf_destroy(struct sluice_perf *perf);
+// As `sluice_perf_counter`, with all statistics.
+sluice_status sluice_perf_get_stats(const struct sluice_perf *perf,
+                                    const char *name,
+                                    struct sluice_perf_stats *stats);
+
+// Copies up to `capacity` of an event's samples, the earliest first, and gives the number that
+// are kept in `count`. `dropped` may be NULL. It gets the number that found no room, or in whose
+// stretch the event had no turn. A run's samples add up to its value, unless events took turns.
+sluice_status sluice_perf_samples(const struct sluice_perf *perf,
+                                  const char *name,
+                                  struct sluice_perf_sample *samples,
+                                  size_t capacity,
+                                  size_t *count,
+                                  uint64_t *dropped);
+
+// Reports every counter of `count` handles, in one of `SLUICE_REPORT_...`. A counter without a
+// value has the reason instead. The text is Sluice's, and is valid until this thread's next report.
+sluice_status sluice_perf_report(struct sluice_perf *const *perfs,
+                                 size_t count,
+                                 uint32_t format,
+                                 const char **text);
 
 // Allocates pinned memory with undefined contents, and gives its address in `data`.
 // It is valid until the handle or the device is destroyed.
@@ -771,6 +972,19 @@ sluice_status sluice_stream_get_info(const struct sluice_stream *stream,
 // every matmul that uses it is done. Only work that is blocked, by a point of the host's, a pause
 // or another device, can make that later than the return.
 void sluice_stream_destroy(struct sluice_stream *stream);
+
+// Starts to call a profiler's callbacks. `desc->user` must stay valid until the trace is destroyed.
+sluice_status sluice_trace_create(const struct sluice_trace_desc *desc, struct sluice_trace **out);
+
+// Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces `path`, unless
+// another trace is writing there: then a number goes before the extension.
+sluice_status sluice_trace_create_file(const char *path, struct sluice_trace **out);
+
+// Writes out what is buffered. It fails with `SLUICE_ERROR_IO` if any of the trace has been lost.
+sluice_status sluice_trace_flush(struct sluice_trace *trace);
+
+// Flushes and ends the trace. No callback runs once this has returned.
+void sluice_trace_destroy(struct sluice_trace *trace);
 
 // Copies `size` bytes from `src` into `dst` at `offset`. Any size and alignment will do.
 //

@@ -1,5 +1,6 @@
 //! The device: the Rust API's one way in to buffers, transfers, streams and ops.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,11 +8,16 @@ use parking_lot::Mutex;
 
 use crate::config::{CHOSEN_BY_HOST, DeviceConfig, Resolved};
 use crate::error::Result;
-use crate::gpu::{AdapterInfo, Buffer, Gpu, GpuOptions, Placement, Point, QueueId, TransferQueue};
+use crate::gpu::{
+    AdapterInfo, Buffer, Gpu, GpuOptions, Placement, Point, QueueId, Stopwatch, TransferQueue,
+};
 use crate::log::LogLevel;
 use crate::offload::{Matmul, WeightType, enqueue_matmul};
 use crate::order::Scheduler;
+use crate::os;
 use crate::stream::{Stream, StreamConfig, Weight};
+use crate::trace::totals::Total;
+use crate::trace::{self, Activity, SpanKind};
 use crate::transfer::{
     CopyKernel, Direction, End, Mover, Pinned, Region, Request, TransferStats, enqueue_copy,
 };
@@ -76,6 +82,7 @@ impl Device {
         open: impl FnOnce(Option<&str>, GpuOptions) -> Result<Gpu>,
     ) -> Result<Self> {
         let Resolved { adapter, transfer_queue, workers, gpu, mover } = config.resolve()?;
+        trace::start_from_environment()?;
         let gpu = Arc::new(open(adapter.as_deref(), gpu)?);
         let best = gpu.queues[0].0;
         let (queue, reason) = transfer_queue.unwrap_or((best, best.reason()));
@@ -264,17 +271,22 @@ impl Device {
 
     /// Waits until `point` is reached. An error other than a timeout means that its work is void.
     pub fn wait(&self, point: Point, timeout: Duration) -> Result<()> {
-        self.scheduler().wait(point, timeout)
+        waiting(c"wait", || self.scheduler().wait(point, timeout))
     }
 
     /// Waits until the work behind `point` is in a queue, or is done if the CPU ends it.
     pub fn flush(&self, point: Point, timeout: Duration) -> Result<()> {
-        self.scheduler().flush(point, timeout)
+        waiting(c"flush", || self.scheduler().flush(point, timeout))
     }
 
     /// Times `runs` single copies of `size` bytes from pinned memory: the link's ceiling.
     pub fn time_raw_link(&self, size: u64, runs: usize) -> Result<Vec<Duration>> {
         self.mover.time_raw_link(size, runs)
+    }
+
+    /// Lets the host's own work on `queue` appear in traces and in the GPU times, under `label`.
+    pub fn create_stopwatch(&self, queue: QueueId, label: &str, slots: u32) -> Result<Stopwatch> {
+        Stopwatch::new(self.gpu(), queue, label, slots)
     }
 
     /// What dropping does, for an owner that shares the device with other handles.
@@ -283,8 +295,16 @@ impl Device {
             self.mover.close();
             // SAFETY: all work has ended, and so have the threads.
             unsafe { self.gpu().close() };
+            trace::flush_all();
         }
     }
+}
+
+fn waiting<T>(name: &'static CStr, wait: impl FnOnce() -> T) -> T {
+    let (_span, begin_ns) = (Activity::begin(SpanKind::Wait, name, 0), os::now_ns());
+    let outcome = wait();
+    Total::WaitNs.add(os::now_ns() - begin_ns);
+    outcome
 }
 
 impl Drop for Device {

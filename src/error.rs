@@ -24,6 +24,8 @@ pub enum ErrorKind {
     DeviceFailed,
     /// A fault in Sluice.
     Internal,
+    /// A file could not be written.
+    Io,
 }
 
 /// A failure, with its cause and, where there is one, its cure.

@@ -5,36 +5,59 @@
 
 #![deny(missing_docs, clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used)]
 #![cfg_attr(test, allow(clippy::unwrap_used, reason = "a failed unwrap fails the test"))]
+#![cfg_attr(
+    not(feature = "vulkan"),
+    allow(dead_code, unused_imports, reason = "the leaves serve both halves")
+)]
 
+#[cfg(feature = "vulkan")]
 mod calibrate;
+#[cfg(feature = "vulkan")]
 mod config;
+#[cfg(feature = "vulkan")]
 mod device;
+#[cfg(feature = "vulkan")]
 mod embedding;
 mod error;
 pub mod ffi;
+#[cfg(feature = "vulkan")]
 mod gpu;
+#[cfg(feature = "vulkan")]
 mod log;
+#[cfg(feature = "vulkan")]
 mod offload;
+#[cfg(feature = "vulkan")]
 mod order;
 mod os;
 mod panics;
 mod perf;
 mod settings;
+#[cfg(feature = "vulkan")]
 mod stream;
+mod trace;
+#[cfg(feature = "vulkan")]
 mod transfer;
 
-pub use ash::vk;
-pub use calibrate::Calibration;
-pub use config::DeviceConfig;
-pub use device::{Device, DeviceInfo};
 pub use error::{Error, ErrorKind, Result};
-pub use gpu::{
-    AdapterInfo, AdapterKind, Buffer, HostAdapter, HostDevice, MemoryTypeInfo, Point, QueueFamily,
-    QueueId, QueueLock, Requirements, TransferQueue, VulkanHandles, adapters,
+pub use perf::{
+    BASIC_EVENTS, CounterSample, EventInfo, EventKind, Measurement, Perf, PerfConfig, ReportFormat,
+    Samples, Scope, Series, list_events, report,
 };
-pub use log::{Log, LogLevel};
-pub use offload::{Matmul, WeightType, Weights};
-pub use perf::{BASIC_EVENTS, Perf, Series};
 pub use settings::{format_size, from_environment, parse_size, parse_switch};
-pub use stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot};
-pub use transfer::{CopyKernel, Pinned, Region, TransferStats};
+pub use trace::{Sample, Sink, Span, SpanKind, Trace};
+#[cfg(feature = "vulkan")]
+pub use {
+    ash::vk,
+    calibrate::Calibration,
+    config::DeviceConfig,
+    device::{Device, DeviceInfo},
+    gpu::{
+        AdapterInfo, AdapterKind, Buffer, GpuWork, HostAdapter, HostDevice, MemoryTypeInfo, Point,
+        QueueFamily, QueueId, QueueLock, Requirements, Stopwatch, TransferQueue, VulkanHandles,
+        adapters,
+    },
+    log::{Log, LogLevel},
+    offload::{Matmul, WeightType, Weights},
+    stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot},
+    transfer::{CopyKernel, Pinned, Region, TransferStats},
+};

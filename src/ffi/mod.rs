@@ -10,22 +10,38 @@
 #![allow(missing_docs, reason = "the header is not improved by a comment on every `size`")]
 #![doc(hidden)]
 
+#[cfg(feature = "vulkan")]
 mod adapter;
+#[cfg(feature = "vulkan")]
 mod buffer;
+#[cfg(feature = "vulkan")]
 mod calibrate;
+#[cfg(feature = "vulkan")]
 mod device;
+#[cfg(feature = "vulkan")]
 mod host;
+#[cfg(feature = "vulkan")]
 mod matmul;
 mod perf;
+mod perf_events;
+mod perf_results;
+#[cfg(feature = "vulkan")]
 mod pinned;
+#[cfg(feature = "vulkan")]
 mod point;
 mod pointers;
+#[cfg(feature = "vulkan")]
 mod sharing;
 mod status;
+#[cfg(feature = "vulkan")]
 mod stream;
+mod trace;
+#[cfg(feature = "vulkan")]
 mod transfer;
 
+#[cfg(feature = "vulkan")]
 pub use {
-    adapter::*, buffer::*, calibrate::*, device::*, host::*, matmul::*, perf::*, pinned::*,
-    point::*, sharing::*, status::*, stream::*, transfer::*,
+    adapter::*, buffer::*, calibrate::*, device::*, host::*, matmul::*, pinned::*, point::*,
+    sharing::*, stream::*, transfer::*,
 };
+pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*};

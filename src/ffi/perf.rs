@@ -1,14 +1,23 @@
-//! The timer and the CPU counters.
+//! Making a handle, and measuring runs with it.
 
 use std::ffi::c_char;
+use std::time::Duration;
 
-use super::pointers::{self, Versioned, borrow, borrow_mut, destroy, read_optional, text};
+use super::pointers::{
+    self, Versioned, borrow_mut, destroy, non_zero, read_optional, required_text, text,
+};
 use super::status::{guard, sluice_status};
-use crate::error::{Result, error};
-use crate::{Perf, Series};
+use crate::error::error;
+use crate::{Perf, PerfConfig, Scope};
+
+/// Counts the thread that creates the handle.
+pub const SLUICE_SCOPE_THREAD: u32 = 0;
+/// Counts every thread of the process, those made later too.
+pub const SLUICE_SCOPE_PROCESS: u32 = 1;
 
 /// Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
-pub struct sluice_perf(Perf);
+/// Handles may nest and overlap.
+pub struct sluice_perf(pub(super) Perf);
 
 #[repr(C)]
 pub struct sluice_perf_desc {
@@ -16,14 +25,24 @@ pub struct sluice_perf_desc {
     /// A comma-separated list in `perf stat`'s spelling; empty items are ignored. NULL gives cycles,
     /// instructions, cache-misses, dTLB-load-misses, branch-misses, page-faults and context-switches.
     pub events: *const c_char,
+    /// The region's name in reports and traces. Default: "region".
+    pub name: *const c_char,
+    /// One of `SLUICE_SCOPE_...`.
+    pub scope: u32,
+    /// The number of runs to leave out at first, and after each reset.
+    pub warm_up_runs: u32,
+    /// The time between samples of the events, 10,000 or more. Default: none are taken.
+    pub sample_interval_ns: u64,
+    /// The most samples to keep of each event. Default: 65,536.
+    pub max_samples: u64,
 }
 
-// SAFETY: a pointer, after the size.
+// SAFETY: integers and pointers, after the size.
 unsafe impl Versioned for sluice_perf_desc {
     const LEAST_SIZE: usize = 4;
 }
 
-/// Makes a handle whose counters count the calling thread. The timer is always on. `desc` may be NULL.
+/// Makes a handle. The timer is always on. `desc` may be NULL.
 ///
 /// An event that this machine cannot count is no error here: its accessor says so.
 #[unsafe(no_mangle)]
@@ -33,8 +52,22 @@ pub unsafe extern "C" fn sluice_perf_create(
 ) -> sluice_status {
     // SAFETY: the header's contract.
     guard(|| unsafe {
-        let events = text(read_optional(desc, "desc")?.events, "desc->events")?;
-        pointers::out(out, "out")?.set_handle(sluice_perf(Perf::new(events)?))
+        let (desc, out) = (read_optional(desc, "desc")?, pointers::out(out, "out")?);
+        let config = PerfConfig {
+            events: text(desc.events, "desc->events")?.map(str::to_owned),
+            name: text(desc.name, "desc->name")?.map(str::to_owned),
+            scope: match desc.scope {
+                SLUICE_SCOPE_THREAD => Scope::Thread,
+                SLUICE_SCOPE_PROCESS => Scope::Process,
+                other => {
+                    return Err(error!(InvalidArgument, "{other} is none of SLUICE_SCOPE_..."));
+                }
+            },
+            warm_up_runs: desc.warm_up_runs,
+            sample_interval: non_zero(desc.sample_interval_ns).map(Duration::from_nanos),
+            most_samples: non_zero(desc.max_samples.try_into().unwrap_or(usize::MAX)),
+        };
+        out.set_handle(sluice_perf(Perf::with_config(&config)?))
     })
 }
 
@@ -52,138 +85,44 @@ pub unsafe extern "C" fn sluice_perf_stop(perf: *mut sluice_perf) -> sluice_stat
     guard(|| unsafe { borrow_mut(perf, "perf") }?.0.stop())
 }
 
-/// # Safety
-/// The header's contract.
-unsafe fn series<'a>(perf: *const sluice_perf, name: *const c_char) -> Result<&'a Series> {
-    // SAFETY: the caller's contract.
-    let (perf, name) = unsafe { (borrow(perf, "perf")?, text(name, "name")?) };
-    perf.0.counter(name.ok_or_else(|| error!(InvalidArgument, "`name` is NULL"))?)
+/// Adds to a value of the host's own, for the run under way. It is then read as an event is.
+/// `bytes` also gives the rate `GB/s`, and `flops` gives `GFLOP/s`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_perf_add(
+    perf: *mut sluice_perf,
+    name: *const c_char,
+    amount: f64,
+) -> sluice_status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe { borrow_mut(perf, "perf")?.0.add(required_text(name, "name")?, amount) })
 }
 
-/// Gives the mean and the sample standard deviation (N - 1) of an event over all runs. One run has
-/// deviation 0. `stdev` may be NULL. The name `duration_time` is the timer.
-///
-/// Fails with `SLUICE_ERROR_NOT_ENABLED` for an event that was not asked for, and with
-/// `SLUICE_ERROR_UNAVAILABLE` for one that this machine cannot count.
+/// Derives `numerator / denominator * scale` in each later run. It is then read as an event is.
+/// A term is one of the handle's events or rates, `duration_time`, or a value of the host's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_counter(
-    perf: *const sluice_perf,
+pub unsafe extern "C" fn sluice_perf_define_rate(
+    perf: *mut sluice_perf,
     name: *const c_char,
-    mean: *mut f64,
-    stdev: *mut f64,
+    numerator: *const c_char,
+    denominator: *const c_char,
+    scale: f64,
 ) -> sluice_status {
     // SAFETY: the header's contract.
     guard(|| unsafe {
-        let (mean, series) = (pointers::out(mean, "mean")?, series(perf, name)?);
-        mean.set(series.mean())?;
-        pointers::out(stdev, "stdev").map_or(Ok(()), |stdev| stdev.set(series.stdev()))
+        borrow_mut(perf, "perf")?.0.define_rate(
+            required_text(name, "name")?,
+            required_text(numerator, "numerator")?,
+            required_text(denominator, "denominator")?,
+            scale,
+        )
     })
 }
 
-/// Gives an event's value in each of the first 65,536 runs. The array is Sluice's, and is valid
-/// until the next `sluice_perf_stop`.
+/// Forgets all runs and samples. No run may be under way.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_values(
-    perf: *const sluice_perf,
-    name: *const c_char,
-    values: *mut *const f64,
-    count: *mut usize,
-) -> sluice_status {
+pub unsafe extern "C" fn sluice_perf_reset(perf: *mut sluice_perf) -> sluice_status {
     // SAFETY: the header's contract.
-    guard(|| unsafe {
-        let (values, count) = (pointers::out(values, "values")?, pointers::out(count, "count")?);
-        let kept = series(perf, name)?.values();
-        values.set(kept.as_ptr())?;
-        count.set(kept.len())
-    })
-}
-
-/// `sluice_perf_counter` for the timer, in seconds.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_timer(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"duration_time".as_ptr(), mean, stdev) }
-}
-
-/// `sluice_perf_counter` for `cycles`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_cycles(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"cycles".as_ptr(), mean, stdev) }
-}
-
-/// `sluice_perf_counter` for `instructions`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_instructions(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"instructions".as_ptr(), mean, stdev) }
-}
-
-/// `sluice_perf_counter` for `cache-misses`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_cache_miss(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"cache-misses".as_ptr(), mean, stdev) }
-}
-
-/// `sluice_perf_counter` for `dTLB-load-misses`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_tlb_miss(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"dTLB-load-misses".as_ptr(), mean, stdev) }
-}
-
-/// `sluice_perf_counter` for `branch-misses`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_branch_miss(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"branch-misses".as_ptr(), mean, stdev) }
-}
-
-/// `sluice_perf_counter` for `page-faults`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_page_faults(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"page-faults".as_ptr(), mean, stdev) }
-}
-
-/// `sluice_perf_counter` for `context-switches`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_context_switches(
-    perf: *const sluice_perf,
-    mean: *mut f64,
-    stdev: *mut f64,
-) -> sluice_status {
-    // SAFETY: the header's contract.
-    unsafe { sluice_perf_counter(perf, c"context-switches".as_ptr(), mean, stdev) }
+    guard(|| unsafe { borrow_mut(perf, "perf") }?.0.reset())
 }
 
 /// Frees the handle and closes its counters.

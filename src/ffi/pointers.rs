@@ -60,6 +60,16 @@ pub(super) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<Opti
     text.map(decode).transpose()
 }
 
+pub(super) unsafe fn c_text<'a>(pointer: *const c_char, name: &str) -> Result<&'a CStr> {
+    // SAFETY: the module's contract, for a string.
+    Ok(unsafe { CStr::from_ptr(non_null(pointer, name)?.as_ptr()) })
+}
+
+pub(super) unsafe fn required_text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
+    // SAFETY: the module's contract.
+    Ok(unsafe { text(non_null(pointer, name)?.as_ptr(), name) }?.unwrap_or_default())
+}
+
 pub(super) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

@@ -32,6 +32,8 @@ pub const SLUICE_ERROR_UNSUPPORTED: sluice_status = 8;
 pub const SLUICE_ERROR_DEVICE_FAILED: sluice_status = 9;
 /// A fault in Sluice.
 pub const SLUICE_ERROR_INTERNAL: sluice_status = 10;
+/// A file could not be written.
+pub const SLUICE_ERROR_IO: sluice_status = 11;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -61,5 +63,6 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> sluice_status {
         ErrorKind::Unsupported => SLUICE_ERROR_UNSUPPORTED,
         ErrorKind::DeviceFailed => SLUICE_ERROR_DEVICE_FAILED,
         ErrorKind::Internal => SLUICE_ERROR_INTERNAL,
+        ErrorKind::Io => SLUICE_ERROR_IO,
     }
 }

@@ -122,7 +122,11 @@ pub(super) fn describe(
         api_version: properties.api_version,
         queue_families: families
             .iter()
-            .map(|f| QueueFamily { flags: f.queue_flags, count: f.queue_count })
+            .map(|f| QueueFamily {
+                flags: f.queue_flags,
+                count: f.queue_count,
+                timestamp_bits: f.timestamp_valid_bits,
+            })
             .collect(),
         memory_types: memory.memory_types_as_slice().iter().map(memory_type).collect(),
         unusable,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ash::vk;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::adapter::{AdapterInfo, AdapterKind};
 use super::features::{Features, MatrixShapes};
@@ -36,6 +36,8 @@ pub(crate) struct Limits {
     pub max_workgroups: u32,
     pub max_workgroup_size: u32,
     pub max_shared_memory: u32,
+    /// Nanoseconds for each tick of a timestamp.
+    pub timestamp_period: f64,
 }
 
 /// A device's Vulkan objects, valid while it lives. They are not the host's to destroy.
@@ -68,6 +70,8 @@ pub(crate) struct Gpu {
     pub(super) memory: Memory,
     pub(super) kernels: Kernels,
     pub(super) timelines: Timelines,
+    pub(super) query_pools: Mutex<Vec<vk::QueryPool>>,
+    pub(super) read_clock: Option<vk::PFN_vkGetCalibratedTimestampsKHR>,
     /// `None` once closed. Handles outlive that, so they reach Vulkan only under this lock.
     instance: RwLock<Option<Instance>>,
 }
@@ -113,6 +117,8 @@ impl Gpu {
             memory: Memory::new(&instance, physical, &device, &adapter, &features, unified),
             kernels: Kernels::default(),
             timelines: Timelines::new(device.handle()),
+            query_pools: Mutex::default(),
+            read_clock: super::functions::clock_reader(&instance, &device, &features),
             log: options.log,
             process: Process::current(),
             instance: RwLock::new(Some(instance)),
@@ -159,6 +165,9 @@ impl Gpu {
             self.memory.destroy_all(&self.device);
             self.kernels.destroy_all(&self.device);
             self.timelines.destroy_all(&self.device);
+            for pool in self.query_pools.lock().drain(..) {
+                self.device.destroy_query_pool(pool, None);
+            }
             if instance.owned {
                 in_turn(|| self.device.destroy_device(None));
             }
@@ -206,5 +215,6 @@ fn limits(
             .max_compute_work_group_invocations
             .min(core.max_compute_work_group_size[0]),
         max_shared_memory: core.max_compute_shared_memory_size,
+        timestamp_period: core.timestamp_period.into(),
     }
 }

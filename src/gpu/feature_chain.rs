@@ -39,6 +39,8 @@ pub(super) const DEVICE_ADDRESS: Flag = flag!(
     PhysicalDeviceBufferDeviceAddressFeatures,
     PhysicalDeviceVulkan12Features
 );
+pub(super) const HOST_QUERY_RESET: Flag =
+    flag!(host_query_reset, PhysicalDeviceHostQueryResetFeatures, PhysicalDeviceVulkan12Features);
 pub(super) const MEMORY_MODEL: Flag = flag!(
     vulkan_memory_model,
     PhysicalDeviceVulkanMemoryModelFeatures,

@@ -27,6 +27,9 @@ const BFLOAT16_FLAGS: [Flag; 2] = [chain::BFLOAT16_TYPE, chain::BFLOAT16_MATRIX]
 pub(crate) struct Features {
     pub host_import: bool,
     pub device_address: bool,
+    pub host_query_reset: bool,
+    /// The extension for calibrated timestamps, under either of its names.
+    pub(super) clock_extension: Option<&'static CStr>,
     /// KHR cooperative matrices, with the shader features that their kernel needs.
     pub matrices: bool,
     pub bfloat16_matrices: bool,
@@ -62,6 +65,10 @@ impl Features {
         Self {
             host_import: has(ext::external_memory_host::NAME),
             device_address: is_set(chain::DEVICE_ADDRESS),
+            host_query_reset: is_set(chain::HOST_QUERY_RESET),
+            clock_extension: [khr::calibrated_timestamps::NAME, ext::calibrated_timestamps::NAME]
+                .into_iter()
+                .find(|name| has(name)),
             matrices,
             bfloat16_matrices: matrices
                 && has(BFLOAT16_EXTENSION)
@@ -119,13 +126,17 @@ impl Features {
             (self.matrices, khr::cooperative_matrix::NAME),
             (self.bfloat16_matrices, BFLOAT16_EXTENSION),
         ];
-        all.into_iter().filter_map(|(on, name)| on.then_some(name)).collect()
+        all.into_iter()
+            .filter_map(|(on, name)| on.then_some(name))
+            .chain(self.clock_extension)
+            .collect()
     }
 
     pub(super) fn flags(&self) -> Vec<Flag> {
-        let all: [(bool, &[Flag]); 5] = [
+        let all: [(bool, &[Flag]); 6] = [
             (true, &[chain::TIMELINE]),
             (self.device_address, &[chain::DEVICE_ADDRESS]),
+            (self.host_query_reset, &[chain::HOST_QUERY_RESET]),
             (self.matrices, &MATRIX_FLAGS),
             (self.matrices && self.device_scope, &[chain::MEMORY_MODEL_DEVICE_SCOPE]),
             (self.bfloat16_matrices, &BFLOAT16_FLAGS),

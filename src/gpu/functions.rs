@@ -57,6 +57,12 @@ pub(super) unsafe fn check_device(
     if features.host_import {
         check("GetMemoryHostPointerPropertiesEXT", resolve)?;
     }
+    if features.host_query_reset {
+        check(
+            "CmdWriteTimestamp CreateQueryPool DestroyQueryPool GetQueryPoolResults ResetQueryPool",
+            resolve,
+        )?;
+    }
     if features.matrices {
         let names = Some("GetPhysicalDeviceCooperativeMatrixPropertiesKHR");
         // SAFETY: the instance is alive.
@@ -69,4 +75,19 @@ pub(super) unsafe fn check_device(
         }?;
     }
     check(OF_DEVICE, resolve)
+}
+
+/// The function that reads the GPU's clock, if the device has one.
+pub(super) fn clock_reader(
+    instance: &Instance,
+    device: &ash::Device,
+    features: &Features,
+) -> Option<vk::PFN_vkGetCalibratedTimestampsKHR> {
+    let is_khr = features.clock_extension? == ash::khr::calibrated_timestamps::NAME;
+    let name =
+        if is_khr { c"vkGetCalibratedTimestampsKHR" } else { c"vkGetCalibratedTimestampsEXT" };
+    // SAFETY: the device is this instance's, and both names have this type.
+    unsafe {
+        std::mem::transmute(instance.raw.get_device_proc_addr(device.handle(), name.as_ptr()))
+    }
 }

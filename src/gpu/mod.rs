@@ -16,6 +16,7 @@ mod queue;
 mod queue_choice;
 mod recorder;
 mod sharing;
+mod stopwatch;
 mod timeline;
 
 pub use adapter::{AdapterInfo, AdapterKind, MemoryTypeInfo, adapters};
@@ -32,6 +33,7 @@ pub(crate) use queue::{Queue, Submission};
 pub use queue_choice::{QueueFamily, QueueId, TransferQueue};
 pub(crate) use recorder::{CommandPool, Recorder};
 pub(crate) use sharing::Handover;
+pub use stopwatch::{GpuWork, Stopwatch};
 pub use timeline::Point;
 
 use crate::error::{Error, Result, error};

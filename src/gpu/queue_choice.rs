@@ -16,6 +16,8 @@ pub struct QueueFamily {
     pub flags: QueueFlags,
     /// How many queues it has.
     pub count: u32,
+    /// The width of its timestamps, or 0 if it has none.
+    pub timestamp_bits: u32,
 }
 
 /// A queue, as `vkGetDeviceQueue` names it.
@@ -147,7 +149,11 @@ mod tests {
 
     /// The compute family, and each candidate as (kind, family, index).
     fn choice(layout: &[(u32, u32)]) -> (u32, Vec<(TransferQueue, u32, u32)>) {
-        let family = |&(flags, count)| QueueFamily { flags: QueueFlags::from_raw(flags), count };
+        let family = |&(flags, count)| QueueFamily {
+            flags: QueueFlags::from_raw(flags),
+            count,
+            timestamp_bits: 0,
+        };
         let families: Vec<_> = layout.iter().map(family).collect();
         let compute = compute_queue(&families).unwrap();
         let candidates =
@@ -199,8 +205,11 @@ mod tests {
 
     #[test]
     fn a_queue_is_shared_with_the_host_only_if_its_family_has_no_other() {
-        let families = [(UNIVERSAL, 1), (DMA, 2), (COMPUTE, 1)]
-            .map(|(flags, count)| QueueFamily { flags: QueueFlags::from_raw(flags), count });
+        let families = [(UNIVERSAL, 1), (DMA, 2), (COMPUTE, 1)].map(|(flags, count)| QueueFamily {
+            flags: QueueFlags::from_raw(flags),
+            count,
+            timestamp_bits: 0,
+        });
         let queue = |family, index| QueueId { family, index };
         let taken = [queue(0, 0), queue(1, 0), queue(2, 0)];
         assert_eq!(wanted_queues(&families, queue(0, 0), &taken), [queue(1, 1), queue(2, 0)]);

@@ -101,6 +101,10 @@ impl Drop for CommandPool {
 }
 
 impl Recorder<'_> {
+    pub fn raw(&self) -> vk::CommandBuffer {
+        self.buffer.commands
+    }
+
     /// # Safety
     /// The ranges must be inside their buffers and not empty, and the buffers must outlive the work.
     pub unsafe fn copy(&mut self, from: vk::Buffer, to: vk::Buffer, ranges: &[vk::BufferCopy]) {

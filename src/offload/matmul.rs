@@ -7,7 +7,7 @@ use ash::vk;
 use super::blocks::{self, Block, Bounds, Shape};
 use super::kernels;
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Buffer, Gpu, Handover, Kernel, Point, Recorder};
+use crate::gpu::{Buffer, Gpu, GpuWork, Handover, Kernel, Point, Recorder};
 use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
 use crate::stream::Stream;
 
@@ -246,6 +246,10 @@ impl Work for Dispatches {
 }
 
 impl Commands for Dispatches {
+    fn work(&self) -> Option<GpuWork> {
+        Some(GpuWork::Compute(c"matmul"))
+    }
+
     fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
         // SAFETY: the range is that of the weights, whose buffer we hold.
         self.handover.into_iter().for_each(|back| unsafe { recorder.hand_over(back) });

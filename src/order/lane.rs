@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::timing::{Lap, Timing};
 use super::{Scheduler, Ticket};
 use crate::error::{ErrorKind, Result};
-use crate::gpu::{CommandPool, Point, Queue, Recorder, Submission};
+use crate::gpu::{CommandPool, GpuWork, Point, Queue, Recorder, Submission, TransferQueue};
 
 /// Bounds the command buffers that a lane keeps.
 const MOST_IN_FLIGHT: usize = 256;
@@ -39,6 +40,9 @@ pub(crate) struct Position {
 pub(crate) trait Commands: Send {
     fn record(&self, recorder: &mut Recorder<'_>, position: Position) -> Result<()>;
 
+    /// What a trace calls it, unless it only waits and signals.
+    fn work(&self) -> Option<GpuWork>;
+
     /// The bytes that cross the link.
     fn bytes(&self) -> u64 {
         0
@@ -59,6 +63,7 @@ struct Flight {
     /// The lane's progress, then the points of the jobs that end here.
     signals: Vec<Point>,
     command_buffer: usize,
+    lap: Option<Lap>,
     batches: Vec<Batch>,
 }
 
@@ -106,6 +111,7 @@ fn prefetch_bytes(batches: &[Batch]) -> u64 {
 pub(super) struct Lane {
     id: LaneId,
     queue: Queue,
+    timing: Timing,
     state: Mutex<State>,
     can_submit: Condvar,
     can_retire: Condvar,
@@ -113,9 +119,10 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(id: LaneId, queue: Queue) -> Self {
+    pub fn new(id: LaneId, kind: TransferQueue, queue: Queue) -> Self {
+        let timing = Timing::new(kind, queue.id, MOST_IN_FLIGHT as u32);
         let [can_submit, can_retire, has_retired] = Default::default();
-        Self { id, queue, state: Mutex::default(), can_submit, can_retire, has_retired }
+        Self { id, queue, timing, state: Mutex::default(), can_submit, can_retire, has_retired }
     }
 
     /// Starts the lane's threads, unless they run already. The caller serialises this.
@@ -183,12 +190,12 @@ impl Lane {
             let tickets: Vec<_> = batches.iter().map(|batch| batch.ticket.clone()).collect();
             let outcome = crate::panics::catch(|| self.submit(scheduler, pool, &batches, progress));
             match outcome.flatten() {
-                Ok((signals, command_buffer)) => {
+                Ok((signals, command_buffer, lap)) => {
                     let ends = |done: &Point| tickets.iter().find(|ticket| ticket.done == *done);
                     let jobs: Vec<_> = signals.iter().filter_map(ends).map(|t| t.job).collect();
                     let mut state = self.state.lock();
                     state.submitted = progress;
-                    state.flights.push_back(Flight { signals, command_buffer, batches });
+                    state.flights.push_back(Flight { signals, command_buffer, lap, batches });
                     drop(state);
                     self.can_retire.notify_one();
                     if !jobs.is_empty() {
@@ -232,10 +239,12 @@ impl Lane {
         pool: &mut CommandPool,
         batches: &[Batch],
         progress: Point,
-    ) -> Result<(Vec<Point>, usize)> {
+    ) -> Result<(Vec<Point>, usize, Option<Lap>)> {
         scheduler.check()?;
-        let mut signals = vec![progress];
-        let (commands, number) = pool.record(|recorder| {
+        let (mut signals, mut lap) = (vec![progress], None);
+        let bytes = batches.iter().map(|batch| batch.commands.bytes()).sum();
+        let work = batches[0].commands.work().map(|work| (work, bytes));
+        let record_all = |recorder: &mut Recorder<'_>| {
             batches.iter().try_for_each(|Batch { commands, ticket, .. }| {
                 let position = ticket.next_position();
                 // A signal covers all that came before it on its queue, so the job's other batches too.
@@ -244,6 +253,9 @@ impl Lane {
                 }
                 commands.record(recorder, position)
             })
+        };
+        let (commands, number) = pool.record(|recorder| {
+            self.timing.record(&scheduler.gpu, recorder, work, record_all).map(|timed| lap = timed)
         })?;
         // What has finished is ordered already, by the CPU. But synchronization validation can miss a
         // wait on another thread, and would report hazards to the host; these waits never block.
@@ -256,15 +268,19 @@ impl Lane {
         let work = Submission { waits: &waits, commands, signals: &signals };
         // SAFETY: the batches live until they are retired.
         unsafe { self.queue.submit(&scheduler.gpu.device, &work) }?;
-        Ok((signals, number))
+        Ok((signals, number, lap))
     }
 
     fn retire_until_stopped(&self, scheduler: &Arc<Scheduler>) {
-        while let Some(Flight { signals, command_buffer, batches }) = self.next_flight() {
+        while let Some(Flight { signals, command_buffer, lap, batches }) = self.next_flight() {
             let prefetch_bytes = prefetch_bytes(&batches);
             let ran = wait_out(scheduler, &signals);
             // Before the batch frees what it holds, for the next user of its staging memory.
             self.state.lock().finished = signals[0];
+            // Before the jobs end, so that whoever has waited for them finds their time counted.
+            if let Some(lap) = lap.filter(|_| ran) {
+                _ = crate::panics::catch(|| self.timing.publish(lap));
+            }
             let retire = |Batch { commands, ticket, .. }| {
                 if ran && let Err(cause) = crate::panics::catch(|| commands.retire(&ticket)) {
                     scheduler.fail(cause);

@@ -11,6 +11,7 @@ mod relay;
 mod scheduler;
 mod ticket;
 mod timelines;
+mod timing;
 mod trampoline;
 mod watcher;
 

@@ -14,7 +14,7 @@ use super::trampoline::without_recursion;
 use super::watcher::Watcher;
 use super::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
 use crate::error::{Error, Result, ensure, error};
-use crate::gpu::{Gpu, Point, Recorder};
+use crate::gpu::{Gpu, GpuWork, Point, Recorder};
 use crate::log::LogLevel;
 use crate::{os, panics};
 
@@ -34,7 +34,8 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     /// The caller must [`close`](Self::close) it, also when [`start`](Self::start) fails.
     pub fn new(gpu: Arc<Gpu>) -> Result<Arc<Self>> {
-        let lane = |(id, (_, queue)): (_, &(_, crate::gpu::Queue))| Lane::new(id, queue.clone());
+        let lane =
+            |(id, (kind, queue)): (_, &(_, crate::gpu::Queue))| Lane::new(id, *kind, queue.clone());
         Ok(Arc::new(Self {
             lanes: gpu.queues.iter().enumerate().map(lane).collect(),
             watcher: Watcher::new(&gpu)?,
@@ -367,6 +368,10 @@ fn join_on_gpu(ticket: Ticket) {
 struct NoCommands;
 
 impl Commands for NoCommands {
+    fn work(&self) -> Option<GpuWork> {
+        None
+    }
+
     fn record(&self, _: &mut Recorder<'_>, _: Position) -> Result<()> {
         Ok(())
     }

@@ -1,18 +1,21 @@
-//! What the Vulkan half needs from the operating system. A port replaces this module.
+//! What Sluice needs from the operating system, CPU counters aside. A port replaces this module.
 
 #[cfg(target_os = "linux")]
+mod clock;
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod libraries;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod mappings;
 #[cfg(target_os = "linux")]
 mod process;
 
 #[cfg(target_os = "linux")]
 pub(crate) use {
-    libraries::keeping_libraries,
-    mappings::why_not_pinnable,
-    process::{Process, spawn},
+    clock::{now_ns, read_clock, thread_number},
+    process::{Process, at_exit, spawn, thread_name},
 };
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
+pub(crate) use {libraries::keeping_libraries, mappings::why_not_pinnable};
 
 /// The CPUs that this thread's affinity and the cgroup quota leave to it.
 pub(crate) fn usable_cpus() -> usize {

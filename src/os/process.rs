@@ -24,10 +24,12 @@ impl Process {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
+    #[inline]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
     }
 
+    #[inline]
     pub fn check(self) -> Result<()> {
         ensure!(
             self.is_current(),
@@ -54,4 +56,16 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
     // SAFETY: `earlier` was filled above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, earlier.as_ptr(), std::ptr::null_mut()) };
     thread.map_err(|cause| error!(OutOfMemory, "cannot start the thread {name}: {cause}"))
+}
+
+pub(crate) fn thread_name() -> String {
+    let mut name = [0u8; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned()
+}
+
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::atexit(handler) };
 }

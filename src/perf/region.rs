@@ -1,130 +1,317 @@
-//! Start, stop, and the results.
+//! A handle: start, stop, and the way to the results.
 
-use std::time::Instant;
+use std::ffi::CString;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::counter::{Counter, Reading};
-use super::event::{BASIC_EVENTS, Event};
+use super::counter::{Counters, Edge, Reading, Scope};
+use super::event::{BASIC_EVENTS, Event, Target, split_list};
+use super::rates;
+use super::results::{Measurement, Origin, Results};
+use super::sampler::{Sampler, Samples, Track};
 use super::series::Series;
 use crate::error::{Result, ensure, error};
-use crate::os::Process;
+use crate::os::{self, Process};
+use crate::trace::{self, Span, SpanKind};
 
-/// Measures a region. Each start and stop is one run. Counters count the thread that made this.
-pub struct Perf {
-    process: Process,
-    started: Option<Instant>,
-    timer: Series,
-    tallies: Vec<Tally>,
+const DEFAULT_MOST_SAMPLES: usize = 1 << 16;
+/// Below the first, the sampler would do little but read. The second only keeps times in range.
+const SHORTEST_INTERVAL: Duration = Duration::from_micros(10);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(86_400);
+
+/// What a [`Perf`] measures.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PerfConfig {
+    /// A comma-separated list in `perf stat`'s spelling. `None` gives [`BASIC_EVENTS`].
+    pub events: Option<String>,
+    /// The region's name in reports and traces. The default is `region`.
+    pub name: Option<String>,
+    /// Which threads are counted.
+    pub scope: Scope,
+    /// The number of runs to leave out at first, and after each reset.
+    pub warm_up_runs: u32,
+    /// The time between samples. The default is to take none.
+    pub sample_interval: Option<Duration>,
+    /// The most samples to keep of each counter. The default is 65,536.
+    pub most_samples: Option<usize>,
 }
 
-struct Tally {
-    name: String,
-    event: Event,
-    /// The counter, or why this machine has none.
-    counter: Result<Counter, String>,
-    at_start: Result<Reading, &'static str>,
-    /// The latest run's count, or why it had none.
-    value: Result<f64, &'static str>,
-    series: Series,
+/// Measures a region. Each start and stop is one run.
+pub struct Perf {
+    process: Process,
+    name: CString,
+    running: Option<Run>,
+    warm_up_runs: u32,
+    warm_up_left: u32,
+    counters: Arc<Counters>,
+    at_start: Vec<Reading>,
+    at_stop: Vec<Reading>,
+    sampler: Option<Sampler>,
+    pub(super) results: Results,
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    begin_ns: u64,
+    /// The span's number and thread, if it is traced.
+    span: Option<(u64, u32)>,
+}
+
+fn parse_events(list: Option<&str>) -> Result<Vec<Event>> {
+    let items = list.map_or_else(|| Ok(BASIC_EVENTS.map(String::from).into()), split_list)?;
+    let mut events: Vec<Event> = Vec::new();
+    for name in items.iter().flat_map(|item| rates::terms_of(item)) {
+        let event = Event::parse(&name)?;
+        if event.target != Target::Timer && !events.contains(&event) {
+            events.push(event);
+        }
+    }
+    Ok(events)
 }
 
 impl Perf {
-    /// `events` is a comma-separated list. `None` gives [`BASIC_EVENTS`]. The timer is always on.
-    ///
-    /// An event that this machine cannot count is no error here; reading it is.
+    /// A handle for this thread. `events` is as in [`PerfConfig`]. The timer is always on.
     pub fn new(events: Option<&str>) -> Result<Self> {
-        let names =
-            events.map_or(BASIC_EVENTS.to_vec(), |list| list.split(',').map(str::trim).collect());
-        let mut tallies: Vec<Tally> = Vec::new();
-        for name in names.into_iter().filter(|name| !name.is_empty() && !is_timer(name)) {
-            let event = Event::parse(name)?;
-            if tallies.iter().all(|tally| tally.event != event) {
-                let (name, counter) = (name.to_owned(), Counter::open(event));
-                tallies.push(Tally {
-                    name,
-                    event,
-                    counter,
-                    at_start: Err(""),
-                    value: Err(""),
-                    series: Series::default(),
-                });
+        Self::with_config(&PerfConfig {
+            events: events.map(str::to_owned),
+            ..PerfConfig::default()
+        })
+    }
+
+    /// An event that this machine cannot count is no error here; reading it is.
+    pub fn with_config(config: &PerfConfig) -> Result<Self> {
+        let events = parse_events(config.events.as_deref())?;
+        let name = CString::new(config.name.as_deref().unwrap_or("region"))
+            .map_err(|_| error!(InvalidArgument, "the region's name has a NUL in it"))?;
+        if let Some(interval) = config.sample_interval {
+            ensure!(
+                (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval),
+                InvalidArgument,
+                "the sample interval is {interval:?}; give from {SHORTEST_INTERVAL:?} to a day"
+            );
+        }
+        trace::start_from_environment()?;
+        let sampler = config.sample_interval.map(Sampler::spawn).transpose()?;
+        let left_out = sampler.as_ref().map(|sampler| sampler.thread_number);
+        let (counters, opened) = Counters::open(&events, config.scope, left_out)?;
+        let mut perf = Self {
+            process: Process::current(),
+            name,
+            running: None,
+            warm_up_runs: config.warm_up_runs,
+            warm_up_left: config.warm_up_runs,
+            at_start: counters.snapshot(),
+            at_stop: counters.snapshot(),
+            counters: Arc::new(counters),
+            sampler,
+            results: Results::new(events.into_iter().zip(opened)),
+        };
+        perf.assign_sampler(config.most_samples.unwrap_or(DEFAULT_MOST_SAMPLES))?;
+        // So that the first run does not count the faults of this code and its memory.
+        perf.counters.read(Edge::Start, &mut perf.at_start);
+        os::now_ns();
+        perf.counters.read(Edge::Stop, &mut perf.at_stop);
+        Ok(perf)
+    }
+
+    fn assign_sampler(&self, most_kept: usize) -> Result<()> {
+        let Some(sampler) = &self.sampler else { return Ok(()) };
+        let mut tracks = Vec::new();
+        for (index, quantity) in self.results.quantities.iter().enumerate() {
+            if let Origin::Event(_, Ok(counter)) = &quantity.origin
+                && !counter.is_for_owner
+            {
+                tracks.push(Track::new(
+                    index,
+                    quantity.c_name.clone(),
+                    counter.clone(),
+                    most_kept,
+                )?);
             }
         }
-        Ok(Self { process: Process::current(), started: None, timer: Series::default(), tallies })
+        sampler.assign(self.name.clone(), self.counters.clone(), tracks, most_kept);
+        Ok(())
+    }
+
+    /// The region's name.
+    pub fn name(&self) -> &str {
+        self.name.to_str().unwrap_or_default()
     }
 
     /// Begins a run.
+    #[inline]
     pub fn start(&mut self) -> Result<()> {
         self.process.check()?;
         ensure!(
-            self.started.is_none(),
+            self.running.is_none(),
             InvalidState,
             "a run has been started already; stop it first"
         );
-        for tally in &mut self.tallies {
-            if let Ok(counter) = &mut tally.counter {
-                tally.at_start = counter.read();
-            }
-        }
+        let span = trace::begin(SpanKind::Region, &self.name, 0).map(|span| (span.id, span.thread));
         // The clock is innermost, so that the time leaves out the counters' system calls.
-        self.started = Some(Instant::now());
+        let begin_ns = match &self.sampler {
+            Some(sampler) => {
+                let run = (self.warm_up_left == 0).then(|| self.results.runs());
+                sampler.start(run, &mut self.at_start)
+            }
+            None => {
+                self.counters.read(Edge::Start, &mut self.at_start);
+                os::now_ns()
+            }
+        };
+        self.running = Some(Run { begin_ns, span });
         Ok(())
     }
 
     /// Ends the run, and keeps its values.
+    #[inline]
     pub fn stop(&mut self) -> Result<()> {
-        let now = Instant::now();
+        let end_ns = os::now_ns();
         self.process.check()?;
-        let started =
-            self.started.take().ok_or_else(|| error!(InvalidState, "no run has been started"))?;
-        // All are read before any is stored, since storing may allocate and fault.
-        for tally in self.tallies.iter_mut().rev() {
-            if let Ok(counter) = &mut tally.counter {
-                tally.value = counter.read().and_then(|end| end.since(tally.at_start?));
+        let run = self.running.take();
+        let run = run.ok_or_else(|| error!(InvalidState, "no run has been started"))?;
+        match &self.sampler {
+            Some(sampler) => sampler.stop(end_ns, &mut self.at_stop),
+            None => self.counters.read(Edge::Stop, &mut self.at_stop),
+        }
+        let seconds = (end_ns - run.begin_ns) as f64 * 1e-9;
+        self.results.end_run(seconds, &self.at_start, &self.at_stop, self.warm_up_left == 0);
+        self.warm_up_left = self.warm_up_left.saturating_sub(1);
+        if run.span.is_some() {
+            self.end_span(run, end_ns);
+            self.trace_unsampled(run.begin_ns, end_ns);
+        }
+        Ok(())
+    }
+
+    fn end_span(&self, Run { begin_ns, span }: Run, end_ns: u64) {
+        if let Some((id, thread)) = span {
+            let (kind, name) = (SpanKind::Region, &*self.name);
+            trace::end(&Span { id, kind, name, queue: None, thread, begin_ns, end_ns, bytes: 0 });
+        }
+    }
+
+    fn trace_unsampled(&self, begin_ns: u64, end_ns: u64) {
+        for quantity in &self.results.quantities {
+            let is_unsampled = match &quantity.origin {
+                Origin::Event(_, Ok(counter)) => self.sampler.is_none() || counter.is_for_owner,
+                origin => matches!(origin, Origin::Host(_)),
+            };
+            if let (Ok(rise), true) = (quantity.latest, is_unsampled) {
+                let (region, counter, value) = (&*self.name, &*quantity.c_name, rise.value);
+                trace::sample(&trace::Sample {
+                    region,
+                    counter,
+                    begin_ns,
+                    end_ns,
+                    value,
+                    is_last: true,
+                });
             }
         }
-        for tally in &mut self.tallies {
-            if let Ok(value) = tally.value {
-                tally.series.push(value);
-            }
-        }
-        self.timer.push(now.duration_since(started).as_secs_f64());
+    }
+
+    /// Adds to a value of the host's own, such as `bytes` or `flops`, for the run under way.
+    pub fn add(&mut self, name: &str, amount: f64) -> Result<()> {
+        self.process.check()?;
+        ensure!(
+            self.running.is_some(),
+            InvalidState,
+            "no run has been started; add {name} between start and stop"
+        );
+        self.results.add(name, amount)
+    }
+
+    /// Derives `numerator / denominator * scale` in each later run.
+    pub fn define_rate(
+        &mut self,
+        name: &str,
+        numerator: &str,
+        denominator: &str,
+        scale: f64,
+    ) -> Result<()> {
+        self.process.check()?;
+        self.results.define_rate(name, [numerator, denominator], scale)
+    }
+
+    /// Forgets all runs and samples.
+    pub fn reset(&mut self) -> Result<()> {
+        self.process.check()?;
+        ensure!(self.running.is_none(), InvalidState, "a run is under way; stop it first");
+        self.results.reset();
+        self.sampler.iter().for_each(Sampler::reset);
+        self.warm_up_left = self.warm_up_runs;
         Ok(())
     }
 
     /// The runs' times in seconds.
     pub fn timer(&self) -> Result<&Series> {
-        self.process.check()?;
-        ensure!(
-            self.timer.count() > 0,
-            InvalidState,
-            "no run has finished yet; start and stop one first"
-        );
-        Ok(&self.timer)
+        self.counter("duration_time")
     }
 
-    /// The runs' counts of one event, by any of its names. `duration_time` is the timer.
-    ///
-    /// Runs in which the event could not be counted are left out.
+    /// The runs' values of an event, of a value of the host's or of a rate.
     pub fn counter(&self, name: &str) -> Result<&Series> {
-        if is_timer(name) {
-            return self.timer();
-        }
-        let event = Event::parse(name)?;
-        let tally = self.tallies.iter().find(|tally| tally.event == event);
-        let tally = tally.ok_or_else(|| {
-            error!(NotEnabled, "{} was not asked for; add it to the events", name.trim())
-        })?;
-        let unavailable =
-            |reason: &str| error!(Unavailable, "{} cannot be counted: {reason}", tally.name);
-        tally.counter.as_ref().map_err(|reason| unavailable(reason))?;
-        self.timer()?;
-        match tally.value {
-            Err(reason) if tally.series.count() == 0 => Err(unavailable(reason)),
-            _ => Ok(&tally.series),
-        }
+        self.measurement(name).map(|measurement| measurement.series)
+    }
+
+    /// As [`Perf::counter`], with how well it was counted.
+    pub fn measurement(&self, name: &str) -> Result<Measurement<'_>> {
+        let index = self.find_countable(name)?;
+        self.check_has_runs()?;
+        self.results.measurement(index).map_err(|reason| {
+            error!(Unavailable, "{} has no value: {reason}", self.results.quantities[index].name)
+        })
+    }
+
+    /// An event's samples so far. Those of a run add up to its value, unless events took turns.
+    pub fn samples(&self, name: &str) -> Result<Samples> {
+        let index = self.find_countable(name)?;
+        let sampler = self.sampler.as_ref();
+        let sampler = sampler.ok_or_else(|| error!(NotEnabled, "no sample interval was given"))?;
+        let quantity = &self.results.quantities[index];
+        sampler.samples(index).ok_or_else(|| match quantity.origin {
+            Origin::Event(..) => error!(
+                Unavailable,
+                "{} comes from getrusage here, which another thread cannot sample; count the whole process, or lower kernel.perf_event_paranoid to 1",
+                quantity.name
+            ),
+            _ => error!(InvalidArgument, "{} is not an event, and so is not sampled", quantity.name),
+        })
+    }
+
+    fn find_countable(&self, name: &str) -> Result<usize> {
+        self.process.check()?;
+        let index = self.results.find(name)?;
+        self.results.obstacle(index).map_or(Ok(index), |(event, reason)| {
+            Err(error!(Unavailable, "{event} cannot be counted: {reason}"))
+        })
+    }
+
+    pub(super) fn check_process(&self) -> Result<()> {
+        self.process.check()
+    }
+
+    fn check_has_runs(&self) -> Result<()> {
+        let beyond = if self.warm_up_runs > 0 { " beyond the warm-up" } else { "" };
+        ensure!(
+            self.results.runs() > 0,
+            InvalidState,
+            "no run has finished yet{beyond}; start and stop one first"
+        );
+        Ok(())
     }
 }
 
-fn is_timer(name: &str) -> bool {
-    name.trim().eq_ignore_ascii_case("duration_time")
+impl Drop for Perf {
+    fn drop(&mut self) {
+        if !self.process.is_current() {
+            // A forked child has no such thread to end.
+            std::mem::forget(self.sampler.take());
+        } else if trace::is_on() {
+            self.sampler = None;
+            self.running.into_iter().for_each(|run| self.end_span(run, os::now_ns()));
+            trace::flush_all();
+        }
+    }
 }

@@ -11,15 +11,30 @@ pub struct Series {
     mean: f64,
     /// The sum of squared distances from the mean, by Welford's method, which does not cancel.
     spread: f64,
+    /// The least and the greatest.
+    range: Option<(f64, f64)>,
 }
 
 impl Series {
+    /// One that never allocates again. Its pages are only touched as it fills.
+    pub(super) fn reserved() -> Self {
+        Self { kept: Vec::with_capacity(MOST_KEPT), ..Self::default() }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.kept.clear();
+        *self = Self { kept: std::mem::take(&mut self.kept), ..Self::default() };
+    }
+
     /// Adds one run's value.
+    #[inline]
     pub fn push(&mut self, value: f64) {
         if self.kept.len() < MOST_KEPT {
             self.kept.push(value);
         }
         self.count += 1;
+        let (least, greatest) = self.range.unwrap_or((value, value));
+        self.range = Some((least.min(value), greatest.max(value)));
         let distance = value - self.mean;
         self.mean += distance / self.count as f64;
         self.spread += distance * (value - self.mean);
@@ -43,6 +58,16 @@ impl Series {
     /// The sample standard deviation (N - 1) of all runs. One run has none.
     pub fn stdev(&self) -> f64 {
         if self.count < 2 { 0.0 } else { (self.spread / (self.count - 1) as f64).sqrt() }
+    }
+
+    /// The least of all runs, or NaN if there are none.
+    pub fn min(&self) -> f64 {
+        self.range.map_or(f64::NAN, |(least, _)| least)
+    }
+
+    /// The greatest of all runs, or NaN if there are none.
+    pub fn max(&self) -> f64 {
+        self.range.map_or(f64::NAN, |(_, greatest)| greatest)
     }
 
     /// The median of [`Series::values`], or NaN if there are none.
@@ -87,6 +112,7 @@ mod tests {
     fn memory_is_bounded_while_the_mean_counts_every_run() {
         let series: Series = (0..200_001).map(f64::from).collect();
         assert_eq!((series.values().len(), series.count()), (MOST_KEPT, 200_001));
+        assert_eq!((series.min(), series.max()), (0.0, 200_000.0));
         assert!((series.mean() - 100_000.0).abs() < 1e-6);
     }
 }

@@ -6,7 +6,7 @@ use ash::vk;
 
 use super::{Direction, Mover, Region, Request};
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Buffer, Point, Recorder};
+use crate::gpu::{Buffer, GpuWork, Point, Recorder};
 use crate::order::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
 
 /// Between devices, one piece of this size comes down while the one before goes up.
@@ -116,6 +116,10 @@ impl Work for GpuCopy {
 }
 
 impl Commands for GpuCopy {
+    fn work(&self) -> Option<GpuWork> {
+        Some(GpuWork::Transfer(c"copy"))
+    }
+
     fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
         // SAFETY: whoever made this checked the range, and we hold the buffers.
         unsafe { recorder.copy(self.from.raw(), self.to.raw(), &[self.range]) };

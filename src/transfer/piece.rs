@@ -8,8 +8,10 @@ use ash::vk;
 use super::plan::{Direction, Route, Span, Spans};
 use super::workers::{Slot, Workers};
 use crate::error::Result;
-use crate::gpu::{Buffer, Handover, Recorder};
+use crate::gpu::{Buffer, GpuWork, Handover, Recorder};
 use crate::order::{Commands, LaneId, Position, Priority, Ticket};
+use crate::trace::totals::Total;
+use crate::trace::{Activity, SpanKind};
 
 /// What the pieces of one call share.
 pub(super) struct Transfer {
@@ -44,6 +46,7 @@ impl Piece {
     /// A worker's part, for a piece that now has the slot that it needs.
     pub fn begin_on_cpu(self, ticket: Arc<Ticket>) {
         if self.transfer.direction == Direction::Upload {
+            let _staging = Activity::begin(SpanKind::Staging, c"copy in", self.spans.bytes());
             let kernel = self.transfer.workers.kernel;
             for span in &self.spans.list {
                 // SAFETY: the host lends its memory until `done`, and the slot or range is this piece's alone.
@@ -55,12 +58,14 @@ impl Piece {
         if self.spans.route == Route::Staged {
             self.submit(ticket);
         } else {
+            Total::UploadedBytes.add(self.spans.bytes());
             drop(self);
         }
     }
 
     /// A worker's part of a download that the GPU has finished.
     pub fn copy_out(&self) {
+        let _staging = Activity::begin(SpanKind::Staging, c"copy out", self.spans.bytes());
         for span in &self.spans.list {
             // SAFETY: as for an upload, and the GPU's writes have been made visible.
             unsafe {
@@ -98,6 +103,13 @@ impl Piece {
 }
 
 impl Commands for Piece {
+    fn work(&self) -> Option<GpuWork> {
+        Some(GpuWork::Transfer(match self.transfer.direction {
+            Direction::Upload => c"upload",
+            Direction::Download => c"download",
+        }))
+    }
+
     fn record(&self, recorder: &mut Recorder<'_>, position: Position) -> Result<()> {
         let handovers = self.transfer.handovers.iter();
         // An upload need not borrow first, since it keeps none of the range's old contents.
@@ -128,6 +140,10 @@ impl Commands for Piece {
     }
 
     fn retire(self: Box<Self>, ticket: &Arc<Ticket>) {
+        match self.transfer.direction {
+            Direction::Upload => Total::UploadedBytes.add(self.spans.bytes()),
+            Direction::Download => Total::DownloadedBytes.add(self.spans.bytes()),
+        }
         if self.transfer.direction == Direction::Download && self.spans.route != Route::Direct {
             self.transfer.workers.clone().finish(*self, ticket.clone());
         }

@@ -1,0 +1,212 @@
+//! Times submissions on one queue with timestamps, and sets them on the CPU's clock.
+
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+
+use ash::vk;
+use parking_lot::Mutex;
+
+use super::{During, Gpu, QueueId};
+use crate::error::{Result, ensure};
+use crate::os;
+use crate::trace::totals::Total;
+use crate::trace::{self, Span, SpanKind};
+
+/// The two clocks drift apart by some microseconds in this time.
+const RECALIBRATE_AFTER_NS: u64 = 250_000_000;
+const CALIBRATION_TRIES: usize = 3;
+
+/// What a timed submission did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GpuWork {
+    /// It copied.
+    Transfer(&'static CStr),
+    /// It ran shaders.
+    Compute(&'static CStr),
+}
+
+/// Numbered pairs of timestamps for one queue. It may outlive its device, and then does nothing.
+pub struct Stopwatch {
+    gpu: Arc<Gpu>,
+    pool: vk::QueryPool,
+    slots: u32,
+    queue_name: CString,
+    valid_bits: u32,
+    clock: Mutex<Clock>,
+}
+
+#[derive(Default)]
+struct Clock {
+    /// The GPU's ticks at a time of the CPU's.
+    anchor: Option<(u64, u64)>,
+    last_end_ns: u64,
+}
+
+impl GpuWork {
+    /// Notes that such work went untimed, so that a total is not taken for whole.
+    pub(crate) fn count_as_untimed(self) {
+        match self {
+            Self::Transfer(_) => Total::UntimedTransfers.add(1),
+            Self::Compute(_) => Total::UntimedCompute.add(1),
+        }
+    }
+}
+
+impl Stopwatch {
+    pub(crate) fn new(gpu: &Arc<Gpu>, queue: QueueId, label: &str, slots: u32) -> Result<Self> {
+        let _open = gpu.open()?;
+        let family = gpu.adapter.queue_families.get(queue.family as usize);
+        let valid_bits = family.map_or(0, |family| family.timestamp_bits.min(64));
+        let QueueId { family, index } = queue;
+        ensure!(valid_bits > 0, Unsupported, "queue family {family} has no timestamps");
+        // A transfer-only queue has no command that resets a query.
+        ensure!(gpu.features.host_query_reset, Unsupported, "the device lacks hostQueryReset");
+        let queries = slots.checked_mul(2).unwrap_or(0);
+        ensure!(queries > 0, InvalidArgument, "a stopwatch cannot have {slots} slots");
+        let info = vk::QueryPoolCreateInfo::default()
+            .query_type(vk::QueryType::TIMESTAMP)
+            .query_count(queries);
+        // SAFETY: the device is open.
+        let pool =
+            unsafe { gpu.device.create_query_pool(&info, None) }.during("vkCreateQueryPool")?;
+        gpu.query_pools.lock().push(pool);
+        let name = format!("GPU {}: {label} (queue {family}.{index})", gpu.adapter.index);
+        let queue_name = CString::new(name).unwrap_or_default();
+        Ok(Self { gpu: gpu.clone(), pool, slots, queue_name, valid_bits, clock: Mutex::default() })
+    }
+
+    /// Whether a trace or a handle wants GPU times now.
+    pub fn is_wanted() -> bool {
+        trace::totals::wants_gpu_times()
+    }
+
+    /// Readies a slot, before each submission of the commands that write it.
+    ///
+    /// # Safety
+    /// No command that writes the slot may be pending.
+    pub unsafe fn clear(&self, slot: u32) {
+        if let (Ok(_open), true) = (self.gpu.open(), slot < self.slots) {
+            // SAFETY: the caller's contract, and the feature is on.
+            unsafe { self.gpu.device.reset_query_pool(self.pool, 2 * slot, 2) };
+        }
+    }
+
+    /// Records the timestamp that begins a slot's span.
+    ///
+    /// # Safety
+    /// `commands` must be recording, for this queue, and must finish before the stopwatch is dropped.
+    pub unsafe fn record_begin(&self, commands: vk::CommandBuffer, slot: u32) {
+        // SAFETY: the caller's contract.
+        unsafe { self.record(commands, vk::PipelineStageFlags::TOP_OF_PIPE, slot, 0) };
+    }
+
+    /// Records the timestamp that ends a slot's span, once all earlier commands have finished.
+    ///
+    /// # Safety
+    /// As for [`Self::record_begin`].
+    pub unsafe fn record_end(&self, commands: vk::CommandBuffer, slot: u32) {
+        // SAFETY: the caller's contract.
+        unsafe { self.record(commands, vk::PipelineStageFlags::BOTTOM_OF_PIPE, slot, 1) };
+    }
+
+    /// # Safety
+    /// As for [`Self::record_begin`].
+    unsafe fn record(
+        &self,
+        commands: vk::CommandBuffer,
+        stage: vk::PipelineStageFlags,
+        slot: u32,
+        end: u32,
+    ) {
+        if let (Ok(_open), true) = (self.gpu.open(), slot < self.slots) {
+            // SAFETY: the caller's contract, and the query is in the pool.
+            unsafe {
+                self.gpu.device.cmd_write_timestamp(commands, stage, self.pool, 2 * slot + end)
+            };
+        }
+    }
+
+    /// Tells traces and totals of a slot whose commands have finished. Slots go in the queue's order.
+    pub fn publish(&self, slot: u32, work: GpuWork, bytes: u64) {
+        let Some((begin_ns, end_ns)) = self.read(slot) else { return work.count_as_untimed() };
+        let (name, total) = match work {
+            GpuWork::Transfer(name) => (name, Total::GpuTransferNs),
+            GpuWork::Compute(name) => (name, Total::GpuComputeNs),
+        };
+        total.add(end_ns - begin_ns);
+        Total::GpuBusyNs.add(end_ns - begin_ns);
+        let (id, kind, queue) = (trace::next_id(), SpanKind::Gpu, Some(&*self.queue_name));
+        trace::end(&Span { id, kind, name, queue, thread: 0, begin_ns, end_ns, bytes });
+    }
+
+    fn read(&self, slot: u32) -> Option<(u64, u64)> {
+        let _open = self.gpu.open().ok().filter(|_| slot < self.slots)?;
+        let (mut ticks, wide) = ([0u64; 2], vk::QueryResultFlags::TYPE_64);
+        // SAFETY: the queries are in the pool. Without results, this fails and does not wait.
+        unsafe { self.gpu.device.get_query_pool_results(self.pool, 2 * slot, &mut ticks, wide) }
+            .ok()?;
+        let (now_ns, mut clock) = (os::now_ns(), self.clock.lock());
+        let fresh = clock.anchor.filter(|&(_, at_ns)| now_ns < at_ns + RECALIBRATE_AFTER_NS);
+        // Without calibration, no span ends after it is read, and the promptest read is the best guess.
+        let anchor = fresh
+            .filter(|&anchor| self.on_cpu_clock(anchor, ticks[1]) <= now_ns)
+            .or_else(|| self.calibrate())
+            .unwrap_or((ticks[1], now_ns));
+        clock.anchor = Some(anchor);
+        // A submission may begin while the one before it ends, and that time is counted once.
+        let [begin_ns, end_ns] = ticks.map(|ticks| self.on_cpu_clock(anchor, ticks).min(now_ns));
+        let begin_ns = begin_ns.max(clock.last_end_ns);
+        clock.last_end_ns = end_ns.max(begin_ns);
+        Some((begin_ns, clock.last_end_ns))
+    }
+
+    fn on_cpu_clock(&self, (anchor_ticks, anchor_ns): (u64, u64), ticks: u64) -> u64 {
+        let ticks = ticks_between(anchor_ticks, ticks, self.valid_bits);
+        anchor_ns.saturating_add_signed((ticks as f64 * self.gpu.limits.timestamp_period) as i64)
+    }
+
+    /// Reads the GPU's clock between two reads of ours, which need not be one that the driver knows.
+    fn calibrate(&self) -> Option<(u64, u64)> {
+        let read_clock = self.gpu.read_clock?;
+        let attempt = |_| {
+            let info =
+                vk::CalibratedTimestampInfoKHR::default().time_domain(vk::TimeDomainKHR::DEVICE);
+            let (device, mut ticks, mut deviation) = (self.gpu.device.handle(), 0, 0);
+            let before = os::now_ns();
+            // SAFETY: the caller holds the device open, and there is room for one timestamp.
+            unsafe { read_clock(device, 1, &raw const info, &raw mut ticks, &raw mut deviation) }
+                .result()
+                .ok()?;
+            let after = os::now_ns();
+            Some((after - before, (ticks, before.midpoint(after))))
+        };
+        (0..CALIBRATION_TRIES).filter_map(attempt).min().map(|(_, anchor)| anchor)
+    }
+}
+
+/// The shorter way round a counter that wraps.
+fn ticks_between(from: u64, to: u64, valid_bits: u32) -> i64 {
+    let unused = 64 - valid_bits;
+    (to.wrapping_sub(from) << unused) as i64 >> unused
+}
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        let Ok(_open) = self.gpu.open() else { return };
+        self.gpu.query_pools.lock().retain(|&pool| pool != self.pool);
+        // SAFETY: by the contract of recording, no command that uses it is pending.
+        unsafe { self.gpu.device.destroy_query_pool(self.pool, None) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ticks_between;
+
+    #[test]
+    fn a_narrow_clock_may_wrap_between_two_reads() {
+        assert_eq!(ticks_between((1 << 36) - 2, 3, 36), 5);
+        assert_eq!(ticks_between(7 << 36 | 3, (1 << 36) - 2, 36), -5);
+        assert_eq!(ticks_between(10, 4, 64), -6);
+    }
+}

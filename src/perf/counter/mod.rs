@@ -1,0 +1,74 @@
+//! The counters of one handle. They run all the time: reading twice costs less than switching.
+
+mod group;
+mod open;
+mod reading;
+mod usage;
+mod user_read;
+
+use std::thread::{self, ThreadId};
+
+use group::Group;
+pub(super) use open::Opened;
+pub(super) use reading::{Counter, Reading, Rise};
+use usage::Usage;
+
+use crate::trace::totals::{GpuTimeReader, Total};
+
+/// Which threads are counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The thread that makes the handle.
+    #[default]
+    Thread,
+    /// Every thread of the process, those made later too.
+    Process,
+}
+
+/// Everything to read. Each source adds its values to its slots of a snapshot.
+pub(super) struct Counters {
+    scope: Scope,
+    owner: ThreadId,
+    slots: usize,
+    totals: Vec<(usize, Total)>,
+    usages: Vec<(usize, Usage)>,
+    /// Those of the cores are last.
+    groups: Vec<Group>,
+    _gpu_times: Option<GpuTimeReader>,
+}
+
+/// The end of a run at which a snapshot is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Edge {
+    Start,
+    Stop,
+}
+
+impl Counters {
+    pub fn snapshot(&self) -> Vec<Reading> {
+        vec![Reading::default(); self.slots]
+    }
+
+    /// The cores' counters are read nearest to the region, so that they miss the other reads.
+    #[inline]
+    pub fn read(&self, edge: Edge, snapshot: &mut [Reading]) {
+        if self.slots == 0 {
+            return;
+        }
+        snapshot.fill(Reading::default());
+        let is_owner = thread::current().id() == self.owner;
+        if edge == Edge::Stop {
+            self.groups.iter().rev().for_each(|group| group.read(is_owner, snapshot));
+        }
+        for &(slot, total) in &self.totals {
+            snapshot[slot].count += total.read();
+        }
+        for &(slot, usage) in &self.usages {
+            snapshot[slot] = usage.read(self.scope, is_owner);
+        }
+        if edge == Edge::Start {
+            self.groups.iter().for_each(|group| group.read(is_owner, snapshot));
+        }
+    }
+}

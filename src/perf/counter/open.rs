@@ -1,0 +1,297 @@
+//! Opens as much of a handle's events as the machine allows, and says why for the rest.
+
+use std::{fs, io, thread};
+
+use super::group::{Group, Subject};
+use super::usage::Usage;
+use super::{Counter, Counters, Scope};
+use crate::ErrorKind;
+use crate::error::Result;
+use crate::perf::event::{Event, Machine, Modes, Part, Recipe, Target};
+use crate::trace::totals::{GpuTimeReader, Total};
+
+/// A thread that starts while counters are opened may be missed, so then it is done again.
+const TRIES: usize = 20;
+const USER_ONLY: Modes = Modes { user: true, kernel: false, hypervisor: false };
+
+/// An event's counter, or the reason and its cure.
+pub type Opened = Result<Counter, String>;
+
+impl Counters {
+    /// The thread `left_out` is not counted in the process's scope.
+    pub fn open(
+        events: &[Event],
+        scope: Scope,
+        left_out: Option<u32>,
+    ) -> Result<(Self, Vec<Opened>)> {
+        let machine = Machine::default();
+        let resolve = |event| match machine.resolve(event) {
+            Err(cause) if cause.kind() == ErrorKind::Unavailable => {
+                Ok((event, Err(cause.to_string())))
+            }
+            other => other.map(|recipe| (event, Ok(recipe))),
+        };
+        let recipes = events.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        let open_for = |subjects: Result<&[Subject], &str>| {
+            let mut counters = Self::empty(scope);
+            let opened =
+                recipes.iter().map(|(event, recipe)| counters.add(event, recipe, subjects));
+            let opened: Vec<_> = opened.collect();
+            counters.groups.sort_by_key(|group| group.pool);
+            counters.groups.iter_mut().for_each(Group::seal);
+            (counters, opened)
+        };
+        if scope == Scope::Thread {
+            return Ok(open_for(Ok(&[Subject::ThisThread])));
+        }
+        let mut reason = "threads keep starting; create the handle at a quieter time".to_owned();
+        for _ in 0..TRIES {
+            let tried = threads(left_out).and_then(|(before, listing)| {
+                let opened = open_for(Ok(&before));
+                // Its descriptor was held until now, in case the counters took all others.
+                drop(listing);
+                let (after, _) = threads(left_out)?;
+                Ok(after.iter().all(|thread| before.contains(thread)).then_some(opened))
+            });
+            match tried {
+                Ok(Some(opened)) => return Ok(opened),
+                Ok(None) => {}
+                Err(cause) => {
+                    reason = lack_of_descriptors(&cause).map_or_else(
+                        || format!("the process's threads cannot be listed ({cause}); mount /proc"),
+                        str::to_owned,
+                    );
+                    break;
+                }
+            }
+        }
+        Ok(open_for(Err(&reason)))
+    }
+
+    fn empty(scope: Scope) -> Self {
+        let (totals, usages, groups) = Default::default();
+        let owner = thread::current().id();
+        Self { scope, owner, slots: 0, totals, usages, groups, _gpu_times: None }
+    }
+
+    fn add(
+        &mut self,
+        event: &Event,
+        recipe: &Result<Recipe, String>,
+        subjects: Result<&[Subject], &str>,
+    ) -> Opened {
+        if let Target::Total(total) = event.target {
+            return Ok(self.add_total(total));
+        }
+        let recipe = recipe.as_ref()?;
+        let opened = subjects
+            .map_err(str::to_owned)
+            .and_then(|subjects| self.add_kernel_event(recipe, event.modes, subjects));
+        opened.or_else(|reason| {
+            let (usage, slot) = (Usage::standing_in_for(event).ok_or(reason)?, self.take_slot());
+            self.usages.push((slot, usage));
+            let is_for_owner = self.scope == Scope::Thread;
+            Ok(Counter { is_for_owner, ..Counter::new(slot..slot + 1, 1.0) })
+        })
+    }
+
+    fn take_slot(&mut self) -> usize {
+        self.slots += 1;
+        self.slots - 1
+    }
+
+    fn add_total(&mut self, total: Total) -> Counter {
+        let slot = self.take_slot();
+        self.totals.push((slot, total));
+        let is_bytes = matches!(total, Total::UploadedBytes | Total::DownloadedBytes);
+        let mut counter = Counter::new(slot..slot + 1, if is_bytes { 1.0 } else { 1e-9 });
+        if !total.gaps().is_empty() {
+            let slot = self.take_slot();
+            self.totals.extend(total.gaps().iter().map(|&gap| (slot, gap)));
+            counter.gap = Some(slot);
+            self._gpu_times = Some(GpuTimeReader::new());
+        }
+        counter
+    }
+
+    fn add_kernel_event(
+        &mut self,
+        recipe: &Recipe,
+        modes: Option<Modes>,
+        subjects: &[Subject],
+    ) -> Opened {
+        if recipe.is_kernel_only && modes.is_some_and(|modes| !modes.kernel) {
+            return Err("it only happens in the kernel; drop the modifier".into());
+        }
+        let refusal = match self.add_parts(recipe, modes, subjects) {
+            Ok(counter) => return Ok(counter),
+            Err(cause) => cause,
+        };
+        if !is_refusal(&refusal) || modes.is_some() || recipe.is_kernel_only {
+            return Err(explain(&refusal, recipe));
+        }
+        match self.add_parts(recipe, Some(USER_ONLY), subjects) {
+            Ok(counter) => Ok(Counter { is_user_only: true, ..counter }),
+            // Some PMUs cannot leave a mode out.
+            Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => {
+                Err(explain(&refusal, recipe))
+            }
+            Err(cause) => Err(explain(&cause, recipe)),
+        }
+    }
+
+    /// Counts on every thread or on none. A kind of core that lacks the event is left out.
+    fn add_parts(
+        &mut self,
+        recipe: &Recipe,
+        modes: Option<Modes>,
+        subjects: &[Subject],
+    ) -> io::Result<Counter> {
+        let (first, mut failure) = (self.slots, None);
+        for part in &recipe.parts {
+            let slot = self.take_slot();
+            let added = subjects.iter().try_for_each(|&to| self.add_member(slot, part, modes, to));
+            if let Err(cause) = added {
+                let is_lacking = is_not_offered(&cause);
+                self.slots = if is_lacking { slot } else { first };
+                self.groups.retain_mut(|group| group.close_from(self.slots));
+                failure = Some(cause);
+                if !is_lacking {
+                    break;
+                }
+            }
+        }
+        match failure {
+            Some(cause) if self.slots == first => Err(cause),
+            _ => Ok(Counter::new(first..self.slots, recipe.scale)),
+        }
+    }
+
+    fn add_member(
+        &mut self,
+        slot: usize,
+        part: &Part,
+        modes: Option<Modes>,
+        subject: Subject,
+    ) -> io::Result<()> {
+        let group = self.groups.iter_mut().rev().find(|group| group.has_room_for(part, subject));
+        if group.is_some_and(|group| group.join(slot, part, modes).is_ok()) {
+            return Ok(());
+        }
+        match Group::new(slot, part, modes, subject) {
+            Ok(group) => self.groups.push(group),
+            // The thread has ended.
+            Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => {}
+            Err(cause) => return Err(cause),
+        }
+        Ok(())
+    }
+}
+
+fn threads(left_out: Option<u32>) -> io::Result<(Vec<Subject>, fs::ReadDir)> {
+    let (mut listing, mut threads) = (fs::read_dir("/proc/self/task")?, Vec::new());
+    for entry in &mut listing {
+        let thread = entry?.file_name().to_str().and_then(|name| name.parse().ok());
+        threads.extend(thread.filter(|_| thread != left_out).map(Subject::Lineage));
+    }
+    Ok((threads, listing))
+}
+
+fn is_refusal(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EACCES | libc::EPERM))
+}
+
+fn is_not_offered(cause: &io::Error) -> bool {
+    matches!(
+        cause.raw_os_error(),
+        Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL)
+    )
+}
+
+fn lack_of_descriptors(cause: &io::Error) -> Option<&'static str> {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        .then_some("no file descriptor is left; raise ulimit -n")
+}
+
+fn explain(cause: &io::Error, recipe: &Recipe) -> String {
+    let is_breakpoint = recipe.parts.iter().any(Part::is_breakpoint);
+    match cause.raw_os_error() {
+        Some(libc::ENOSPC) if is_breakpoint => {
+            "the CPU has no debug register left; use fewer breakpoints".into()
+        }
+        Some(libc::EINVAL) if is_breakpoint => {
+            "this CPU cannot watch that; align the address to its length, and use w or rw on x86"
+                .into()
+        }
+        _ if is_not_offered(cause) => {
+            "this CPU does not offer it; a virtual machine needs its PMU passed through".into()
+        }
+        Some(libc::EACCES) => {
+            let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+            let level = level.map(|text| format!(" from {}", text.trim())).unwrap_or_default();
+            format!(
+                "it is not permitted; lower kernel.perf_event_paranoid{level} to 1 (2 for user mode alone), or grant CAP_PERFMON"
+            )
+        }
+        Some(libc::EPERM | libc::ENOSYS) => {
+            "perf_event_open is not permitted here; in a container, grant CAP_PERFMON or allow the call in its seccomp profile"
+                .into()
+        }
+        _ => lack_of_descriptors(cause)
+            .map_or_else(|| format!("perf_event_open failed: {cause}"), str::to_owned),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Edge;
+    use super::*;
+    use crate::perf::event::Pool;
+
+    fn usable_cpus() -> Vec<usize> {
+        // SAFETY: the set is a local, and all zero is an empty one.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            assert_eq!(libc::sched_getaffinity(0, size_of_val(&set), &raw mut set), 0);
+            (0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
+        }
+    }
+
+    fn move_to(cpu: usize) {
+        // SAFETY: as above.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::CPU_SET(cpu, &mut set);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &raw const set), 0);
+        }
+    }
+
+    /// An event that is bound to one CPU behaves as one of a kind of core does.
+    #[test]
+    fn a_thread_that_moves_between_kinds_of_core_is_summed() {
+        let cpus: Vec<_> = usable_cpus().into_iter().take(2).collect();
+        let faults_on = |&cpu| Part { cpu: Some(cpu), ..Part::new(1, 2, Pool::Software) };
+        let parts = cpus.iter().map(faults_on).collect();
+        let recipe = Recipe { parts, scale: 1.0, is_kernel_only: false };
+        let mut counters = Counters::empty(Scope::Thread);
+        let counter = counters.add_kernel_event(&recipe, None, &[Subject::ThisThread]).unwrap();
+        let (mut from, mut to) = (counters.snapshot(), counters.snapshot());
+        // The first round faults in the code.
+        for _ in 0..2 {
+            let mut pages = memmap2::MmapMut::map_anon(cpus.len() * 5000 * 4096).unwrap();
+            pages.advise(memmap2::Advice::NoHugePage).unwrap_or_default();
+            move_to(cpus[0]);
+            counters.read(Edge::Start, &mut from);
+            for (&cpu, share) in cpus.iter().zip(pages.chunks_mut(5000 * 4096)) {
+                move_to(cpu);
+                share.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+            }
+            counters.read(Edge::Stop, &mut to);
+        }
+        let counts: Vec<_> = from.iter().zip(&to).map(|(from, to)| to.count - from.count).collect();
+        assert_eq!(counts, vec![5000; cpus.len()]);
+        let rise = counter.rise(&from, &to).unwrap();
+        assert_eq!((rise.value * rise.share).round(), 5000.0 * cpus.len() as f64);
+        assert!(rise.share > 0.75, "{rise:?}");
+    }
+}

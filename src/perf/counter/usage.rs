@@ -1,0 +1,51 @@
+//! What the kernel tells any process of itself, for where `perf_event_open` does not serve.
+
+use super::{Reading, Scope};
+use crate::os;
+use crate::perf::event::{Event, Generic, Target};
+
+#[derive(Clone, Copy)]
+pub(super) enum Usage {
+    CpuTime,
+    Field(fn(&libc::rusage) -> libc::c_long),
+}
+
+impl Usage {
+    pub fn standing_in_for(event: &Event) -> Option<Self> {
+        let (&Target::Generic(generic), None) = (&event.target, event.modes) else { return None };
+        Some(match generic {
+            Generic::CPU_CLOCK | Generic::TASK_CLOCK => Self::CpuTime,
+            Generic::CONTEXT_SWITCHES => Self::Field(|usage| usage.ru_nvcsw + usage.ru_nivcsw),
+            Generic::PAGE_FAULTS => Self::Field(|usage| usage.ru_minflt + usage.ru_majflt),
+            Generic::MINOR_FAULTS => Self::Field(|usage| usage.ru_minflt),
+            Generic::MAJOR_FAULTS => Self::Field(|usage| usage.ru_majflt),
+            _ => return None,
+        })
+    }
+
+    pub fn read(self, scope: Scope, is_owner: bool) -> Reading {
+        match self.count(scope, is_owner) {
+            Ok(count) => Reading { count, ..Reading::default() },
+            Err(reason) => Reading { failure: Some(reason), ..Reading::default() },
+        }
+    }
+
+    fn count(self, scope: Scope, is_owner: bool) -> Result<u64, &'static str> {
+        let (who, clock) = match scope {
+            Scope::Process => (libc::RUSAGE_SELF, libc::CLOCK_PROCESS_CPUTIME_ID),
+            Scope::Thread if is_owner => (libc::RUSAGE_THREAD, libc::CLOCK_THREAD_CPUTIME_ID),
+            Scope::Thread => {
+                return Err(
+                    "here it can only be read on the thread that created the handle; start and stop there",
+                );
+            }
+        };
+        let Self::Field(pick) = self else { return Ok(os::read_clock(clock)) };
+        // SAFETY: the struct is all integers, and the call writes only to it.
+        unsafe {
+            let mut usage = std::mem::zeroed();
+            let is_read = libc::getrusage(who, &raw mut usage) == 0;
+            is_read.then(|| pick(&usage) as u64).ok_or("getrusage was refused")
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Finds an event's numbers on this machine.
+
+use std::io;
+
+use super::machine::{Machine, Pmu};
+use super::names::{Generic, fixed_names, nearest, squashed};
+use super::parse::{Event, Target, number};
+use crate::error::{Error, Result, ensure, error};
+
+const TYPE_HARDWARE: u32 = 0;
+const TYPE_SOFTWARE: u32 = 1;
+const TYPE_TRACEPOINT: u32 = 2;
+const TYPE_CACHE: u32 = 3;
+const TYPE_RAW: u32 = 4;
+const TYPE_BREAKPOINT: u32 = 5;
+const WORDS: [&str; 3] = ["config", "config1", "config2"];
+
+/// What to open for one event. Its count is the sum of the parts, times the scale.
+#[derive(Debug, PartialEq)]
+pub struct Recipe {
+    /// One for each kind of core.
+    pub parts: Vec<Part>,
+    pub scale: f64,
+    pub is_kernel_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    pub kind: u32,
+    pub config: [u64; 3],
+    pub breakpoint_access: u32,
+    pub pool: Pool,
+    /// Counts only on this CPU, which is how tests stand in for a kind of core.
+    pub cpu: Option<usize>,
+}
+
+/// Where an event's counter comes from. Only events of one pool can be read together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pool {
+    Software,
+    Other(u32),
+    KindOfCore(u32),
+    AllCores,
+}
+
+impl Part {
+    pub fn new(kind: u32, config: u64, pool: Pool) -> Self {
+        Self { kind, config: [config, 0, 0], breakpoint_access: 0, pool, cpu: None }
+    }
+
+    pub fn is_breakpoint(&self) -> bool {
+        self.kind == TYPE_BREAKPOINT
+    }
+}
+
+impl Recipe {
+    fn of(parts: Vec<Part>) -> Self {
+        Self { parts, scale: 1.0, is_kernel_only: false }
+    }
+}
+
+fn unreadable(cause: io::Error) -> Error {
+    match cause.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE) => {
+            error!(Unavailable, "no file descriptor is left; raise ulimit -n")
+        }
+        _ => error!(Unavailable, "the kernel's list of PMUs cannot be read ({cause}); mount /sys"),
+    }
+}
+
+fn no_tracefs(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::NotFound => {
+            error!(Unavailable, "tracefs is not mounted; mount it at /sys/kernel/tracing")
+        }
+        io::ErrorKind::PermissionDenied => {
+            error!(Unavailable, "/sys/kernel/tracing may not be read; run as root, or open it up")
+        }
+        _ => unreadable(cause),
+    }
+}
+
+fn pool_of(pmu: &Pmu, all: &[Pmu]) -> Pool {
+    match all.iter().filter(|pmu| pmu.is_core).count() {
+        _ if !pmu.is_core => Pool::Other(pmu.number),
+        1 => Pool::AllCores,
+        _ => Pool::KindOfCore(pmu.number),
+    }
+}
+
+/// A generic or raw event, on the cores of `pool`.
+fn on_cores(kind: u32, config: u64, pool: Pool) -> Part {
+    match pool {
+        Pool::KindOfCore(number) if kind == TYPE_RAW => Part::new(number, config, pool),
+        Pool::KindOfCore(number) => Part::new(kind, config | u64::from(number) << 32, pool),
+        _ => Part::new(kind, config, pool),
+    }
+}
+
+impl Machine {
+    /// A wrong name is `InvalidArgument`, and one that cannot be looked up here is `Unavailable`.
+    pub fn resolve(&self, event: &Event) -> Result<Recipe> {
+        let software = |kind, config| Recipe::of(vec![Part::new(kind, config, Pool::Software)]);
+        match &event.target {
+            Target::Timer | Target::Total(_) => Ok(Recipe::of(Vec::new())),
+            &Target::Generic(Generic::Hardware(n)) => Ok(self.on_every_core(TYPE_HARDWARE, n)),
+            &Target::Generic(Generic::Cache(n)) => Ok(self.on_every_core(TYPE_CACHE, n)),
+            &Target::Raw(n) => Ok(self.on_every_core(TYPE_RAW, n)),
+            &Target::Generic(generic @ Generic::Software(n)) => Ok(Recipe {
+                is_kernel_only: generic.is_kernel_only(),
+                ..software(TYPE_SOFTWARE, n)
+            }),
+            &Target::Breakpoint { address, length, access } => {
+                let mut recipe = software(TYPE_BREAKPOINT, 0);
+                recipe.parts[0].config = [0, address, length];
+                recipe.parts[0].breakpoint_access = access;
+                Ok(recipe)
+            }
+            Target::Tracepoint { group, name } => {
+                let found = self.tracepoint_number(group, name).map_err(no_tracefs)?;
+                let found = found.ok_or_else(|| {
+                    let hint = nearest(&event.to_string(), self.tracepoints().unwrap_or_default());
+                    error!(InvalidArgument, "there is no tracepoint {group}:{name}{hint}")
+                })?;
+                // Those of system calls are charged to the caller's mode.
+                let is_kernel_only = group != "syscalls";
+                Ok(Recipe { is_kernel_only, ..software(TYPE_TRACEPOINT, found) })
+            }
+            Target::Pmu { pmu, terms } => self.on_pmu(pmu, terms).map_err(|cause| {
+                if cause.kind() == crate::ErrorKind::InvalidArgument {
+                    cause.within(event)
+                } else {
+                    cause
+                }
+            }),
+            Target::Alias(name) => self.by_alias(name),
+        }
+    }
+
+    fn on_every_core(&self, kind: u32, config: u64) -> Recipe {
+        let pmus = self.pmus().unwrap_or_default();
+        let mut pools: Vec<_> =
+            pmus.iter().filter(|p| p.is_core).map(|p| pool_of(p, &pmus)).collect();
+        pools.extend(pools.is_empty().then_some(Pool::AllCores));
+        Recipe::of(pools.into_iter().map(|pool| on_cores(kind, config, pool)).collect())
+    }
+
+    fn on_pmu(&self, name: &str, terms: &[(String, Option<u64>)]) -> Result<Recipe> {
+        let all = self.pmus().map_err(unreadable)?;
+        let mut chosen: Vec<_> =
+            all.iter().filter(|p| squashed(&p.name) == squashed(name)).collect();
+        // As on a processor with one kind of core.
+        if chosen.is_empty() && name == "cpu" {
+            chosen.extend(all.iter().filter(|pmu| pmu.is_core));
+        }
+        if chosen.is_empty() {
+            let is_cores =
+                ["cpu", "cpu_core", "cpu_atom"].contains(&name) || name.starts_with("armv");
+            ensure!(
+                !is_cores,
+                Unavailable,
+                "this machine has no PMU {name}; a virtual machine needs its PMU passed through"
+            );
+            let hint = nearest(name, all.iter().map(|pmu| pmu.name.clone()).chain(["cpu".into()]));
+            return Err(error!(InvalidArgument, "there is no PMU {name}{hint}"));
+        }
+        encode_for_each(&chosen, &all, terms)
+    }
+
+    fn by_alias(&self, name: &str) -> Result<Recipe> {
+        let all = self.pmus().map_err(unreadable)?;
+        let mut having = Vec::new();
+        for pmu in &all {
+            having.extend(pmu.alias(name).map_err(unreadable)?.map(|_| pmu));
+        }
+        if having.is_empty() {
+            let aliases = all.iter().flat_map(|pmu| pmu.aliases().unwrap_or_default());
+            let rates = crate::perf::rates::names();
+            let hint = nearest(name, fixed_names().chain(rates).chain(aliases));
+            return Err(error!(InvalidArgument, "there is no event {name:?}{hint}"));
+        }
+        if having.iter().any(|pmu| pmu.is_core) {
+            having.retain(|pmu| pmu.is_core);
+        } else {
+            having.truncate(1);
+        }
+        encode_for_each(&having, &all, &[(name.to_owned(), None)])
+    }
+}
+
+fn encode_for_each(pmus: &[&Pmu], all: &[Pmu], terms: &[(String, Option<u64>)]) -> Result<Recipe> {
+    let mut recipe = Recipe::of(Vec::new());
+    for pmu in pmus {
+        let mut part = Part::new(pmu.number, 0, pool_of(pmu, all));
+        let scales = terms.iter().map(|(key, value)| apply(pmu, &mut part, key, *value));
+        recipe.scale = scales.product::<Result<_>>()?;
+        ensure!(
+            !pmu.is_uncore,
+            Unavailable,
+            "the PMU {} counts for a whole socket, not for threads; use perf stat -a",
+            pmu.name
+        );
+        recipe.parts.push(part);
+    }
+    Ok(recipe)
+}
+
+/// Puts one term into `part`, and gives its factor for the count.
+fn apply(pmu: &Pmu, part: &mut Part, key: &str, value: Option<u64>) -> Result<f64> {
+    if value.is_none() {
+        if let Some((terms, scale)) = pmu.alias(key).map_err(unreadable)? {
+            for term in terms.split(',') {
+                let (key, value) = term.split_once('=').unwrap_or((term, "1"));
+                // A question mark is for the user to fill in.
+                number(value).map_or(Ok(()), |value| set_field(pmu, part, key, value))?;
+            }
+            return Ok(scale);
+        }
+        let generic = match Generic::named(key).filter(|_| pmu.is_core) {
+            Some(Generic::Hardware(config)) => Some((TYPE_HARDWARE, config)),
+            Some(Generic::Cache(config)) => Some((TYPE_CACHE, config)),
+            _ => None,
+        };
+        if let Some((kind, config)) = generic {
+            *part = on_cores(kind, config, part.pool);
+            return Ok(1.0);
+        }
+    }
+    set_field(pmu, part, key, value.unwrap_or(1)).map(|()| 1.0)
+}
+
+fn set_field(pmu: &Pmu, part: &mut Part, key: &str, value: u64) -> Result<()> {
+    let whole_word = WORDS.contains(&key).then(|| format!("{key}:0-63"));
+    let Some(place) = pmu.field(key).map_err(unreadable)?.or(whole_word) else {
+        let known = [pmu.fields(), pmu.aliases()].into_iter().flat_map(Result::unwrap_or_default);
+        let hint = nearest(key, known.chain(WORDS.map(String::from)));
+        return Err(error!(InvalidArgument, "the PMU {} has no term {key}{hint}", pmu.name));
+    };
+    let (word, bits) = bits_of(&place).ok_or_else(|| {
+        error!(Unavailable, "its term {key} is in {place}, which Sluice cannot set")
+    })?;
+    ensure!(
+        value.checked_shr(bits.len() as u32).unwrap_or(0) == 0,
+        InvalidArgument,
+        "{key} has {} bits, too few for {value:#x}",
+        bits.len()
+    );
+    for (index, bit) in bits.into_iter().take(64).enumerate() {
+        part.config[word] = part.config[word] & !(1 << bit) | (value >> index & 1) << bit;
+    }
+    Ok(())
+}
+
+/// The word and the bits, lowest first, of a place such as `config:0-7,32-35`.
+fn bits_of(place: &str) -> Option<(usize, Vec<u64>)> {
+    let (word, ranges) = place.split_once(':')?;
+    let mut bits = Vec::new();
+    for range in ranges.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        bits.extend(number(first)?..=number(last).filter(|&last| last < 64)?);
+    }
+    Some((WORDS.iter().position(|&known| known == word)?, bits))
+}

@@ -1,0 +1,58 @@
+//! The rates that a handle derives when it has both of their terms.
+
+use super::event::squashed;
+
+pub(super) struct KnownRate {
+    pub name: &'static str,
+    pub numerator: &'static str,
+    pub denominator: &'static str,
+    pub scale: f64,
+}
+
+const fn ratio(
+    name: &'static str,
+    numerator: &'static str,
+    denominator: &'static str,
+) -> KnownRate {
+    KnownRate { name, numerator, denominator, scale: 1.0 }
+}
+
+const fn billions_a_second(name: &'static str, numerator: &'static str) -> KnownRate {
+    KnownRate { name, numerator, denominator: "duration_time", scale: 1e-9 }
+}
+
+/// Rates of events, which a list of events may name in place of their terms.
+pub(super) const OF_EVENTS: [KnownRate; 6] = [
+    ratio("ipc", "instructions", "cycles"),
+    ratio("cache-miss-ratio", "cache-misses", "cache-references"),
+    ratio("branch-miss-ratio", "branch-misses", "branches"),
+    ratio("L1-dcache-miss-ratio", "L1-dcache-load-misses", "L1-dcache-loads"),
+    ratio("LLC-miss-ratio", "LLC-load-misses", "LLC-loads"),
+    ratio("dTLB-miss-ratio", "dTLB-load-misses", "dTLB-loads"),
+];
+
+pub(super) const OF_AMOUNTS: [KnownRate; 4] = [
+    billions_a_second("GB/s", "bytes"),
+    billions_a_second("GFLOP/s", "flops"),
+    billions_a_second("upload-GB/s", "uploaded-bytes"),
+    billions_a_second("download-GB/s", "downloaded-bytes"),
+];
+
+pub(super) fn all() -> impl Iterator<Item = &'static KnownRate> {
+    OF_EVENTS.iter().chain(&OF_AMOUNTS)
+}
+
+pub(super) fn names() -> impl Iterator<Item = String> {
+    OF_EVENTS.iter().map(|rate| rate.name.to_owned())
+}
+
+/// The events that an item of a list stands for: a rate's two terms, or else itself.
+pub(super) fn terms_of(item: &str) -> Vec<String> {
+    let (name, modes) = item.split_at(item.find(':').unwrap_or(item.len()));
+    match OF_EVENTS.iter().find(|rate| squashed(rate.name) == squashed(name)) {
+        Some(rate) => {
+            [rate.numerator, rate.denominator].map(|term| format!("{term}{modes}")).into()
+        }
+        None => vec![item.to_owned()],
+    }
+}

@@ -1,0 +1,218 @@
+//! A trace file in the Trace Event Format: a JSON array, which is whole after every write.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{CStr, CString};
+use std::fmt::{self, Write as _};
+use std::fs::{File, TryLockError};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use parking_lot::Mutex;
+
+use super::{Sample, Sink, Span, SpanKind};
+use crate::error::{Result, error};
+use crate::os;
+
+/// A process that is killed loses no more than this much, or this long a time.
+const MOST_BUFFERED: usize = 64 << 10;
+const LONGEST_BUFFERED_NS: u64 = 1_000_000_000;
+const CLOSING: &str = "\n]\n";
+/// Queues appear as threads, with numbers above any that Linux gives.
+const FIRST_QUEUE_THREAD: u32 = 1 << 23;
+const MOST_NUMBERED_NAMES: u32 = 1000;
+
+pub(super) struct FileSink {
+    path: PathBuf,
+    process: u32,
+    writer: Mutex<Writer>,
+}
+
+struct Writer {
+    file: File,
+    /// Where the closing bracket is, which the next write replaces.
+    end: u64,
+    buffer: String,
+    written_at_ns: u64,
+    failure: Option<io::Error>,
+    named_threads: HashSet<u32>,
+    queues: HashMap<CString, u32>,
+}
+
+struct Quoted<'a>(&'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self.0).map_err(|_| fmt::Error)?)
+    }
+}
+
+/// Nanoseconds, written as microseconds without a float's rounding.
+struct Micros(u64);
+
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+    }
+}
+
+/// Child processes inherit the variable that names the file, and must not write over each other.
+fn open_unused(path: &Path) -> io::Result<(PathBuf, File)> {
+    for number in 0..MOST_NUMBERED_NAMES {
+        let mut name = path.to_owned();
+        if number > 0 {
+            name.set_extension(number.to_string());
+            name.add_extension(path.extension().unwrap_or_default());
+        }
+        // Opening a pipe could block, and a trace needs to seek.
+        if name.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let file = File::options().write(true).create(true).truncate(false).open(&name)?;
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            return file.set_len(0).map(|()| (name, file));
+        }
+    }
+    Err(io::Error::other("it and its numbered names are all in use"))
+}
+
+impl FileSink {
+    pub fn create(path: &Path) -> Result<Self> {
+        let (path, file) = open_unused(path)
+            .map_err(|cause| error!(Io, "cannot write a trace to {}: {cause}", path.display()))?;
+        let process = std::process::id();
+        let program = std::env::current_exe().unwrap_or_default();
+        let program = program.file_name().unwrap_or_default().to_string_lossy();
+        let writer = Writer {
+            file,
+            end: 0,
+            buffer: format!(
+                r#"[{{"ph":"M","pid":{process},"name":"process_name","args":{{"name":{}}}}}"#,
+                Quoted(&program)
+            ),
+            written_at_ns: 0,
+            failure: None,
+            named_threads: HashSet::new(),
+            queues: HashMap::new(),
+        };
+        static AT_EXIT: Once = Once::new();
+        extern "C" fn flush_at_exit() {
+            _ = crate::panics::catch(super::flush_all);
+        }
+        AT_EXIT.call_once(|| os::at_exit(flush_at_exit));
+        let sink = Self { path, process, writer: Mutex::new(writer) };
+        sink.flush().map(|()| sink)
+    }
+
+    fn add(&self, writer: &mut Writer, phase: char, name: &str, fields: fmt::Arguments<'_>) {
+        let (process, name) = (self.process, Quoted(name));
+        _ = write!(
+            writer.buffer,
+            ",\n{{\"ph\":\"{phase}\",\"pid\":{process},\"name\":{name},{fields}}}"
+        );
+    }
+
+    fn name_thread(&self, writer: &mut Writer, thread: u32, name: &str) {
+        let fields = format_args!(r#""tid":{thread},"args":{{"name":{}}}"#, Quoted(name));
+        self.add(writer, 'M', "thread_name", fields);
+    }
+
+    fn queue_thread(&self, writer: &mut Writer, queue: &CStr) -> u32 {
+        writer.queues.get(queue).copied().unwrap_or_else(|| {
+            let thread = FIRST_QUEUE_THREAD + writer.queues.len() as u32;
+            writer.queues.insert(queue.to_owned(), thread);
+            self.name_thread(writer, thread, &queue.to_string_lossy());
+            thread
+        })
+    }
+}
+
+impl Writer {
+    fn write_if_due(&mut self, now_ns: u64) {
+        if self.buffer.len() >= MOST_BUFFERED || now_ns > self.written_at_ns + LONGEST_BUFFERED_NS {
+            self.write();
+        }
+    }
+
+    fn write(&mut self) {
+        let added = self.buffer.len() as u64;
+        if added > 0 && self.failure.is_none() {
+            self.buffer.push_str(CLOSING);
+            match write_at(&self.file, self.end, &self.buffer) {
+                Ok(()) => self.end += added,
+                Err(cause) => {
+                    // On a full disk, what was written before stays readable.
+                    _ = self.file.set_len(self.end);
+                    _ = write_at(&self.file, self.end, CLOSING);
+                    self.failure = Some(cause);
+                }
+            }
+        }
+        self.buffer.clear();
+        self.written_at_ns = os::now_ns();
+    }
+}
+
+fn write_at(mut file: &File, offset: u64, text: &str) -> io::Result<()> {
+    file.seek(SeekFrom::Start(offset))?;
+    file.write_all(text.as_bytes())
+}
+
+impl Sink for FileSink {
+    fn end(&self, span: &Span<'_>) {
+        let Span { id, bytes, begin_ns, end_ns, .. } = *span;
+        let (name, writer) = (span.name.to_string_lossy(), &mut *self.writer.lock());
+        let thread = span.queue.map_or(span.thread, |queue| self.queue_thread(writer, queue));
+        if span.kind == SpanKind::Region {
+            // Regions may overlap, which slices of one thread may not.
+            for (phase, time) in [('b', Micros(begin_ns)), ('e', Micros(end_ns))] {
+                let fields = format_args!(
+                    r#""cat":"region","tid":{thread},"id2":{{"local":"{id:#x}"}},"ts":{time},"args":{{"thread":{thread}}}"#
+                );
+                self.add(writer, phase, &name, fields);
+            }
+        } else {
+            if span.queue.is_none() && writer.named_threads.insert(thread) {
+                self.name_thread(writer, thread, &os::thread_name());
+            }
+            let category = match span.kind {
+                SpanKind::Gpu => "gpu",
+                SpanKind::Staging => "staging",
+                SpanKind::Wait | SpanKind::Region => "wait",
+            };
+            let (time, length) = (Micros(begin_ns), Micros(end_ns.saturating_sub(begin_ns)));
+            let fields = format_args!(
+                r#""cat":"{category}","tid":{thread},"ts":{time},"dur":{length},"args":{{"bytes":{bytes}}}"#
+            );
+            self.add(writer, 'X', &name, fields);
+        }
+        writer.write_if_due(end_ns);
+    }
+
+    /// As a rate, since a late sample covers a longer time.
+    fn sample(&self, sample: &Sample<'_>) {
+        let Sample { begin_ns, end_ns, value, .. } = *sample;
+        let (region, writer) = (sample.region.to_string_lossy(), &mut *self.writer.lock());
+        let series = format!("{}/s", sample.counter.to_string_lossy());
+        let rate = value * 1e9 / end_ns.saturating_sub(begin_ns).max(1) as f64;
+        let steps = [Some((begin_ns, rate)), sample.is_last.then_some((end_ns, 0.0))];
+        for (time, rate) in steps.into_iter().flatten().filter(|(_, rate)| rate.is_finite()) {
+            let (time, series) = (Micros(time), Quoted(&series));
+            self.add(
+                writer,
+                'C',
+                &region,
+                format_args!(r#""ts":{time},"args":{{{series}:{rate}}}"#),
+            );
+        }
+        writer.write_if_due(end_ns);
+    }
+
+    fn flush(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        writer.write();
+        writer.failure.as_ref().map_or(Ok(()), |cause| {
+            Err(error!(Io, "the trace in {} is cut short: {cause}", self.path.display()))
+        })
+    }
+}
