@@ -255,7 +255,52 @@ static void measurements(void) {
     REFUSES_NULL(sluice_perf_values(perf, "duration_time", NULL, &count), "values");
     REFUSES_NULL(sluice_perf_values(perf, "duration_time", &values, NULL), "count");
     CHECK(mean == -1 && stdev == -1 && values == NULL && count == 7);
+
+    sluice_perf_stats stats = {.struct_size = sizeof stats};
+    sluice_perf_sample sample;
+    const char *text = NULL;
+    REFUSES_NULL(sluice_perf_get_stats(NULL, "cs", &stats), "perf");
+    REFUSES_NULL(sluice_perf_get_stats(perf, NULL, &stats), "name");
+    REFUSES_NULL(sluice_perf_get_stats(perf, "cs", NULL), "stats");
+    REFUSES_NULL(sluice_perf_samples(NULL, "cs", &sample, 1, &count, NULL), "perf");
+    REFUSES_NULL(sluice_perf_samples(perf, NULL, &sample, 1, &count, NULL), "name");
+    REFUSES_NULL(sluice_perf_samples(perf, "cs", NULL, 1, &count, NULL), "samples");
+    REFUSES_NULL(sluice_perf_samples(perf, "cs", &sample, 1, NULL, NULL), "count");
+    REFUSES_NULL(sluice_perf_add(NULL, "bytes", 1), "perf");
+    REFUSES_NULL(sluice_perf_add(perf, NULL, 1), "name");
+    REFUSES_NULL(sluice_perf_define_rate(NULL, "a", "b", "c", 1), "perf");
+    REFUSES_NULL(sluice_perf_define_rate(perf, NULL, "b", "c", 1), "name");
+    REFUSES_NULL(sluice_perf_define_rate(perf, "a", NULL, "c", 1), "numerator");
+    REFUSES_NULL(sluice_perf_define_rate(perf, "a", "b", NULL, 1), "denominator");
+    REFUSES_NULL(sluice_perf_reset(NULL), "perf");
+    sluice_perf *both[] = {perf, NULL};
+    REFUSES_NULL(sluice_perf_report(NULL, 1, SLUICE_REPORT_CSV, &text), "perfs");
+    REFUSES_NULL(sluice_perf_report(both, 2, SLUICE_REPORT_CSV, &text), "perfs[i]");
+    REFUSES_NULL(sluice_perf_report(both, 1, SLUICE_REPORT_CSV, NULL), "text");
+    CHECK(stats.count == 0 && count == 7 && text == NULL);
     sluice_perf_destroy(perf);
+}
+
+static void events_and_traces(void) {
+    sluice_event_list *list = NULL;
+    uint32_t count = 777;
+    sluice_event_info event = {.struct_size = sizeof event};
+    REFUSES_NULL(sluice_event_list_create(NULL, &count), "list");
+    REFUSES_NULL(sluice_event_list_create(&list, NULL), "count");
+    CHECK(list == NULL && count == 777);
+    OK(sluice_event_list_create(&list, &count));
+    REFUSES_NULL(sluice_event_list_get(NULL, 0, &event), "list");
+    REFUSES_NULL(sluice_event_list_get(list, 0, NULL), "info");
+    sluice_event_list_destroy(list);
+
+    sluice_trace *trace = NULL;
+    sluice_trace_desc desc = {.struct_size = sizeof desc};
+    REFUSES_NULL(sluice_trace_create(NULL, &trace), "desc");
+    REFUSES_NULL(sluice_trace_create(&desc, NULL), "out");
+    REFUSES_NULL(sluice_trace_create_file(NULL, &trace), "path");
+    REFUSES_NULL(sluice_trace_create_file("unwritten.json", NULL), "out");
+    REFUSES_NULL(sluice_trace_flush(NULL), "trace");
+    CHECK(trace == NULL);
 }
 
 int main(void) {
@@ -263,7 +308,9 @@ int main(void) {
     sluice_adapter_list_destroy(NULL);
     sluice_buffer_destroy(NULL);
     sluice_device_destroy(NULL);
+    sluice_event_list_destroy(NULL);
     sluice_perf_destroy(NULL);
+    sluice_trace_destroy(NULL);
     sluice_pinned_destroy(NULL);
     sluice_requirements_destroy(NULL);
     sluice_stream_destroy(NULL);
@@ -279,6 +326,7 @@ int main(void) {
     sharing();
     matmuls();
     measurements();
+    events_and_traces();
     CHECK(done.semaphore == 7 && done.value == 7);
     check_usable(device);
     sluice_buffer_destroy(buffer);

@@ -109,9 +109,9 @@ check_rust_starved() {
     use_validation
     use_test_layer
     build_release
-    cargo test --release -p sluice-vk --test layered --test gpu --test random --no-run
+    cargo test --release -p sluice-vk --test layered --test gpu --test random --test trace --no-run
     validated cargo test --release -p sluice-vk --test layered -- --skip faults::
-    for_each_starvation cargo test --release -p sluice-vk --test gpu --test random
+    for_each_starvation cargo test --release -p sluice-vk --test gpu --test random --test trace
 }
 
 check_c_starved() {

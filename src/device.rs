@@ -16,7 +16,7 @@ use crate::offload::{Matmul, WeightType, enqueue_matmul};
 use crate::order::Scheduler;
 use crate::os;
 use crate::stream::{Stream, StreamConfig, Weight};
-use crate::trace::totals::Total;
+use crate::trace::totals::{self, Total};
 use crate::trace::{self, Activity, SpanKind};
 use crate::transfer::{
     CopyKernel, Direction, End, Mover, Pinned, Region, Request, TransferStats, enqueue_copy,
@@ -271,7 +271,12 @@ impl Device {
 
     /// Waits until `point` is reached. An error other than a timeout means that its work is void.
     pub fn wait(&self, point: Point, timeout: Duration) -> Result<()> {
-        waiting(c"wait", || self.scheduler().wait(point, timeout))
+        waiting(c"wait", || self.scheduler().wait(point, timeout))?;
+        // Earlier work on another queue has finished too, but may not have been counted yet.
+        if totals::are_wanted() {
+            self.scheduler().catch_up();
+        }
+        Ok(())
     }
 
     /// Waits until the work behind `point` is in a queue, or is done if the CPU ends it.

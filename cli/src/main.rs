@@ -1,6 +1,7 @@
 //! The `sluice` program.
 
 mod bench;
+mod events;
 mod info;
 mod model;
 mod run;
@@ -26,6 +27,8 @@ enum Command {
     Run(run::Options),
     /// Show the devices, the chosen queues, the memory types and the CPU counters that work
     Info(info::Options),
+    /// List the events that a region can count, and why others cannot be
+    Events(events::Options),
     /// Stream a model's matrices through the GPU, check the results, and time it
     Bench(bench::Options),
     /// Send a large amount to the GPU, check every byte, and check that memory stays flat
@@ -86,6 +89,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Run(options) => return run::run(&options),
         Command::Info(options) => info::run(&options, out),
+        Command::Events(options) => events::run(&options, out),
         Command::Bench(options) => bench::run(&options, out),
         Command::Soak(options) => soak::run(&options, out),
     };

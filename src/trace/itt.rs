@@ -24,7 +24,7 @@ unsafe impl Sync for IttSink {}
 /// Calls a function of ITT's if the collector has it.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
-        // SAFETY: the pointers are fixed once a domain has been made, and the arguments are ITT's
+        // SAFETY: only the first call, under the start-up lock, changes the pointers, and the arguments are ITT's
         // own objects, or outlive the call.
         unsafe { { itt::$function }.map(|function| function($($argument),*)) }
     };
@@ -39,10 +39,12 @@ impl IttSink {
     pub fn if_collected() -> Option<Arc<dyn Sink>> {
         // VTune sets this for the program that it starts.
         std::env::var_os("INTEL_LIBITTNOTIFY64")?;
+        // The first call of most kinds loads the collector, but making a domain does not.
+        call!(__itt_get_timestamp_ptr__3_0());
+        // SAFETY: the call above has set the pointers for good.
+        unsafe { itt::__itt_task_begin_overlapped_ptr__3_0 }?;
         let domain =
             call!(__itt_domain_create_ptr__3_0(DOMAIN.as_ptr())).filter(|d| !d.is_null())?;
-        // SAFETY: the call above has loaded the collector, if it could, and set these pointers.
-        unsafe { itt::__itt_task_begin_overlapped_ptr__3_0 }?;
         Some(Arc::new(Self { domain, counters: Mutex::default() }))
     }
 

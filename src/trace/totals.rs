@@ -17,8 +17,13 @@ pub(crate) enum Total {
 
 static TOTALS: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 static GPU_TIME_READERS: AtomicUsize = AtomicUsize::new(0);
+static OTHER_READERS: AtomicUsize = AtomicUsize::new(0);
 
 impl Total {
+    fn readers(self) -> &'static AtomicUsize {
+        if self.gaps().is_empty() { &OTHER_READERS } else { &GPU_TIME_READERS }
+    }
+
     pub fn add(self, amount: u64) {
         TOTALS[self as usize].fetch_add(amount, Ordering::Relaxed);
     }
@@ -38,22 +43,26 @@ impl Total {
     }
 }
 
-/// Submissions are timed while one of these lives, or a sink does.
-pub(crate) struct GpuTimeReader(());
+/// Someone who reads a total. Devices keep it up to date only while one of these lives.
+pub(crate) struct Reader(Total);
 
-impl GpuTimeReader {
-    pub fn new() -> Self {
-        GPU_TIME_READERS.fetch_add(1, Ordering::Relaxed);
-        Self(())
+impl Reader {
+    pub fn new(total: Total) -> Self {
+        total.readers().fetch_add(1, Ordering::Relaxed);
+        Self(total)
     }
 }
 
-impl Drop for GpuTimeReader {
+impl Drop for Reader {
     fn drop(&mut self) {
-        GPU_TIME_READERS.fetch_sub(1, Ordering::Relaxed);
+        self.0.readers().fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 pub(crate) fn wants_gpu_times() -> bool {
     GPU_TIME_READERS.load(Ordering::Relaxed) > 0 || super::is_on()
+}
+
+pub(crate) fn are_wanted() -> bool {
+    OTHER_READERS.load(Ordering::Relaxed) > 0 || wants_gpu_times()
 }

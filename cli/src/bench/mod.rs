@@ -6,13 +6,13 @@ mod source;
 mod verify;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
-use sluice::{AdapterKind, Device, Series, StreamConfig};
+use sluice::{AdapterKind, Device, Series, StreamConfig, Trace};
 
 use crate::DeviceOptions;
 use crate::model::{self, Matrix, Model};
@@ -55,6 +55,9 @@ pub struct Options {
     /// Layers of generated weights [default: 10]
     #[arg(long, value_name = "N", conflicts_with = "model", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     layers: Option<u32>,
+    /// Then repeat the streamed and one-queue passes, and write their timeline for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceOptions,
 }
@@ -83,6 +86,8 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     // Drawn on stderr, and only if that is a terminal.
     let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     let given = options.model.as_deref().map(model::open).transpose()?;
+    // Refused now, and not after the benchmark.
+    drop(options.trace.as_deref().map(Trace::to_file).transpose()?);
     let device = options.device.open()?;
     progress.enable_steady_tick(Duration::from_millis(120));
     let shrink = if on_cpu(&device) { CPU_SHRINK } else { 1 };
@@ -139,7 +144,8 @@ fn measure<'a>(
     progress.set_message("loading weights");
     let host = HostWeights::load(device, model, options.source)?;
     let count = options.passes.unwrap_or(default_passes) as usize;
-    let passes = Passes { device, model, weights: &host.weights, config, count, progress };
+    let (weights, as_regions) = (&host.weights[..], false);
+    let passes = Passes { device, model, weights, config, count, progress, as_regions };
 
     let link_bytes = LARGEST_LINK_COPY.min(budget).min(model.size());
     let time_link = || -> Result<Series> {
@@ -164,14 +170,28 @@ fn measure<'a>(
     let mut checker = verify::Checker::new(device, model, &activations)?;
     let times = Times {
         compute_only: passes.compute_only(&activations)?,
-        streamed: passes.streamed(&activations, &mut checker)?,
-        one_queue: passes.one_queue(&activations, &mut checker)?,
+        streamed: passes.streamed(&activations, Some(&mut checker))?,
+        one_queue: passes.one_queue(&activations, Some(&mut checker))?,
+        traced: options
+            .trace
+            .as_deref()
+            .map(|path| trace(path, passes, &activations))
+            .transpose()?,
         transfer_only,
         raw_link,
     };
     let (adapter, source) = (device.adapter().clone(), options.source);
     let (checked, mismatch) = (checker.checked, checker.mismatch);
     Ok(Report { model, adapter, info, source, batch, stream, link_bytes, times, checked, mismatch })
+}
+
+/// Traces passes of their own, so that the table is not touched, and gives the streamed ones' times.
+fn trace(path: &Path, passes: Passes<'_>, activations: &Activations) -> Result<Series> {
+    let (trace, passes) = (Trace::to_file(path)?, Passes { as_regions: true, ..passes });
+    let streamed = passes.streamed(activations, None)?;
+    passes.one_queue(activations, None)?;
+    trace.flush()?;
+    Ok(streamed)
 }
 
 /// Finds the batch at which compute takes as long as transfer: the hardest case to overlap.

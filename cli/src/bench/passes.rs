@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use sluice::{
-    Buffer, Device, Matmul, Point, Region, Series, Stream, StreamConfig, StreamInfo, TransferQueue,
-    Weight, Weights,
+    Buffer, Device, Matmul, Perf, PerfConfig, Point, Region, Scope, Series, Stream, StreamConfig,
+    StreamInfo, TransferQueue, Weight, Weights,
 };
 
 use super::verify::Checker;
@@ -44,6 +44,8 @@ pub struct Passes<'a> {
     /// Timed passes of each kind.
     pub count: usize,
     pub progress: &'a ProgressBar,
+    /// Whether each pass is a sampled region, for a trace to show.
+    pub as_regions: bool,
 }
 
 impl Passes<'_> {
@@ -79,13 +81,17 @@ impl Passes<'_> {
         })
     }
 
-    pub fn streamed(&self, activations: &Activations, checker: &mut Checker<'_>) -> Result<Series> {
+    pub fn streamed(
+        &self,
+        activations: &Activations,
+        checker: Option<&mut Checker<'_>>,
+    ) -> Result<Series> {
         let stream = self.stream()?;
         let step =
             |index, after| self.matmul(index, Weights::Stream(&stream, index), activations, after);
         let times = self.time("streamed", step)?;
         self.progress.set_message("checking results");
-        checker.check_pass("streamed", step)?;
+        checker.map(|checker| checker.check_pass("streamed", step)).transpose()?;
         Ok(times)
     }
 
@@ -93,7 +99,7 @@ impl Passes<'_> {
     pub fn one_queue(
         &self,
         activations: &Activations,
-        checker: &mut Checker<'_>,
+        checker: Option<&mut Checker<'_>>,
     ) -> Result<Series> {
         let slot = self.device.create_buffer(self.model.most(Matrix::size))?;
         let step = |index: usize, after| {
@@ -111,7 +117,7 @@ impl Passes<'_> {
         self.device.set_transfer_queue(TransferQueue::Compute)?;
         let times = self.time("one queue", step)?;
         self.progress.set_message("checking results");
-        checker.check_pass("one queue", step)?;
+        checker.map(|checker| checker.check_pass("one queue", step)).transpose()?;
         self.device.set_transfer_queue(chosen)?;
         Ok(times)
     }
@@ -148,17 +154,29 @@ impl Passes<'_> {
     fn time(&self, label: &str, step: impl Fn(usize, Point) -> Result<Point>) -> Result<Series> {
         let pass =
             |after| (0..self.weights.len()).try_fold(after, |after, index| step(index, after));
+        let mut region = self.as_regions.then(|| region(label)).transpose()?;
         let mut running = pass(Point::default())?;
         let mut ends = Vec::new();
         for number in 0..=self.count {
             self.progress.set_message(format!("{label}, pass {number} of {}", self.count));
+            region.as_mut().map(Perf::start).transpose()?;
             // One more follows the last timed pass, so that it runs under the same load as the rest.
             let next = pass(running)?;
             self.device.wait(running, Duration::MAX)?;
             ends.push(Instant::now());
+            region.as_mut().map(Perf::stop).transpose()?;
             running = next;
         }
         self.device.wait(running, Duration::MAX)?;
         Ok(ends.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64()).collect())
     }
+}
+
+fn region(name: &str) -> Result<Perf> {
+    let mut config = PerfConfig::default();
+    config.name = Some(name.to_owned());
+    config.events = Some("uploaded-bytes,task-clock,cache-misses".to_owned());
+    config.scope = Scope::Process;
+    config.sample_interval = Some(Duration::from_millis(2));
+    Ok(Perf::with_config(&config)?)
 }

@@ -18,6 +18,8 @@ pub struct Times {
     pub transfer_only: Series,
     pub compute_only: Series,
     pub raw_link: Series,
+    /// Streamed, while a trace was taken.
+    pub traced: Option<Series>,
 }
 
 pub struct Report<'a> {
@@ -54,6 +56,10 @@ impl Report<'_> {
 
     fn speedup(&self) -> f64 {
         self.times.one_queue.median() / self.times.streamed.median()
+    }
+
+    fn tracing_slowdown(&self) -> Option<f64> {
+        Some(self.times.traced.as_ref()?.median() / self.times.streamed.median())
     }
 
     fn tflops(&self) -> f64 {
@@ -101,6 +107,7 @@ impl Report<'_> {
             "upload_gbps": self.upload_gbps(),
             "compute_tflops": self.tflops(),
             "overlap": self.overlap(),
+            "tracing_slowdown": self.tracing_slowdown(),
             "verified": self.mismatch.is_none(),
             "values_checked": self.checked,
         })
@@ -174,6 +181,9 @@ impl Report<'_> {
                 "{:.2}  transfer rate / raw link",
                 self.upload_gbps() / self.link_gbps()
             )?,
+        }
+        if let Some(slowdown) = self.tracing_slowdown() {
+            writeln!(out, "{slowdown:.3} streamed with a trace / without")?;
         }
         if self.adapter.kind == AdapterKind::Cpu {
             writeln!(

@@ -23,6 +23,9 @@ pub struct Options {
     /// Print the bytes moved, the link's use and the time spent waiting, as each context ends
     #[arg(long)]
     report: bool,
+    /// Write a timeline of the uploads and of llama.cpp's GPU work, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// A llama.cpp program, such as llama-server, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -65,6 +68,11 @@ fn prepare(options: &Options) -> Result<Command> {
 
     command.envs(options.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
     command.envs(options.report.then_some(("SLUICE_REPORT", "1")));
+    if let Some(path) = &options.trace {
+        // Refused now, and not once the model has loaded.
+        drop(sluice::Trace::to_file(path)?);
+        command.env("SLUICE_TRACE", std::path::absolute(path)?);
+    }
     Ok(command)
 }
 

@@ -1,4 +1,4 @@
-//! `sluice info`.
+//! `sluice info` and `sluice events`.
 
 use crate::run::{Run, sluice};
 
@@ -35,4 +35,12 @@ fn it_says_who_chose_the_queue() {
 fn with_no_driver_it_fails_but_still_shows_the_counters() {
     let text = sluice(&["info"]).without_driver().fails(1, &["no Vulkan"]);
     assert!(!field(&text, "page-faults").is_empty());
+}
+
+#[test]
+fn events_are_listed_by_whether_they_can_be_counted() {
+    let text = sluice(&["events", "FAULTS"]).without_driver().text();
+    assert!(text.starts_with("Can be counted\n") && !text.contains("cycles"), "{text}");
+    assert_eq!(field(&text, "page-faults"), "software");
+    sluice(&["events", "bicycles"]).fails(1, &["no event", "bicycles"]);
 }

@@ -6,3 +6,4 @@ mod info;
 mod launcher;
 mod models;
 mod run;
+mod trace;

@@ -18,6 +18,7 @@ use crate::Result;
 use crate::abi::{Backend, BackendFunctions, Buffer, Graph, Ptr, STATUS_SUCCESS, Tensor, ggml};
 use crate::feeder::{Feeder, Need};
 use crate::hooks::{self, Seat};
+use crate::layer::Laps;
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::ring::Location;
@@ -156,7 +157,11 @@ impl Context {
             let is_here = |moved: &mut Moved| ggml().nodes(graph).contains(&moved.op);
             let _in_ring = Swapped::new(self.moved.extract_if(.., is_here).collect());
             self.is_computing = true;
-            (self.stock.compute)(self.backend, graph)
+            let compute = || (self.stock.compute)(self.backend, graph);
+            match self.feeder.as_mut().and_then(|feeder| feeder.laps.as_mut()) {
+                Some(laps) => laps.time(compute),
+                None => compute(),
+            }
         };
         self.runs_ahead = status == STATUS_SUCCESS
             && has_offloads
@@ -280,6 +285,7 @@ impl Context {
         // SAFETY: the backend is alive, and the function is its own.
         unsafe { (self.stock.synchronize)(self.backend) };
         self.is_computing = false;
+        self.feeder.iter_mut().flat_map(|feeder| &mut feeder.laps).for_each(Laps::publish);
         if let Some(feeder) = self.feeder.as_mut().filter(|_| self.moved.is_empty()) {
             // SAFETY: the GPU is idle, and no op has yet to read the ring.
             unsafe { feeder.release() };

@@ -11,7 +11,7 @@ use sluice::{Device, ErrorKind, Pinned, Point, Region, Stream, StreamConfig, Wei
 use crate::Result;
 use crate::abi::{Buffer, Ptr, ggml};
 use crate::hooks::{Seat, buffers};
-use crate::layer::{Checkpoint, Gpu, VulkanBuffer};
+use crate::layer::{Checkpoint, Gpu, Laps, VulkanBuffer};
 use crate::plan::{Offload, Plan};
 use crate::ring::{Location, Ring};
 use crate::routing::{self, Routing};
@@ -37,6 +37,7 @@ struct Order {
 /// The fields are dropped in this order, so that each outlives its users.
 pub struct Feeder {
     checkpoint: Checkpoint,
+    pub laps: Option<Laps>,
     stream: Option<Stream>,
     order: Order,
     /// For each of the plan's offloads, its index in the stream.
@@ -71,15 +72,16 @@ impl Feeder {
     /// The offload's graph must be running on a backend of the seat that outlives the result.
     pub unsafe fn new(seat: &'static Seat, first: &Offload) -> Result<Self> {
         // SAFETY: the caller's contract. A backend keeps its device.
-        let (checkpoint, gpu, device, ring) = unsafe {
+        let (checkpoint, laps, gpu, device, ring) = unsafe {
             let gpu = destination(first)?.0.gpu;
             let device = gpu.adopt()?;
             let ring = Ring::allocate(seat, &device)?;
-            (Checkpoint::new(&gpu)?, gpu, device, ring)
+            (Checkpoint::new(&gpu)?, Laps::if_wanted(&gpu, &device), gpu, device, ring)
         };
         let (order, indices, held, routing, sources) = Default::default();
         Ok(Self {
             checkpoint,
+            laps,
             stream: None,
             order,
             indices,

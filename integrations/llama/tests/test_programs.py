@@ -114,3 +114,18 @@ def test_the_users_own_plug_in_is_loaded_too(llama):
     outcome = llama.run("llama-bench", ["--list-devices"], [], {"GGML_BACKEND_PATH": "/no/such.so"})
     assert "failed to load /no/such.so" in outcome.stderr
     assert "Sluice0:" in outcome.stdout
+
+
+def test_a_trace_shows_each_split_after_its_upload(llama, model, tmp_path):
+    path = tmp_path / "trace.json"
+    arguments = [*model("llama"), *ALL_LAYERS_ON_HOST, "-ub", "32", "-fa", "off"]
+    variables = layered("starve=transfer")
+    digest, outcome = llama.logits(arguments, 64, ["--budget", "640K", "--trace", path], variables)
+    assert digest == llama.logits(arguments, 64)[0]
+    assert "Validation Error" not in outcome.stdout + outcome.stderr
+    spans = [event for event in json.loads(path.read_text()) if event.get("cat") == "gpu"]
+    uploads, splits = ([s for s in spans if s["name"] == name] for name in ("upload", "split"))
+    assert sum(upload["args"]["bytes"] for upload in uploads) == outcome.moved
+    assert uploads[0]["tid"] != splits[0]["tid"]
+    assert uploads[0]["ts"] < splits[0]["ts"]
+    assert uploads[-1]["ts"] < splits[-1]["ts"]

@@ -13,7 +13,7 @@ pub(super) use open::Opened;
 pub(super) use reading::{Counter, Reading, Rise};
 use usage::Usage;
 
-use crate::trace::totals::{GpuTimeReader, Total};
+use crate::trace::totals::{Reader, Total};
 
 /// Which threads are counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub(super) struct Counters {
     usages: Vec<(usize, Usage)>,
     /// Those of the cores are last.
     groups: Vec<Group>,
-    _gpu_times: Option<GpuTimeReader>,
+    readers: Vec<Reader>,
 }
 
 /// The end of a run at which a snapshot is taken.

@@ -8,7 +8,7 @@ use super::{Counter, Counters, Scope};
 use crate::ErrorKind;
 use crate::error::Result;
 use crate::perf::event::{Event, Machine, Modes, Part, Recipe, Target};
-use crate::trace::totals::{GpuTimeReader, Total};
+use crate::trace::totals::{Reader, Total};
 
 /// A thread that starts while counters are opened may be missed, so then it is done again.
 const TRIES: usize = 20;
@@ -69,9 +69,9 @@ impl Counters {
     }
 
     fn empty(scope: Scope) -> Self {
-        let (totals, usages, groups) = Default::default();
+        let (totals, usages, groups, readers) = Default::default();
         let owner = thread::current().id();
-        Self { scope, owner, slots: 0, totals, usages, groups, _gpu_times: None }
+        Self { scope, owner, slots: 0, totals, usages, groups, readers }
     }
 
     fn add(
@@ -103,13 +103,13 @@ impl Counters {
     fn add_total(&mut self, total: Total) -> Counter {
         let slot = self.take_slot();
         self.totals.push((slot, total));
+        self.readers.push(Reader::new(total));
         let is_bytes = matches!(total, Total::UploadedBytes | Total::DownloadedBytes);
         let mut counter = Counter::new(slot..slot + 1, if is_bytes { 1.0 } else { 1e-9 });
         if !total.gaps().is_empty() {
             let slot = self.take_slot();
             self.totals.extend(total.gaps().iter().map(|&gap| (slot, gap)));
             counter.gap = Some(slot);
-            self._gpu_times = Some(GpuTimeReader::new());
         }
         counter
     }

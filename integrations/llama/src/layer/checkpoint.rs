@@ -87,9 +87,8 @@ impl Checkpoint {
 
     /// Waits for all that has been submitted to ggml's queue.
     pub fn finish(&self) {
-        let (queue, device) = (self.gpu.compute_queue(), &self.gpu.functions);
-        // SAFETY: the contract of `new`, and the queue is held. A lost GPU has stopped anyway.
-        _ = self.gpu.holding(queue, || unsafe { device.queue_wait_idle(queue) });
+        // SAFETY: the contract of `new`.
+        unsafe { self.gpu.wait_for_compute_queue() };
     }
 }
 

@@ -1,6 +1,6 @@
 //! One of ggml's Vulkan devices, which it shares with Sluice.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
 use ash::vk::{self, Handle};
@@ -87,6 +87,8 @@ pub struct Gpu {
     families: Vec<u32>,
     /// ggml's compute queue comes first.
     queues: Vec<Queue>,
+    extensions: Vec<CString>,
+    resets_queries: bool,
 }
 
 impl Gpu {
@@ -111,7 +113,27 @@ impl Gpu {
             }
         }
         let transfer_queues = wanted.requirements.transfer_queues().to_vec();
-        Arc::new(Self { functions, adapter: wanted.adapter, transfer_queues, families, queues })
+        // SAFETY: the caller's contract, by which the create info is valid.
+        let (extensions, resets_queries) = unsafe {
+            let names = raw::slice(info.pp_enabled_extension_names, info.enabled_extension_count);
+            let core = raw::find::<vk::PhysicalDeviceVulkan12Features<'_>>(info.p_next);
+            let own = raw::find::<vk::PhysicalDeviceHostQueryResetFeatures<'_>>(info.p_next);
+            let resets = core.map(|f| f.host_query_reset).or(own.map(|f| f.host_query_reset));
+            (
+                names.iter().map(|&name| CStr::from_ptr(name).into()).collect(),
+                resets == Some(vk::TRUE),
+            )
+        };
+        let adapter = wanted.adapter;
+        Arc::new(Self {
+            functions,
+            adapter,
+            transfer_queues,
+            families,
+            queues,
+            extensions,
+            resets_queries,
+        })
     }
 
     pub(super) fn shared<'a>(&'a self, info: vk::BufferCreateInfo<'a>) -> vk::BufferCreateInfo<'a> {
@@ -132,7 +154,7 @@ impl Gpu {
     /// # Safety
     /// ggml must keep the device until the result is dropped.
     pub unsafe fn adopt(self: &Arc<Self>) -> Result<sluice::Device> {
-        // ggml's own create info is long gone. This has all of it that transfers need.
+        // ggml's own create info is long gone. This has all of it that transfers and traces need.
         let priorities = vec![1.0; self.queues.len()];
         let request = |&family: &u32| {
             let count = self.queues.iter().filter(|queue| queue.id.family == family).count();
@@ -141,12 +163,16 @@ impl Gpu {
                 .queue_priorities(&priorities[..count])
         };
         let requests: Vec<_> = self.families.iter().map(request).collect();
-        let mut features = vk::PhysicalDeviceVulkan12Features::default().timeline_semaphore(true);
+        let mut features = vk::PhysicalDeviceVulkan12Features::default()
+            .timeline_semaphore(true)
+            .host_query_reset(self.resets_queries);
+        let extensions: Vec<_> = self.extensions.iter().map(|name| name.as_ptr()).collect();
         let host = HostDevice {
             adapter: self.adapter,
             device: self.functions.handle(),
             create_info: &vk::DeviceCreateInfo::default()
                 .queue_create_infos(&requests)
+                .enabled_extension_names(&extensions)
                 .push_next(&mut features),
             transfer_queues: &self.transfer_queues,
             queue_lock: Some(self.clone()),
@@ -157,6 +183,14 @@ impl Gpu {
 
     pub(super) fn compute_queue(&self) -> vk::Queue {
         self.queues[0].raw
+    }
+
+    /// # Safety
+    /// ggml must still have the device.
+    pub(super) unsafe fn wait_for_compute_queue(&self) {
+        let queue = self.compute_queue();
+        // SAFETY: the caller's contract, and the queue is held. A lost GPU has stopped anyway.
+        _ = self.holding(queue, || unsafe { self.functions.queue_wait_idle(queue) });
     }
 
     pub(super) fn compute_family(&self) -> u32 {

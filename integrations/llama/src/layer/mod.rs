@@ -3,6 +3,7 @@
 mod below;
 mod checkpoint;
 mod device;
+mod laps;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
@@ -15,6 +16,7 @@ use sluice_layer_base::raw::{self, Allocator};
 
 pub use checkpoint::Checkpoint;
 pub use device::{Gpu, VulkanBuffer, check_environment};
+pub use laps::Laps;
 
 struct Instance {
     handle: vk::Instance,

@@ -1,0 +1,77 @@
+//! `--trace`, `SLUICE_TRACE` and VTune.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::models::{Folder, MIXED};
+use crate::run::{Run, bench, sluice};
+
+fn names_in(trace: &Path, phase: &str) -> BTreeSet<String> {
+    let events: Vec<Value> = serde_json::from_slice(&std::fs::read(trace).unwrap()).unwrap();
+    let of_phase = events.iter().filter(|event| event["ph"] == phase);
+    of_phase.map(|event| event["name"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_benchmarks_trace_has_regions_counters_staging_and_gpu_spans() {
+    let folder = Folder::new();
+    let model = folder.add_model(&MIXED);
+    let trace = model.with_file_name("trace.json");
+    let report =
+        bench(&model, &[]).arg("--trace").arg(&trace).env("SLUICE_UNIFIED_MEMORY", "off").report();
+    assert!(report["tracing_slowdown"].as_f64().unwrap() > 0.0);
+    for phase in ["b", "C"] {
+        assert!(names_in(&trace, phase).iter().eq(["one queue", "streamed"]));
+    }
+    assert!(names_in(&trace, "X").iter().eq(["copy in", "matmul", "upload", "wait"]));
+}
+
+#[test]
+fn the_environment_traces_any_host() {
+    let folder = Folder::new();
+    let model = folder.add_model(&MIXED);
+    let trace = model.with_file_name("trace.json");
+    assert!(bench(&model, &[]).env("SLUICE_TRACE", &trace).report()["tracing_slowdown"].is_null());
+    assert!(names_in(&trace, "X").contains("matmul"));
+}
+
+#[test]
+fn a_file_that_cannot_be_written_is_refused_at_once() {
+    sluice(&["bench", "--trace", "/nonexistent/t.json"]).fails(1, &["/nonexistent/t.json"]);
+    sluice(&["bench"]).env("SLUICE_TRACE", "/nonexistent/t.json").fails(1, &["SLUICE_TRACE"]);
+}
+
+#[test]
+fn an_itt_collector_gets_paired_tasks_and_counters() {
+    let folder = Folder::new();
+    let model = folder.add_model(&MIXED);
+    let [collector, log, trace] =
+        ["collector.so", "log", "t.json"].map(|n| model.with_file_name(n));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/program/itt_collector.c");
+    Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&collector).text();
+    let mut command = bench(&model, &[]);
+    command.arg("--trace").arg(trace).env("ITT_LOG", &log);
+    command.env("INTEL_LIBITTNOTIFY64", &collector).report();
+
+    let (log, mut open, mut names) =
+        (std::fs::read_to_string(log).unwrap(), BTreeSet::new(), BTreeSet::new());
+    let mut cpu_time = 0.0;
+    for line in log.lines() {
+        match line.split('|').collect::<Vec<_>>()[..] {
+            ["begin", task, name] => {
+                assert!(task.starts_with("sluice ") && open.insert(task), "{line}");
+                names.insert(name);
+            }
+            ["end", task, _] => assert!(open.remove(task), "{line}"),
+            ["count", "streamed task-clock", value] => cpu_time += value.parse::<f64>().unwrap(),
+            _ => {}
+        }
+    }
+    assert!(open.is_empty() && cpu_time > 1000.0, "{log}");
+    assert!(["streamed", "copy in", "wait"].iter().all(|name| names.contains(name)), "{names:?}");
+    // A collector that does not load is no reason to fail.
+    bench(&model, &[]).env("INTEL_LIBITTNOTIFY64", "/nonexistent.so").report();
+}

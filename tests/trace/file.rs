@@ -1,0 +1,79 @@
+//! The trace file.
+
+use std::path::Path;
+
+use serde_json::Value;
+use sluice::{ErrorKind, Trace};
+
+use crate::support::refused;
+use crate::{named, take_turn};
+
+fn events(path: &Path, phases: &str) -> Vec<Value> {
+    let all: Vec<Value> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    all.into_iter().filter(|event| phases.contains(event["ph"].as_str().unwrap())).collect()
+}
+
+#[test]
+fn overlapping_regions_keep_their_names_times_and_rates() {
+    let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
+    let (path, odd) = (folder.path().join("trace.json"), "a \"b\"\\\n größe");
+    let trace = Trace::to_file(&path).unwrap();
+    let (mut first, mut second) = (named(odd, ""), named("second", ""));
+    first.start().unwrap();
+    second.start().unwrap();
+    first.add("bytes", 500.0).unwrap();
+    first.stop().unwrap();
+    second.stop().unwrap();
+    trace.flush().unwrap();
+
+    let mut edges = events(&path, "be");
+    edges.sort_by(|a, b| a["ts"].as_f64().partial_cmp(&b["ts"].as_f64()).unwrap());
+    let names: Vec<_> = edges.iter().map(|edge| edge["name"].as_str().unwrap()).collect();
+    assert_eq!(names, [odd, "second", odd, "second"]);
+    assert!(edges[0]["id2"] == edges[2]["id2"] && edges[0]["id2"] != edges[1]["id2"]);
+    let seconds = first.timer().unwrap().mean();
+    let traced = edges[2]["ts"].as_f64().unwrap() - edges[0]["ts"].as_f64().unwrap();
+    assert!((traced - seconds * 1e6).abs() < 0.01);
+    let steps = events(&path, "C");
+    let rates: Vec<_> =
+        steps.iter().map(|step| step["args"]["bytes/s"].as_f64().unwrap()).collect();
+    assert!((rates[0] * seconds - 500.0).abs() < 1e-6 && rates[1..] == [0.0], "{rates:?}");
+}
+
+#[test]
+fn the_file_is_whole_while_it_grows() {
+    let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("trace.json");
+    std::fs::write(&path, "x".repeat(1 << 20)).unwrap();
+    let (trace, mut perf) = (Trace::to_file(&path).unwrap(), named("run", ""));
+    assert!(events(&path, "b").is_empty());
+    for _ in 0..2000 {
+        perf.start().unwrap();
+        perf.stop().unwrap();
+    }
+    assert!(events(&path, "b").len() > 1000);
+    drop(trace);
+    assert_eq!(events(&path, "b").len(), 2000);
+}
+
+#[test]
+fn a_second_trace_of_one_name_gets_a_number() {
+    let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
+    let (path, mut perf) = (folder.path().join("trace.json"), named("run", ""));
+    let first = Trace::to_file(&path).unwrap();
+    perf.start().unwrap();
+    let second = Trace::to_file(&path).unwrap();
+    for step in [sluice::Perf::stop, sluice::Perf::start, sluice::Perf::stop] {
+        step(&mut perf).unwrap();
+    }
+    drop((first, second));
+    assert_eq!(events(&path, "b").len(), 2);
+    assert_eq!(events(&folder.path().join("trace.1.json"), "b").len(), 1);
+}
+
+#[test]
+fn a_place_that_cannot_be_written_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    refused(Trace::to_file(&folder.path().join("no/trace.json")), ErrorKind::Io, "no/trace.json");
+    refused(Trace::to_file(folder.path()), ErrorKind::Io, "not a regular file");
+}
