@@ -23,12 +23,17 @@ all: $(patsubst %.c,$(OUT)/%,$(wildcard *.c) $(notdir $(wildcard ../examples/*.c
 $(OUT)/dlopen: SLUICE =
 # It is a host with Vulkan objects of its own.
 $(OUT)/embedding: SLUICE += -lvulkan
+# It counts the threads of an OpenMP pool.
+$(OUT)/perf_scope: FLAGS += -fopenmp
 
 $(OUT)/%: %.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) -D_GNU_SOURCE -pthread $< -o $@ $(SEARCH) $(SLUICE) -lm -ldl
 
 $(OUT)/%: ../examples/%.c $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) $< -o $@ $(SEARCH) $(SLUICE) -lm
+
+$(OUT)/perf_cost: ../benches/perf_cost.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
+	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE $< -o $@ $(SEARCH) $(SLUICE) -lpapi -lm
 
 ENGINE = ../examples/engine
 ENGINE_OUT = $(OUT)/engine-objects

@@ -1,15 +1,6 @@
 // The timer and the counters, all with no Vulkan driver.
 #include "fixtures.h"
-#include <math.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-static sluice_perf *new_perf(const char *events) {
-    sluice_perf_desc desc = {.struct_size = sizeof desc, .events = events};
-    sluice_perf *perf;
-    OK(sluice_perf_create(&desc, &perf));
-    return perf;
-}
+#include "perf_fixtures.h"
 
 static void time_sleep(sluice_perf *perf, unsigned naps) {
     OK(sluice_perf_start(perf));
@@ -17,18 +8,6 @@ static void time_sleep(sluice_perf *perf, unsigned naps) {
         usleep(2000);
     }
     OK(sluice_perf_stop(perf));
-}
-
-static const double *values_of(const sluice_perf *perf, const char *event, size_t runs) {
-    const double *values;
-    size_t count;
-    sluice_status status = sluice_perf_values(perf, event, &values, &count);
-    if (status == SLUICE_ERROR_UNAVAILABLE) {
-        skip(sluice_last_error());
-    }
-    OK(status);
-    CHECK(count == runs);
-    return values;
 }
 
 static void the_deviation_divides_by_one_less_than_the_runs(void) {
@@ -61,6 +40,12 @@ static void calls_out_of_turn_are_refused(void) {
     OK(sluice_perf_start(perf));
     FAILS(sluice_perf_start(perf), SLUICE_ERROR_INVALID_STATE, "already");
     OK(sluice_perf_stop(perf));
+    FAILS(sluice_perf_stop(perf), SLUICE_ERROR_INVALID_STATE, "no run");
+    OK(sluice_perf_start(perf));
+    FAILS(sluice_perf_start(perf), SLUICE_ERROR_INVALID_STATE, "already");
+    CHECK(statistics(perf, "page-faults").count == 1);
+    OK(sluice_perf_stop(perf));
+    CHECK(statistics(perf, "page-faults").count == 2);
     FAILS(sluice_perf_cycles(perf, &mean, NULL), SLUICE_ERROR_NOT_ENABLED, "cycles");
     INVALID(sluice_perf_counter(perf, "bicycles", &mean, NULL), "bicycles");
     CHECK(mean == -1);
@@ -89,6 +74,10 @@ static void a_hardware_counter_counts_or_is_unavailable(void) {
         ((volatile uint8_t *)bytes)[i * 1000003 % SIZE] += 1;
     }
     OK(sluice_perf_stop(perf));
+    if (!kernel_counts(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES)) {
+        UNAVAILABLE(perf, "cycles", "; ");
+        UNAVAILABLE(perf, "ipc", "cannot be counted");
+    }
     for (size_t i = 0; i < COUNT(counters); i++) {
         double mean = -1, by_name = -1;
         sluice_status status = counters[i].read(perf, &mean, NULL);
@@ -105,42 +94,6 @@ static void a_hardware_counter_counts_or_is_unavailable(void) {
     free(bytes);
 }
 
-// A sanitizer's shadow memory would fault too.
-__attribute__((no_sanitize_address, noinline)) static void touch(volatile char *pages, size_t size,
-                                                                 size_t page) {
-    for (size_t at = 0; at < size; at += page) {
-        pages[at] = 1;
-    }
-}
-
-static void count_faults(sluice_perf *perf, size_t pages) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), size = pages * page;
-    char *fresh = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(fresh != MAP_FAILED);
-    madvise(fresh, size, MADV_NOHUGEPAGE);
-    sluice_status started = sluice_perf_start(perf);
-    touch(fresh, size, page);
-    OK(sluice_perf_stop(perf));
-    OK(started);
-    CHECK(munmap(fresh, size) == 0);
-}
-
-static void page_faults_are_exact(void) {
-    // The first run also faults in its own code.
-    sluice_perf *warm_up = new_perf("page-faults"), *perf = new_perf("page-faults");
-    count_faults(warm_up, 1);
-    for (size_t pages = 100; pages <= 300; pages += 100) {
-        count_faults(perf, pages);
-    }
-    const double *faults = values_of(perf, "page-faults", 3);
-    CHECK(faults[0] == 100 && faults[1] == 200 && faults[2] == 300);
-    double mean, stdev;
-    OK(sluice_perf_page_faults(perf, &mean, &stdev));
-    CHECK(fabs(mean - 200) < 1e-9 && fabs(stdev - 100) < 1e-9);
-    sluice_perf_destroy(perf);
-    sluice_perf_destroy(warm_up);
-}
-
 static void each_sleep_is_a_context_switch(void) {
     sluice_perf *perf = new_perf("context-switches");
     time_sleep(perf, 10);
@@ -155,7 +108,6 @@ int main(void) {
     the_deviation_divides_by_one_less_than_the_runs();
     calls_out_of_turn_are_refused();
     a_hardware_counter_counts_or_is_unavailable();
-    page_faults_are_exact();
     each_sleep_is_a_context_switch();
     return 0;
 }
