@@ -63,14 +63,25 @@ run_engine_benchmark() {
     done
 }
 
+install_papi() { [[ -f /usr/include/papi.h ]] || apt_install libpapi-dev; }
+
+run_perf_benchmark() {
+    install_build_tools
+    install_papi
+    build_c plain "$target/c-tests/plain/perf_cost"
+    "$target/c-tests/plain/perf_cost"
+}
+
 run_benchmarks() {
     case ${1:-} in
     stream) run_stream_benchmark "${@:2}" ;;
     engine) run_engine_benchmark "${@:2}" ;;
+    perf) run_perf_benchmark ;;
     llama) run_llama_benchmark "${@:2}" ;;
     '')
         run_stream_benchmark
         run_engine_benchmark
+        run_perf_benchmark
         if "$release/sluice" info | grep '^Chosen.*llvmpipe' >/dev/null; then
             say "leaving out llama.cpp, whose models would take days on a CPU driver"
         else
