@@ -41,6 +41,27 @@
 // An adapter of no other kind.
 #define SLUICE_ADAPTER_OTHER 5
 
+// A matmul. Its batch is the tokens.
+#define SLUICE_OP_MATMUL 0
+
+// An expert matmul. Its batch is the tokens, however many experts each takes.
+#define SLUICE_OP_EXPERT_MATMUL 1
+
+// Picking rows, as an embedding does. It is never worth it.
+#define SLUICE_OP_ROW_LOOKUP 2
+
+// Any other op, for a host with kernels of its own. Its batch is the rows of its result.
+#define SLUICE_OP_OTHER 3
+
+// The weight is in ordinary memory or a mapped file.
+#define SLUICE_LOCATION_HOST 0
+
+// The weight is in pinned memory.
+#define SLUICE_LOCATION_PINNED 1
+
+// The weight is in GPU memory.
+#define SLUICE_LOCATION_GPU 2
+
 // A transfer-only queue family: a DMA engine.
 #define SLUICE_QUEUE_DEDICATED 1
 
@@ -71,6 +92,12 @@
 // A choice that Sluice made.
 #define SLUICE_LOG_INFO 3
 
+// Sends every expert for every call, even if it is still there.
+#define SLUICE_EXPERTS_NO_RESIDENT 1
+
+// For `sluice_expert_matmul`: x is `x[token][choice][k]`, as an earlier one's y is.
+#define SLUICE_MATMUL_X_PER_EXPERT 2
+
 // The host never uses the queues that it gives Sluice, and so needs no lock callbacks.
 #define SLUICE_HOST_UNSHARED_QUEUES 1
 
@@ -83,8 +110,26 @@
 // Bfloat16.
 #define SLUICE_TYPE_BF16 3
 
-// Keeps x in F32. Without it, cooperative matrices round x to the type of 16-bit weights, and
-// with F16 weights x must then lie within +-65504.
+// GGUF's Q8_0: 32 weights in 34 bytes.
+#define SLUICE_TYPE_Q8_0 4
+
+// GGUF's Q4_0: 32 weights in 18 bytes.
+#define SLUICE_TYPE_Q4_0 5
+
+// GGUF's Q4_K: 256 weights in 144 bytes.
+#define SLUICE_TYPE_Q4_K 6
+
+// GGUF's Q5_K: 256 weights in 176 bytes.
+#define SLUICE_TYPE_Q5_K 7
+
+// GGUF's Q6_K: 256 weights in 210 bytes.
+#define SLUICE_TYPE_Q6_K 8
+
+// GGUF's MXFP4: 32 weights in 17 bytes.
+#define SLUICE_TYPE_MXFP4 9
+
+// Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
+// weights, and to F16 for F16 and quantised ones. Both must then lie within +-65504.
 #define SLUICE_MATMUL_FULL_PRECISION 1
 
 // Counts the thread that creates the handle.
@@ -160,6 +205,9 @@ typedef struct sluice_device sluice_device;
 // The events that have names on this machine.
 typedef struct sluice_event_list sluice_event_list;
 
+// Tensors of experts in host memory, and the GPU memory in which the recently used ones stay.
+typedef struct sluice_experts sluice_experts;
+
 // Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
 // Handles may nest and overlap.
 typedef struct sluice_perf sluice_perf;
@@ -217,7 +265,39 @@ typedef struct sluice_calibration {
   double link_gbps;
   // Uploads from ordinary memory, likewise.
   double upload_gbps;
+  // A large matmul, in 10^9 operations per second.
+  double matmul_gflops;
 } sluice_calibration;
+
+// An op whose activations are on the CPU.
+typedef struct sluice_offload_desc {
+  uint32_t struct_size;
+  // One of `SLUICE_OP_...`.
+  uint32_t op;
+  // One of `SLUICE_LOCATION_...`.
+  uint32_t location;
+  // For either matmul, one of `SLUICE_TYPE_...`.
+  uint32_t weight_type;
+  // Of the weight, or of one expert.
+  uint64_t rows;
+  uint64_t columns;
+  uint64_t batch;
+  uint32_t expert_count;
+  uint32_t experts_per_token;
+  // What the host's own matmul reaches, in 10^9 operations per second. Default: the batch decides.
+  double cpu_gflops;
+  // How fast it reads weights, in 10^9 bytes per second. Default: reading is free.
+  double cpu_gbps;
+} sluice_offload_desc;
+
+typedef struct sluice_offload_decision {
+  uint32_t struct_size;
+  // 1 if the GPU is worth it, or else 0.
+  uint32_t offload;
+  // The times to expect, or 0 where a rule decided.
+  double gpu_seconds;
+  double cpu_seconds;
+} sluice_offload_decision;
 
 // Takes one line, valid during the call. `level` is one of `SLUICE_LOG_...`.
 // Any thread may call it, several at once. It must not call Sluice.
@@ -279,6 +359,74 @@ typedef struct sluice_device_stats {
   uint64_t in_place;
 } sluice_device_stats;
 
+// Matrices of one shape, one after the other, in ordinary, mapped or pinned memory.
+typedef struct sluice_expert_tensor {
+  const void *data;
+  // The bytes of all of them.
+  uint64_t size;
+  uint64_t expert_count;
+} sluice_expert_tensor;
+
+typedef struct sluice_experts_desc {
+  uint32_t struct_size;
+  // `SLUICE_EXPERTS_...` bits.
+  uint32_t flags;
+  // The array is copied. The bytes must stay valid and unchanged until the handle is destroyed
+  // and every matmul that uses it is done.
+  const struct sluice_expert_tensor *tensors;
+  size_t tensor_count;
+  // The most GPU memory to take: one expert or more. Default: 256 MiB, or two of the largest.
+  uint64_t budget;
+} sluice_experts_desc;
+
+// `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.
+// The fields that `sluice_matmul_desc` has mean the same here.
+typedef struct sluice_expert_matmul_desc {
+  uint32_t struct_size;
+  uint32_t flags;
+  uint32_t weight_type;
+  // The choices of each token.
+  uint32_t experts_per_token;
+  // Of one expert.
+  uint64_t rows;
+  uint64_t columns;
+  uint64_t batch;
+  struct sluice_experts *experts;
+  size_t tensor_index;
+  // `batch * experts_per_token` ids, in host memory. They are read during the call.
+  const int32_t *ids;
+  struct sluice_buffer *x;
+  uint64_t x_offset;
+  struct sluice_buffer *y;
+  uint64_t y_offset;
+} sluice_expert_matmul_desc;
+
+// A timeline `VkSemaphore` and a value on it. All zero is a point that is already reached.
+//
+// Sluice's own points always have a semaphore, and stay valid until their device is destroyed.
+// Wait on them in your own submissions, but never signal or compare them.
+typedef struct sluice_point {
+  uint64_t semaphore;
+  uint64_t value;
+} sluice_point;
+
+// What the expert matmuls so far have sent and saved. Each call counts an expert once.
+typedef struct sluice_experts_stats {
+  uint32_t struct_size;
+  uint32_t reserved;
+  // The GPU memory that was taken.
+  uint64_t gpu_bytes;
+  // Experts that were resident.
+  uint64_t hits;
+  // Experts that were sent.
+  uint64_t misses;
+  // The copies that those took, with neighbours merged.
+  uint64_t copies;
+  uint64_t bytes_sent;
+  // What sending the whole tensor for each call would have taken beyond that.
+  uint64_t bytes_saved;
+} sluice_experts_stats;
+
 // A Vulkan function, cast to this type.
 typedef void (*sluice_vk_function)(void);
 
@@ -337,7 +485,7 @@ typedef struct sluice_requirements_info {
 // `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
 //
 // All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
-// of the element's size. y must not overlap the others.
+// of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
 typedef struct sluice_matmul_desc {
   uint32_t struct_size;
   // `SLUICE_MATMUL_...` bits.
@@ -360,15 +508,6 @@ typedef struct sluice_matmul_desc {
   struct sluice_buffer *y;
   uint64_t y_offset;
 } sluice_matmul_desc;
-
-// A timeline `VkSemaphore` and a value on it. All zero is a point that is already reached.
-//
-// Sluice's own points always have a semaphore, and stay valid until their device is destroyed.
-// Wait on them in your own submissions, but never signal or compare them.
-typedef struct sluice_point {
-  uint64_t semaphore;
-  uint64_t value;
-} sluice_point;
 
 typedef struct sluice_perf_desc {
   uint32_t struct_size;
@@ -477,6 +616,9 @@ typedef struct sluice_stream_desc {
   // for: see `sluice_stream_request`. The host's ring buffers must then need no ownership moves.
   const size_t *on_demand;
   size_t on_demand_count;
+  // NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
+  // pieces and may exceed the budget. Only `sluice_matmul` can then take it.
+  const uint64_t *row_sizes;
 } sluice_stream_desc;
 
 // Some bytes of a weight.
@@ -647,6 +789,12 @@ void sluice_buffer_destroy(struct sluice_buffer *buffer);
 sluice_status sluice_device_calibrate(struct sluice_device *device,
                                       struct sluice_calibration *result);
 
+// Says whether an op is worth moving to the GPU: from batch 32, or always if its weight is there.
+// After `sluice_device_calibrate`, and with `cpu_gflops`, a matmul goes where it should be faster.
+sluice_status sluice_should_offload(const struct sluice_device *device,
+                                    const struct sluice_offload_desc *desc,
+                                    struct sluice_offload_decision *decision);
+
 // Makes a Vulkan device of Sluice's own. `desc` may be NULL.
 sluice_status sluice_device_create(const struct sluice_device_desc *desc,
                                    struct sluice_device **out);
@@ -673,6 +821,26 @@ sluice_status sluice_device_set_transfer_queue(struct sluice_device *device, uin
 // Handles that outlive the device can only be destroyed, and memory that it pinned is gone.
 void sluice_device_destroy(struct sluice_device *device);
 
+// Takes GPU memory within the budget. Nothing is sent until a matmul names it.
+sluice_status sluice_experts_create(struct sluice_device *device,
+                                    const struct sluice_experts_desc *desc,
+                                    struct sluice_experts **out);
+
+// Multiplies each token by its experts. Those that are not resident are sent at once, even before
+// `after`, in place of the least recently used. So a call may wait for any earlier one on these
+// experts. If the budget cannot hold all that are in use, they take turns.
+sluice_status sluice_expert_matmul(struct sluice_device *device,
+                                   const struct sluice_expert_matmul_desc *desc,
+                                   const struct sluice_point *after,
+                                   struct sluice_point *done);
+
+// Gives the hits, and the bytes sent and saved.
+sluice_status sluice_experts_get_stats(const struct sluice_experts *experts,
+                                       struct sluice_experts_stats *stats);
+
+// Waits for the uploads that can finish without the host. Matmuls that were already called still run.
+void sluice_experts_destroy(struct sluice_experts *experts);
+
 // Says which extensions, features and queues Sluice wants, before the host creates its device.
 // Only timeline semaphores are a must. `desc`, as for `sluice_device_adopt`, may be NULL.
 //
@@ -696,6 +864,9 @@ void sluice_requirements_destroy(struct sluice_requirements *requirements);
 sluice_status sluice_device_adopt(const struct sluice_host_desc *host,
                                   const struct sluice_device_desc *desc,
                                   struct sluice_device **out);
+
+// Gives the bytes of a row of one of `SLUICE_TYPE_...`. A row must have whole blocks.
+sluice_status sluice_row_size(uint32_t weight_type, uint64_t columns, uint64_t *size);
 
 // Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
 //
@@ -927,7 +1098,7 @@ sluice_status sluice_cmd_release(void *vk_command_buffer,
 const char *sluice_last_error(void);
 
 // Takes GPU memory within the budget and starts to prefetch. After the last weight comes the
-// first again. A weight larger than the budget, or than `max_buffer_size`, is an error.
+// first again. A weight larger than the budget, or than `max_buffer_size`, needs a row size.
 sluice_status sluice_stream_create(struct sluice_device *device,
                                    const struct sluice_stream_desc *desc,
                                    struct sluice_stream **out);

@@ -1,6 +1,7 @@
-//! Compiles the shaders into `OUT_DIR`.
+//! Compiles each kernel for each format into `OUT_DIR`, with a table of them in `shaders.rs`.
 
 use std::error::Error;
+use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
@@ -10,46 +11,47 @@ use glslang::{
     VulkanVersion,
 };
 
-/// The output's name, the source, and the macros to define.
-const SHADERS: [(&str, &str, &[&str]); 3] = [
-    ("matmul_tiled", "matmul_tiled.comp", &[]),
-    ("matmul_cooperative_f16", "matmul_cooperative.comp", &[]),
-    ("matmul_cooperative_bf16", "matmul_cooperative.comp", &["BFLOAT16"]),
-];
+const KERNELS: [&str; 3] = ["vector", "tiled", "cooperative"];
 
-struct ShaderFolder;
+/// The shaders' folder, in which `format.glsl` is this format's file.
+struct Folder<'a>(&'a str);
 
-impl IncludeHandler for ShaderFolder {
+impl IncludeHandler for Folder<'_> {
     fn include(&mut self, _: IncludeType, name: &str, _: &str, _: usize) -> Option<IncludeResult> {
-        let data = fs::read_to_string(Path::new("shaders").join(name)).ok()?;
-        Some(IncludeResult { name: name.to_owned(), data })
+        let name =
+            if name == "format.glsl" { format!("formats/{}.glsl", self.0) } else { name.into() };
+        let data = fs::read_to_string(Path::new("shaders").join(&name)).ok()?;
+        Some(IncludeResult { name, data })
     }
 }
 
-fn compile(file: &str, macros: &[&str]) -> Result<Vec<u8>, Box<dyn Error>> {
-    let source = ShaderSource::from(fs::read_to_string(Path::new("shaders").join(file))?);
+fn compile(kernel: &str, format: &str) -> Result<Vec<u8>, Box<dyn Error>> {
+    let source = ShaderSource::from(fs::read_to_string(format!("shaders/{kernel}.comp"))?);
     let target =
         Target::Vulkan { version: VulkanVersion::Vulkan1_2, spirv_version: SpirvVersion::SPIRV1_5 };
     let options = CompilerOptions { target, ..CompilerOptions::default() };
-    let macros: Vec<_> = macros.iter().map(|&name| (name, Some("1"))).collect();
-    let mut folder = ShaderFolder;
-    let input = ShaderInput::new(
-        &source,
-        ShaderStage::Compute,
-        &options,
-        Some(&macros),
-        Some(&mut folder),
-    )?;
+    let macros: &[_] = if format == "bf16" { &[("BFLOAT16", Some("1"))] } else { &[] };
+    let mut folder = Folder(format);
+    let input =
+        ShaderInput::new(&source, ShaderStage::Compute, &options, Some(macros), Some(&mut folder))?;
     let words =
         Compiler::acquire().ok_or("glslang did not start")?.create_shader(input)?.compile()?;
     Ok(words.iter().flat_map(|word| word.to_le_bytes()).collect())
 }
 
 pub fn compile_all() -> Result<(), Box<dyn Error>> {
-    let out = env::var("OUT_DIR")?;
-    for (name, file, macros) in SHADERS {
-        let spirv = compile(file, macros).unwrap_or_else(|cause| panic!("shaders/{file}: {cause}"));
-        fs::write(Path::new(&out).join(format!("{name}.spv")), spirv)?;
+    let (out, mut table) = (env::var("OUT_DIR")?, String::new());
+    let files = fs::read_dir("shaders/formats")?.map(|entry| entry.map(|entry| entry.path()));
+    let mut files = files.collect::<Result<Vec<_>, _>>()?;
+    files.sort();
+    for format in files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".glsl"))
+    {
+        for kernel in KERNELS {
+            let name = format!("{kernel}-{format}");
+            let spirv = compile(kernel, format).unwrap_or_else(|cause| panic!("{name}: {cause}"));
+            fs::write(Path::new(&out).join(format!("{name}.spv")), spirv)?;
+            writeln!(table, r#"("{name}", include_bytes!("{name}.spv")),"#)?;
+        }
     }
-    Ok(())
+    Ok(fs::write(Path::new(&out).join("shaders.rs"), format!("&[{table}]"))?)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::device::Fixed;
 use crate::error::{Result, error};
 use crate::gpu::{Buffer, Point, TransferQueue};
-use crate::offload::{Matmul, WeightType, Weights};
+use crate::offload::{Matmul, Rates, WeightType, Weights};
 use crate::transfer::Region;
 use crate::{Device, os};
 
@@ -29,6 +29,10 @@ pub struct Calibration {
     pub worker_gbps: Vec<(usize, f64)>,
     /// The GB/s of an upload from pinned memory, on the queue that was applied.
     pub link_gbps: f64,
+    /// What a large matmul reaches, in 10^9 operations a second.
+    pub matmul_gflops: f64,
+    /// The seconds for an upload of next to nothing, and the wait for it.
+    pub round_trip: f64,
     /// The queue that was applied.
     pub transfer_queue: TransferQueue,
     /// The number of workers that was applied.
@@ -55,7 +59,22 @@ impl Device {
             Err(_) => (before.transfer_kind, before.transfer_reason, before.workers),
         };
         let applied = self.choose_queue(queue, reason).and(self.mover().set_workers(Some(workers)));
-        outcome.and_then(|found| applied.map(|()| found))
+        let found = outcome.and_then(|found| applied.map(|()| found))?;
+        *self.rates.lock() = Some(Rates {
+            pinned: found.link_gbps * 1e9,
+            staged: found.upload_gbps() * 1e9,
+            operations: found.matmul_gflops * 1e9,
+            round_trip: found.round_trip,
+        });
+        Ok(found)
+    }
+}
+
+impl Calibration {
+    /// The GB/s of an upload from ordinary memory, with the workers that were applied.
+    pub fn upload_gbps(&self) -> f64 {
+        let rate = self.worker_gbps.iter().find(|&&(count, _)| count == self.workers);
+        rate.map_or(0.0, |&(_, gbps)| gbps)
     }
 }
 
@@ -80,6 +99,9 @@ fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
     device.mover().set_queue(transfer_queue)?;
     let link_gbps =
         (uploads * target.size()) as f64 / fastest(device, &[(&upload, uploads)])? / 1e9;
+    let round_trip = fastest(device, &[(&|after| send(pinned.data(), 4, after), 1)])?;
+    let matmul_gflops =
+        2.0 * (load.size.pow(3) * matmuls) as f64 / fastest(device, &[(&compute, matmuls)])? / 1e9;
     drop((target, pinned, load));
 
     let (bytes, worker_seconds) = time_workers(device, link_gbps, fixed.workers)?;
@@ -91,6 +113,8 @@ fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
         queue_seconds,
         worker_gbps,
         link_gbps,
+        matmul_gflops,
+        round_trip,
         transfer_queue,
         workers: first_near_best(&worker_seconds),
     })
@@ -192,7 +216,7 @@ impl Load {
             device.write(&load.inputs, 0, &vec![0x3c; bytes as usize], Point::REACHED)?;
             let long_enough = fastest(device, &[(&|after| load.run(device, after), 1)])?
                 > TRIAL.as_secs_f64() / 16.0;
-            if long_enough || size == 2048 || 4 * bytes > device.info().max_buffer_size {
+            if long_enough || size == 4096 || 4 * bytes > device.info().max_buffer_size {
                 return Ok(load);
             }
             size *= 2;
@@ -204,13 +228,13 @@ impl Load {
             (self.size, Weights::Buffer(&self.inputs, 0), (&self.inputs, 0), (&self.output, 0));
         let op = Matmul {
             weights,
-            weight_type: WeightType::F32,
+            weight_type: WeightType::F16,
             rows: size,
             columns: size,
             batch: size,
             x,
             y,
-            full_precision: true,
+            full_precision: false,
         };
         device.matmul(&op, after)
     }

@@ -12,10 +12,10 @@ use crate::gpu::{
     AdapterInfo, Buffer, Gpu, GpuOptions, Placement, Point, QueueId, Stopwatch, TransferQueue,
 };
 use crate::log::LogLevel;
-use crate::offload::{Matmul, WeightType, enqueue_matmul};
+use crate::offload::{self, Decision, ExpertMatmul, Matmul, OffloadQuery, Rates, WeightType};
 use crate::order::Scheduler;
 use crate::os;
-use crate::stream::{Stream, StreamConfig, Weight};
+use crate::stream::{ExpertTensor, Experts, ExpertsConfig, Stream, StreamConfig, Weight};
 use crate::trace::totals::{self, Total};
 use crate::trace::{self, Activity, SpanKind};
 use crate::transfer::{
@@ -30,6 +30,7 @@ pub struct Device {
     mover: Arc<Mover>,
     queue_reason: Mutex<&'static str>,
     fixed: Mutex<Fixed>,
+    pub(crate) rates: Mutex<Option<Rates>>,
 }
 
 /// What the host or the user has set, and calibration therefore leaves alone.
@@ -91,6 +92,7 @@ impl Device {
             mover: Mover::new(Scheduler::new(gpu)?, mover)?,
             queue_reason: Mutex::new(reason),
             fixed: Mutex::default(),
+            rates: Mutex::default(),
         };
         device.scheduler().start()?;
         device.mover.set_queue(queue)?;
@@ -130,7 +132,6 @@ impl Device {
     pub fn info(&self) -> DeviceInfo {
         let gpu = self.gpu();
         let (transfer_kind, transfer) = &gpu.queues[self.mover.lane()];
-        let halves = [WeightType::F16, WeightType::Bf16];
         DeviceInfo {
             compute_queue: gpu.compute_queue(),
             transfer_queue: transfer.id,
@@ -144,7 +145,9 @@ impl Device {
             unified_memory: gpu.has_unified_memory(),
             host_import: gpu.features.host_import,
             device_address: gpu.features.device_address,
-            cooperative_types: halves.into_iter().filter(|kind| kind.is_cooperative(gpu)).collect(),
+            cooperative_types: WeightType::all()
+                .filter(|&kind| offload::is_cooperative(gpu, kind))
+                .collect(),
         }
     }
 
@@ -261,7 +264,34 @@ impl Device {
 
     /// Runs a matmul after `after`, and gives the point at which y is written.
     pub fn matmul(&self, op: &Matmul<'_>, after: Point) -> Result<Point> {
-        enqueue_matmul(self.scheduler(), op, after)
+        offload::enqueue_matmul(self.scheduler(), op, after)
+    }
+
+    /// Takes GPU memory for the experts of `tensors`. Nothing is sent until a matmul names it.
+    ///
+    /// # Safety
+    /// The tensors must stay valid and unchanged until the result is dropped, and every matmul that
+    /// uses it is done.
+    pub unsafe fn create_experts(
+        &self,
+        tensors: &[ExpertTensor],
+        config: &ExpertsConfig,
+    ) -> Result<Experts> {
+        // SAFETY: the caller's contract.
+        unsafe { Experts::new(&self.mover, tensors, config) }
+    }
+
+    /// Starts to send the experts in use at once, multiplies by them after `after`, and gives the
+    /// point at which y is written.
+    pub fn expert_matmul(&self, op: &ExpertMatmul<'_>, after: Point) -> Result<Point> {
+        offload::enqueue_expert_matmul(self.scheduler(), op, after)
+    }
+
+    /// Whether an op is worth moving to the GPU: by its batch, or after [`Device::calibrate`] and
+    /// with a CPU rate in the query, by the times to expect.
+    pub fn should_offload(&self, query: &OffloadQuery) -> Result<Decision> {
+        self.scheduler().check_usable()?;
+        offload::decide(query, *self.rates.lock())
     }
 
     /// A point that is reached once all of `points` are.

@@ -57,7 +57,12 @@ pub use {
         adapters,
     },
     log::{Log, LogLevel},
-    offload::{Matmul, WeightType, Weights},
-    stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot},
+    offload::{
+        Decision, ExpertMatmul, Matmul, OffloadQuery, Op, WeightLocation, WeightType, Weights,
+    },
+    stream::{
+        ExpertStats, ExpertTensor, Experts, ExpertsConfig, Stream, StreamConfig, StreamInfo,
+        Weight, WeightSlot,
+    },
     transfer::{CopyKernel, Pinned, Region, TransferStats},
 };

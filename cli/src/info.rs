@@ -71,7 +71,7 @@ fn choices(device: &Device, out: &mut impl Write) -> Result<()> {
     let yes_no = |on| if on { "yes" } else { "no" }.to_owned();
     let list =
         |names: Vec<String>| if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-    let types = info.cooperative_types.iter().map(|kind| format!("{kind:?}").to_uppercase());
+    let types = info.cooperative_types.iter().map(ToString::to_string);
     writeln!(out, "Chosen: {} ({})", device.adapter().index, device.adapter().name)?;
     for (label, value) in [
         ("compute queue", queue(info.compute_queue)),

@@ -16,6 +16,8 @@ pub struct sluice_calibration {
     pub link_gbps: f64,
     /// Uploads from ordinary memory, likewise.
     pub upload_gbps: f64,
+    /// A large matmul, in 10^9 operations per second.
+    pub matmul_gflops: f64,
 }
 
 // SAFETY: numbers, after the size.
@@ -37,14 +39,14 @@ pub unsafe extern "C" fn sluice_device_calibrate(
             return live(device)?.device.calibrate().map(drop);
         }
         let found = struct_size(result, "result").and(live(device))?.device.calibrate()?;
-        let rate = found.worker_gbps.iter().find(|&&(count, _)| count == found.workers);
         let value = sluice_calibration {
             struct_size: 0,
             transfer_queue: queue_to_c(found.transfer_queue),
             workers: found.workers as u32,
             reserved: 0,
             link_gbps: found.link_gbps,
-            upload_gbps: rate.map_or(0.0, |&(_, gbps)| gbps),
+            upload_gbps: found.upload_gbps(),
+            matmul_gflops: found.matmul_gflops,
         };
         write_versioned(result, "result", value)
     })

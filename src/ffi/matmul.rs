@@ -3,7 +3,7 @@
 use super::buffer::sluice_buffer;
 use super::device::{live, sluice_device};
 use super::point::{ordering, sluice_point};
-use super::pointers::{Versioned, borrow, check_flags, read_versioned};
+use super::pointers::{Versioned, borrow, check_flags, out, read_versioned};
 use super::status::{guard, sluice_status};
 use super::stream::sluice_stream;
 use crate::error::{Result, ensure, error};
@@ -15,15 +15,27 @@ pub const SLUICE_TYPE_F32: u32 = 1;
 pub const SLUICE_TYPE_F16: u32 = 2;
 /// Bfloat16.
 pub const SLUICE_TYPE_BF16: u32 = 3;
+/// GGUF's Q8_0: 32 weights in 34 bytes.
+pub const SLUICE_TYPE_Q8_0: u32 = 4;
+/// GGUF's Q4_0: 32 weights in 18 bytes.
+pub const SLUICE_TYPE_Q4_0: u32 = 5;
+/// GGUF's Q4_K: 256 weights in 144 bytes.
+pub const SLUICE_TYPE_Q4_K: u32 = 6;
+/// GGUF's Q5_K: 256 weights in 176 bytes.
+pub const SLUICE_TYPE_Q5_K: u32 = 7;
+/// GGUF's Q6_K: 256 weights in 210 bytes.
+pub const SLUICE_TYPE_Q6_K: u32 = 8;
+/// GGUF's MXFP4: 32 weights in 17 bytes.
+pub const SLUICE_TYPE_MXFP4: u32 = 9;
 
-/// Keeps x in F32. Without it, cooperative matrices round x to the type of 16-bit weights, and
-/// with F16 weights x must then lie within +-65504.
+/// Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
+/// weights, and to F16 for F16 and quantised ones. Both must then lie within +-65504.
 pub const SLUICE_MATMUL_FULL_PRECISION: u32 = 1;
 
 /// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
 ///
 /// All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
-/// of the element's size. y must not overlap the others.
+/// of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
 #[repr(C)]
 pub struct sluice_matmul_desc {
     pub struct_size: u32,
@@ -51,13 +63,20 @@ pub struct sluice_matmul_desc {
 // SAFETY: integers and pointers, after the size.
 unsafe impl Versioned for sluice_matmul_desc {}
 
-fn weight_type(number: u32) -> Result<WeightType> {
-    match number {
-        SLUICE_TYPE_F32 => Ok(WeightType::F32),
-        SLUICE_TYPE_F16 => Ok(WeightType::F16),
-        SLUICE_TYPE_BF16 => Ok(WeightType::Bf16),
-        _ => Err(error!(InvalidArgument, "the weight type {number} is none of SLUICE_TYPE_...")),
-    }
+pub(super) fn weight_type(number: u32) -> Result<WeightType> {
+    let unknown = || error!(InvalidArgument, "the weight type {number} is none of SLUICE_TYPE_...");
+    WeightType::all().find(|&kind| kind as u32 == number).ok_or_else(unknown)
+}
+
+/// Gives the bytes of a row of one of `SLUICE_TYPE_...`. A row must have whole blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_row_size(
+    weight_type: u32,
+    columns: u64,
+    size: *mut u64,
+) -> sluice_status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe { out(size, "size") }?.set(self::weight_type(weight_type)?.row_size(columns)?))
 }
 
 /// Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.

@@ -17,7 +17,11 @@ mod buffer;
 #[cfg(feature = "vulkan")]
 mod calibrate;
 #[cfg(feature = "vulkan")]
+mod decision;
+#[cfg(feature = "vulkan")]
 mod device;
+#[cfg(feature = "vulkan")]
+mod experts;
 #[cfg(feature = "vulkan")]
 mod host;
 #[cfg(feature = "vulkan")]
@@ -41,7 +45,7 @@ mod transfer;
 
 #[cfg(feature = "vulkan")]
 pub use {
-    adapter::*, buffer::*, calibrate::*, device::*, host::*, matmul::*, pinned::*, point::*,
-    sharing::*, stream::*, transfer::*,
+    adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, host::*, matmul::*,
+    pinned::*, point::*, sharing::*, stream::*, transfer::*,
 };
 pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*};

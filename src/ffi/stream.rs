@@ -63,6 +63,9 @@ pub struct sluice_stream_desc {
     /// for: see `sluice_stream_request`. The host's ring buffers must then need no ownership moves.
     pub on_demand: *const usize,
     pub on_demand_count: usize,
+    /// NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
+    /// pieces and may exceed the budget. Only `sluice_matmul` can then take it.
+    pub row_sizes: *const u64,
 }
 
 /// Some bytes of a weight.
@@ -112,7 +115,7 @@ unsafe impl Versioned for sluice_slot {
 unsafe impl Versioned for sluice_stream_info {}
 
 /// Takes GPU memory within the budget and starts to prefetch. After the last weight comes the
-/// first again. A weight larger than the budget, or than `max_buffer_size`, is an error.
+/// first again. A weight larger than the budget, or than `max_buffer_size`, needs a row size.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_stream_create(
     device: *mut sluice_device,
@@ -134,7 +137,9 @@ pub unsafe extern "C" fn sluice_stream_create(
         let unwrap = |&handle: &*mut sluice_buffer| {
             Ok(borrow(handle, "desc->ring_buffers[i]")?.buffer.clone())
         };
+        let row_count = if desc.row_sizes.is_null() { 0 } else { desc.weight_count };
         let config = StreamConfig {
+            row_sizes: array(desc.row_sizes, row_count, "desc->row_sizes")?.to_vec(),
             budget: non_zero(desc.budget),
             ring_size: non_zero(desc.ring_size),
             no_resident: desc.flags & SLUICE_STREAM_NO_RESIDENT != 0,

@@ -14,7 +14,7 @@ const OF_INSTANCE: &str = "EnumeratePhysicalDevices EnumerateDeviceExtensionProp
 
 const OF_DEVICE: &str = "AllocateCommandBuffers AllocateDescriptorSets AllocateMemory BeginCommandBuffer \
     BindBufferMemory CmdBindDescriptorSets CmdBindPipeline CmdCopyBuffer CmdDispatch CmdPipelineBarrier \
-    CmdPushConstants CreateBuffer CreateCommandPool CreateComputePipelines CreateDescriptorPool \
+    CmdPushConstants CmdUpdateBuffer CreateBuffer CreateCommandPool CreateComputePipelines CreateDescriptorPool \
     CreateDescriptorSetLayout CreatePipelineLayout CreateSemaphore CreateShaderModule DestroyBuffer \
     DestroyCommandPool DestroyDescriptorPool DestroyDescriptorSetLayout DestroyPipeline \
     DestroyPipelineLayout DestroySemaphore DestroyShaderModule EndCommandBuffer FreeMemory \

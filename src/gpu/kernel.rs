@@ -9,7 +9,7 @@ use super::{During, Gpu};
 use crate::error::Result;
 
 /// Every kernel has this many storage buffers, and push constants within Vulkan's least limit.
-pub(super) const BINDINGS: u32 = 3;
+pub(super) const BINDINGS: u32 = 4;
 pub(super) const PUSH_CONSTANT_BYTES: u32 = 128;
 
 /// A shader with its specialisation constants, numbered from zero.

@@ -9,6 +9,7 @@ use super::{During, Gpu, Handover, Kernel};
 use crate::error::Result;
 
 const SETS_PER_POOL: usize = 8;
+const LARGEST_UPDATE: usize = 1 << 16;
 
 /// The command buffers of one queue family, for one thread.
 pub(crate) struct CommandPool {
@@ -123,22 +124,42 @@ impl Recorder<'_> {
 
     /// Makes all earlier writes visible to the CPU, which a semaphore alone does not.
     pub fn publish_to_host(&mut self) {
+        let to = (vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
+        // SAFETY: every queue supports these stages.
+        unsafe { self.barrier(vk::PipelineStageFlags::ALL_COMMANDS, to) };
+    }
+
+    /// Puts `words` at the start of a buffer, for the dispatches that follow.
+    ///
+    /// # Safety
+    /// The queue must compute. The buffer must have room, be otherwise unused, and outlive the work.
+    pub unsafe fn write_for_shaders(&mut self, buffer: vk::Buffer, words: &[u32]) {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        let to = (vk::PipelineStageFlags::COMPUTE_SHADER, vk::AccessFlags::SHADER_READ);
+        // SAFETY: the caller's contract, and each part is within the command's limit.
+        unsafe {
+            for (offset, part) in (0..).step_by(LARGEST_UPDATE).zip(bytes.chunks(LARGEST_UPDATE)) {
+                self.device.cmd_update_buffer(self.buffer.commands, buffer, offset, part);
+            }
+            self.barrier(vk::PipelineStageFlags::TRANSFER, to);
+        }
+    }
+
+    /// # Safety
+    /// The queue must support the stages.
+    unsafe fn barrier(
+        &mut self,
+        from: vk::PipelineStageFlags,
+        to: (vk::PipelineStageFlags, vk::AccessFlags),
+    ) {
         let barrier = vk::MemoryBarrier::default()
             .src_access_mask(vk::AccessFlags::MEMORY_WRITE)
-            .dst_access_mask(vk::AccessFlags::HOST_READ);
-        let (from, to) = (vk::PipelineStageFlags::ALL_COMMANDS, vk::PipelineStageFlags::HOST);
-        // SAFETY: the command buffer is recording, and every queue supports these stages.
+            .dst_access_mask(to.1);
+        let (commands, flags) = (self.buffer.commands, Default::default());
+        // SAFETY: the caller's contract, and the command buffer is recording.
         unsafe {
-            self.device.cmd_pipeline_barrier(
-                self.buffer.commands,
-                from,
-                to,
-                Default::default(),
-                &[barrier],
-                &[],
-                &[],
-            );
-        }
+            self.device.cmd_pipeline_barrier(commands, from, to.0, flags, &[barrier], &[], &[])
+        };
     }
 
     /// # Safety

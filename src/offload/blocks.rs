@@ -16,13 +16,23 @@ pub(super) struct Shape {
     pub rows: u64,
     pub columns: u64,
     pub tokens: u64,
-    pub weight_size: u64,
+    pub row_bytes: u64,
+    /// The length of a line of y, of which these rows may be a part.
+    pub y_stride: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Block {
     pub rows: Range<u64>,
     pub tokens: Range<u64>,
+}
+
+impl Block {
+    /// From its first row in its first token to its last row in its last.
+    pub fn bytes_of_y(&self, stride: u64) -> Range<u64> {
+        let Self { rows, tokens } = self;
+        (tokens.start * stride + rows.start) * 4..((tokens.end - 1) * stride + rows.end) * 4
+    }
 }
 
 pub(super) fn cut(shape: &Shape, bounds: &Bounds) -> Result<Vec<Block>> {
@@ -37,10 +47,8 @@ pub(super) fn cut(shape: &Shape, bounds: &Bounds) -> Result<Vec<Block>> {
         shape.columns
     );
     let columns = shape.columns.max(1);
-    let rows =
-        (bounds.bytes / shape.weight_size / columns).min(floats).min(bounds.rows).min(shape.rows);
-    // A block's part of y runs from its first row in its first token to its last row in its last.
-    let tokens = (floats / columns).min((floats - rows) / shape.rows + 1).min(bounds.tokens);
+    let rows = (bounds.bytes / shape.row_bytes.max(1)).min(floats).min(bounds.rows).min(shape.rows);
+    let tokens = (floats / columns).min((floats - rows) / shape.y_stride + 1).min(bounds.tokens);
     let steps = |total: u64, step: u64| {
         (0..total).step_by(step as usize).map(move |at| at..total.min(at + step))
     };
@@ -61,7 +69,7 @@ mod tests {
             rows in 1u64..60, columns in 0u64..30, tokens in 1u64..20, half: bool, bytes in 120u64..2000, most in 1u64..70,
         ) {
             let weight_size = if half { 2 } else { 4 };
-            let blocks = cut(&Shape { rows, columns, tokens, weight_size }, &Bounds { bytes, rows: most, tokens: most }).unwrap();
+            let blocks = cut(&Shape { rows, columns, tokens, row_bytes: columns * weight_size, y_stride: rows }, &Bounds { bytes, rows: most, tokens: most }).unwrap();
             let mut covered = vec![0; (rows * tokens) as usize];
             for block in blocks {
                 let (height, width) = (block.rows.end - block.rows.start, block.tokens.end - block.tokens.start);

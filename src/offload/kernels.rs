@@ -1,18 +1,31 @@
 //! Chooses the shader and the tile sizes for a matmul.
 
-use super::{Matmul, WeightType};
+use super::WeightType;
 use crate::gpu::{Gpu, KernelSource, MatrixShape};
 
-macro_rules! shader {
-    ($name:literal) => {
-        ($name, include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".spv")) as &[u8])
-    };
-}
+const SHADERS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
 
 /// Vulkan's least limit on the invocations of a workgroup.
 const PORTABLE_WORKGROUP: u32 = 128;
+/// Up to this many tokens, reading the weights takes longer than multiplying them in F32.
+const MOST_VECTOR_TOKENS: u64 = 8;
 const COOPERATIVE_SUBGROUPS: u32 = 8;
 const COOPERATIVE_SHARED_MEMORY: u32 = 28 << 10;
+
+/// What a kernel is chosen for.
+#[derive(Clone, Copy)]
+pub(super) struct Problem {
+    pub weight_type: WeightType,
+    pub rows: u64,
+    pub columns: u64,
+    /// With experts, the mean for each.
+    pub tokens: u64,
+    /// The number of experts, if the tokens are routed.
+    pub experts: Option<u64>,
+    pub full_precision: bool,
+    /// Whether x starts on 16 bytes, and whether the weights do.
+    pub is_aligned: [bool; 2],
+}
 
 pub(super) struct Choice {
     pub source: KernelSource,
@@ -20,54 +33,72 @@ pub(super) struct Choice {
     pub tile_tokens: u32,
 }
 
-/// The cooperative matrix shape that this matmul will use, if any.
-pub(super) fn cooperative_shape(
-    gpu: &Gpu,
-    weight_type: WeightType,
-    full_precision: bool,
-) -> Option<MatrixShape> {
+fn cooperative_shape(gpu: &Gpu, weight_type: WeightType) -> Option<MatrixShape> {
     let limits = &gpu.limits;
     let fits = limits.max_workgroup_size >= COOPERATIVE_SUBGROUPS * limits.subgroup_size
         && limits.max_shared_memory >= COOPERATIVE_SHARED_MEMORY;
     let shape = match weight_type {
         WeightType::F32 => None,
-        WeightType::F16 => gpu.matrix_shapes.float16,
         WeightType::Bf16 => gpu.matrix_shapes.bfloat16,
+        _ => gpu.matrix_shapes.float16,
     };
-    shape.filter(|_| fits && !full_precision)
+    shape.filter(|_| fits)
 }
 
-/// `aligned` says that every row of the weights and of x allows 16-byte loads.
-pub(super) fn choose(gpu: &Gpu, op: &Matmul<'_>, aligned: bool) -> Choice {
-    let choice = |(name, spirv),
-                  workgroup,
-                  [tile_rows, tile_tokens]: [u32; 2],
-                  rest: &[u32],
-                  subgroup_size| {
-        // In the order of the shaders' constant ids.
-        let common = [workgroup, op.weight_type as u32, aligned.into(), tile_rows, tile_tokens];
-        Choice {
-            source: KernelSource {
-                name,
-                spirv,
-                constants: [&common, rest].concat(),
-                subgroup_size,
-            },
-            tile_rows,
-            tile_tokens,
-        }
-    };
-    if let Some(MatrixShape { m, n, k }) = cooperative_shape(gpu, op.weight_type, op.full_precision)
-    {
-        let shader = match op.weight_type {
-            WeightType::Bf16 => shader!("matmul_cooperative_bf16"),
-            _ => shader!("matmul_cooperative_f16"),
-        };
-        let (tile, row_groups) = if op.batch <= 32 { ([128, 16], 8) } else { ([128, 128], 4) };
-        let subgroup = gpu.limits.subgroup_size;
-        let rest = [m, n, k, row_groups, COOPERATIVE_SUBGROUPS / row_groups];
-        return choice(shader, COOPERATIVE_SUBGROUPS * subgroup, tile, &rest, Some(subgroup));
+/// Whether a large batch rounds x to 16 bits on the device, unless it asks for full precision.
+pub(crate) fn is_cooperative(gpu: &Gpu, weight_type: WeightType) -> bool {
+    cooperative_shape(gpu, weight_type).is_some()
+}
+
+pub(super) fn choose(gpu: &Gpu, problem: &Problem) -> Choice {
+    if problem.tokens <= MOST_VECTOR_TOKENS {
+        return vector(problem);
     }
-    let (tile, patch) = if op.batch <= 16 { ([128, 8], [1, 8]) } else { ([128, 64], [8, 8]) };
-    choice(shader!("matmul_tiled"), PORTABLE_WORKGROUP, tile, &patch, None)
+    match cooperative_shape(gpu, problem.weight_type).filter(|_| !problem.full_precision) {
+        Some(shape) => cooperative(gpu, problem, shape),
+        None if problem.tokens <= 32 => {
+            problem.choice("tiled", PORTABLE_WORKGROUP, [128, 16], &[2, 8])
+        }
+        None => problem.choice("tiled", PORTABLE_WORKGROUP, [128, 64], &[8, 8]),
+    }
+}
+
+fn vector(problem: &Problem) -> Choice {
+    let tokens = problem.tokens.next_power_of_two() as u32;
+    let lanes = match problem.columns {
+        ..1024 => 16,
+        1024..8192 => 32,
+        8192.. => 128,
+    };
+    let rows_each = if tokens <= 4 { 4 } else { 2 };
+    let tile = [PORTABLE_WORKGROUP / lanes * rows_each, tokens];
+    problem.choice("vector", PORTABLE_WORKGROUP, tile, &[lanes])
+}
+
+fn cooperative(gpu: &Gpu, problem: &Problem, MatrixShape { m, n, k }: MatrixShape) -> Choice {
+    let (tile, row_groups) = if problem.tokens <= 32 { ([128, 16], 8) } else { ([128, 128], 4) };
+    let subgroup = gpu.limits.subgroup_size;
+    let rest = [m, n, k, row_groups, COOPERATIVE_SUBGROUPS / row_groups, 32, 1];
+    let mut choice = problem.choice("cooperative", COOPERATIVE_SUBGROUPS * subgroup, tile, &rest);
+    choice.source.subgroup_size = Some(subgroup);
+    choice
+}
+
+impl Problem {
+    /// `rest` are the kernel's own constants.
+    fn choice(&self, kernel: &str, workgroup: u32, tile: [u32; 2], rest: &[u32]) -> Choice {
+        let wanted = format!("{kernel}-{}", self.weight_type).to_lowercase();
+        let shader = SHADERS.iter().find(|(name, _)| *name == wanted);
+        let &(name, spirv) = shader.expect("every format has a decoder");
+        let ([tile_rows, tile_tokens], [x_is_aligned, w_is_aligned]) = (tile, self.is_aligned);
+        let aligned = self.columns.is_multiple_of(16)
+            && x_is_aligned
+            && (w_is_aligned || !self.weight_type.has_wide_loads());
+        // In the order of the shaders' constant ids.
+        let common =
+            [workgroup, aligned.into(), self.experts.is_some().into(), tile_rows, tile_tokens];
+        let source =
+            KernelSource { name, spirv, constants: [&common, rest].concat(), subgroup_size: None };
+        Choice { source, tile_rows, tile_tokens }
+    }
 }

@@ -1,8 +1,20 @@
-//! Ops that run on the GPU with weights from host memory.
+//! Ops that run on the GPU with weights from host memory, and whether they are worth it.
 
 mod blocks;
+mod decision;
+mod dispatches;
+mod expert_matmul;
+mod format;
 mod kernels;
 mod matmul;
+mod operand;
+mod routes;
 
+pub use decision::{Decision, OffloadQuery, Op, WeightLocation};
+pub(crate) use decision::{Rates, decide};
+pub use expert_matmul::ExpertMatmul;
+pub(crate) use expert_matmul::enqueue_expert_matmul;
+pub use format::WeightType;
+pub(crate) use kernels::is_cooperative;
 pub(crate) use matmul::enqueue_matmul;
-pub use matmul::{Matmul, WeightType, Weights};
+pub use matmul::{Matmul, Weights};

@@ -11,6 +11,8 @@ const WEIGHTS_IN_DEFAULT_RING: u64 = 3;
 pub(super) struct Demand<'a> {
     /// Each weight's size, or zero for one that needs no room.
     pub sizes: &'a [u64],
+    /// The host's number for each, where weights have been cut and so the index is not.
+    pub numbers: &'a [usize],
     pub budget: Option<u64>,
     /// Whether spare budget may keep weights.
     pub resident: bool,
@@ -48,11 +50,12 @@ impl Layout {
             .enumerate()
             .max_by_key(|&(i, size)| (size, !i))
             .unwrap_or_default();
+        let biggest = demand.numbers.get(biggest).copied().unwrap_or(biggest);
         let total = sizes.iter().fold(0, |end, &size| demand.append(end, size));
         ensure!(
             largest <= largest_buffer,
             InvalidArgument,
-            "weight {biggest} takes {largest} bytes, and this device's limit for one buffer is {largest_buffer}; split it"
+            "weight {biggest} takes {largest} bytes, and this device's limit for one buffer is {largest_buffer}; give its row size, or split it"
         );
         let given = demand.given_ring.iter().copied().reduce(u64::saturating_add);
         if let Some(given) = given {
@@ -81,7 +84,7 @@ impl Layout {
             ensure!(
                 largest <= limit,
                 InvalidArgument,
-                "weight {biggest} takes {largest} bytes ({}), more than the {what} of {limit}; raise the {what} or split the weight",
+                "weight {biggest} takes {largest} bytes ({}), more than the {what} of {limit}; raise the {what}, give the weight's row size, or split it",
                 format_size(largest)
             );
         }
@@ -133,7 +136,7 @@ impl Layout {
 }
 
 /// Cuts the ring into buffers that each hold the largest weight.
-fn split(size: u64, largest_weight: u64, largest_buffer: u64) -> Vec<u64> {
+pub(super) fn split(size: u64, largest_weight: u64, largest_buffer: u64) -> Vec<u64> {
     let count = size.div_ceil(largest_buffer);
     let even = size / count;
     if even >= largest_weight {
@@ -151,6 +154,7 @@ mod tests {
     fn demand(sizes: &[u64], budget: u64) -> Demand<'_> {
         Demand {
             sizes,
+            numbers: &[],
             budget: Some(budget),
             resident: true,
             ring_size: None,

@@ -1,8 +1,15 @@
+mod experts;
+mod holes;
 mod layout;
 mod parts;
 mod ring;
+mod rows;
 mod types;
 mod weights;
 
-pub use types::{StreamConfig, StreamInfo, Weight, WeightSlot};
+pub use experts::Experts;
+pub(crate) use experts::PlacedExpert;
+pub use types::{
+    ExpertStats, ExpertTensor, ExpertsConfig, StreamConfig, StreamInfo, Weight, WeightSlot,
+};
 pub use weights::Stream;

@@ -51,6 +51,9 @@ pub struct StreamConfig {
     /// The indices of the weights that get their room in turn, but no bytes until they are asked
     /// for: see [`crate::Stream::request`].
     pub on_demand: Vec<usize>,
+    /// Empty, or for each weight the bytes of a row, or 0. With that, a large weight streams in
+    /// pieces and may exceed the budget. Only a matmul can then take it.
+    pub row_sizes: Vec<u64>,
 }
 
 /// Where an acquired weight is, until it is released.
@@ -79,4 +82,47 @@ pub struct StreamInfo {
     pub resident_bytes: u64,
     /// The bytes that each pass sends after the first, with on-demand weights counted whole.
     pub bytes_per_pass: u64,
+}
+
+/// Matrices of one shape, one after the other, of which a router chooses a few for each token.
+#[derive(Clone, Copy, Debug)]
+pub struct ExpertTensor {
+    /// All of them.
+    pub weight: Weight,
+    /// Their number.
+    pub expert_count: u64,
+}
+
+impl ExpertTensor {
+    pub(crate) fn expert_size(&self) -> u64 {
+        self.weight.size / self.expert_count
+    }
+}
+
+/// How experts may use GPU memory.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExpertsConfig {
+    /// The most GPU memory to take. The default is 256 MiB, or two of the largest experts.
+    pub budget: Option<u64>,
+    /// Sends every expert for every call, even if it is still there.
+    pub no_resident: bool,
+}
+
+/// What the expert matmuls so far have sent and saved. Each call counts an expert once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExpertStats {
+    /// The GPU memory that was taken.
+    pub gpu_bytes: u64,
+    /// Experts that were resident.
+    pub hits: u64,
+    /// Experts that were sent.
+    pub misses: u64,
+    /// The copies that those took, with neighbours merged.
+    pub copies: u64,
+    /// Their bytes.
+    pub bytes_sent: u64,
+    /// What sending the whole tensor for each call would have taken beyond that.
+    pub bytes_saved: u64,
 }

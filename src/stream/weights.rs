@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::layout::{Demand, Layout};
 use super::parts::Parts;
 use super::ring::{Place, Ring};
+use super::rows;
 use super::types::{StreamConfig, StreamInfo, Weight, WeightSlot};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
@@ -24,6 +25,8 @@ pub struct Stream {
     ring_buffers: Vec<Buffer>,
     /// The pinned memory under the weights, which the host may give up before the stream.
     pinned: Arc<Vec<Buffer>>,
+    /// For each entry, the index of the host's weight that it is, or is a piece of.
+    numbers: Vec<usize>,
     info: StreamInfo,
     wraps: bool,
     state: Mutex<State>,
@@ -103,9 +106,13 @@ impl Stream {
         // A valid buffer to name for a weight of no bytes, outside the budget.
         let has_empty = weights.iter().any(|weight| weight.size == 0);
         let nowhere = has_empty.then(|| Buffer::allocate(gpu, 0, Placement::Host)).transpose()?;
-        for (index, &weight) in weights.iter().enumerate() {
+        for (index, weight) in weights.iter().enumerate() {
             host_range(weight.data, weight.size)
                 .map_err(|e| e.within(format_args!("weight {index}")))?;
+        }
+        let (numbers, pieces): (Vec<_>, Vec<_>) =
+            rows::cut(weights, config, gpu.limits.max_allocation)?.into_iter().unzip();
+        for weight in pieces {
             let parts = mover.pinned_parts(weight.data, weight.size);
             // With unified memory, shaders read pinned weights as fast as they would read a copy.
             let in_place = match &parts[..] {
@@ -141,6 +148,7 @@ impl Stream {
         let layout = Layout::new(&Demand {
             given_ring: &config.ring_buffers.iter().map(Buffer::size).collect::<Vec<_>>(),
             sizes: &entries.iter().map(Entry::streamed_bytes).collect::<Vec<_>>(),
+            numbers: &numbers,
             budget: config.budget,
             resident: !config.no_resident,
             ring_size: config.ring_size,
@@ -166,7 +174,7 @@ impl Stream {
             }
         }
         for &index in &config.on_demand {
-            let entry = &mut entries[index];
+            let entry = &mut entries[numbers.partition_point(|&number| number < index)];
             entry.requested = matches!(entry.home, Home::Ring).then(Parts::default);
         }
         let info = StreamInfo {
@@ -182,6 +190,7 @@ impl Stream {
             mover: mover.clone(),
             ring_buffers,
             pinned: Arc::new(pinned),
+            numbers,
             info,
             wraps: !config.no_wrap,
             state: Mutex::new(state),
@@ -200,8 +209,8 @@ impl Stream {
     /// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there
     /// was no request for any byte: then the acquire sends all. Other weights are whole anyway.
     pub fn request(&self, index: usize, ranges: &[Range<u64>]) -> Result<()> {
-        let mut state = self.lock(index)?;
-        let size = state.entries[index].weight.size;
+        let (entry, mut state) = (self.whole_entry(index)?, self.lock()?);
+        let size = state.entries[entry].weight.size;
         for Range { start, end } in ranges {
             ensure!(
                 start <= end && *end <= size,
@@ -209,7 +218,7 @@ impl Stream {
                 "bytes {start} to {end} are no range in weight {index}, which has {size}"
             );
         }
-        self.add_request(&mut state, index, ranges)
+        self.add_request(&mut state, entry, ranges)
     }
 
     fn add_request(&self, state: &mut State, index: usize, ranges: &[Range<u64>]) -> Result<()> {
@@ -231,11 +240,15 @@ impl Stream {
     ///
     /// Any order works, and the order given at creation is the fast one.
     pub fn acquire(&self, index: usize) -> Result<WeightSlot> {
-        let mut state = self.lock(index)?;
+        self.acquire_entry(self.whole_entry(index)?)
+    }
+
+    pub(crate) fn acquire_entry(&self, index: usize) -> Result<WeightSlot> {
+        let (mut state, number) = (self.lock()?, self.numbers[index]);
         ensure!(
             state.entries[index].held.is_none(),
             InvalidState,
-            "weight {index} is acquired already; release it first"
+            "weight {number} is acquired already; release it first"
         );
         while let Some(skipped) = state.prefetched.pop_front_if(|visit| visit.index != index) {
             if let Some(place) = skipped.place {
@@ -257,7 +270,7 @@ impl Stream {
         let visit = state.prefetched.pop_front().ok_or_else(|| {
             error!(
                 InvalidState,
-                "weight {index} ({} bytes) does not fit in the ring beside the weights that are held; release one, or raise the budget",
+                "weight {number} ({} bytes) does not fit in the ring beside the weights that are held; release one, or raise the budget",
                 state.entries[index].weight.size
             )
         })?;
@@ -283,10 +296,14 @@ impl Stream {
     /// Submit the work that signals `after` first: the next `ready` may depend on it. A semaphore of
     /// the host's must live as long as the weights.
     pub fn release(&self, index: usize, after: Point) -> Result<()> {
-        let mut state = self.lock(index)?;
+        self.release_entry(self.whole_entry(index)?, after)
+    }
+
+    pub(crate) fn release_entry(&self, index: usize, after: Point) -> Result<()> {
+        let (mut state, number) = (self.lock()?, self.numbers[index]);
         self.mover.scheduler.check_point(after)?;
         let visit = state.entries[index].held.take();
-        let visit = visit.ok_or_else(|| error!(InvalidState, "weight {index} is not acquired"))?;
+        let visit = visit.ok_or_else(|| error!(InvalidState, "weight {number} is not acquired"))?;
         if let Some(place) = visit.place {
             state.ring.release(place, [visit.ready, after]);
         }
@@ -294,19 +311,34 @@ impl Stream {
         Ok(())
     }
 
-    /// The size in bytes of weight `index`.
-    pub fn weight_size(&self, index: usize) -> Result<u64> {
-        Ok(self.lock(index)?.entries[index].weight.size)
+    /// The entry and the size of each piece of weight `index`.
+    pub(crate) fn pieces(&self, index: usize) -> Result<Vec<(usize, u64)>> {
+        let state = self.lock()?;
+        Ok(self.entries_of(index)?.map(|entry| (entry, state.entries[entry].weight.size)).collect())
+    }
+
+    fn entries_of(&self, index: usize) -> Result<Range<usize>> {
+        check_index(index, self.numbers.last().map_or(0, |last| last + 1))?;
+        let first_from = |index| self.numbers.partition_point(|&number| number < index);
+        Ok(first_from(index)..first_from(index + 1))
+    }
+
+    fn whole_entry(&self, index: usize) -> Result<usize> {
+        let entries = self.entries_of(index)?;
+        ensure!(
+            entries.len() == 1,
+            InvalidArgument,
+            "weight {index} streams in pieces, which only a matmul can take; give it a row size of 0"
+        );
+        Ok(entries.start)
     }
 
     pub(crate) fn mover(&self) -> &Arc<Mover> {
         &self.mover
     }
 
-    fn lock(&self, index: usize) -> Result<MutexGuard<'_, State>> {
-        self.mover.scheduler.check_usable()?;
-        let state = self.state.lock();
-        check_index(index, state.entries.len()).map(|()| state)
+    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        self.mover.scheduler.check_usable().map(|()| self.state.lock())
     }
 
     fn location<'a>(&'a self, entry: &'a Entry, place: Option<Place>) -> (&'a Buffer, u64) {

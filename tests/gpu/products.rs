@@ -45,7 +45,7 @@ pub fn check_product(
     let (x_bytes, x) = matrix(F32, shift + batch * columns, random);
     let untouched = floats(&vec![f32::MAX; (2 * shift + batch * rows) as usize]);
     let buffers = [&w_bytes, &x_bytes, &untouched].map(|bytes| filled(device, bytes));
-    let (weights, at) = (Weights::Buffer(&buffers[0], shift * kind.size()), shift * 4);
+    let (weights, at) = (Weights::Buffer(&buffers[0], shift * kind.block_size()), shift * 4);
     let op = Matmul {
         weights,
         weight_type: kind,
@@ -60,7 +60,7 @@ pub fn check_product(
     let y: Vec<f32> = y.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)).collect();
 
     // The bound that the manual states.
-    let rounds_x = !full_precision && device.info().cooperative_types.contains(&kind);
+    let rounds_x = !full_precision && batch > 8 && device.info().cooperative_types.contains(&kind);
     let rounding = if rounds_x { 2f64.powi(if kind == F16 { -10 } else { -8 }) } else { 0.0 };
     let (shift, columns) = (shift as usize, columns as usize);
     for (at, &actual) in y.iter().enumerate() {

@@ -38,7 +38,7 @@ pub struct Skipped {
 
 impl Matrix {
     pub fn size(&self) -> u64 {
-        self.rows * self.columns * self.weight_type.size()
+        self.rows * self.columns * self.weight_type.block_size()
     }
 }
 
@@ -48,7 +48,7 @@ impl Model {
     }
 
     pub fn row(&self, matrix: &Matrix, row: u64) -> impl Iterator<Item = f64> {
-        let (weight_type, element) = (matrix.weight_type, matrix.weight_type.size() as usize);
+        let (weight_type, element) = (matrix.weight_type, matrix.weight_type.block_size() as usize);
         let length = matrix.columns as usize * element;
         self.bytes(matrix)[row as usize * length..][..length].chunks(element).map(move |b| {
             match weight_type {

@@ -4,14 +4,13 @@
 
 // The matmul in F32 throughout, for any device: tiles in shared memory, a patch of y per invocation.
 
-#include "matmul_common.glsl"
+#include "operands.glsl"
 
 layout(constant_id = 5) const uint PATCH_ROWS = 4;
 layout(constant_id = 6) const uint PATCH_TOKENS = 4;
 
-const uint TILE_DEPTH = 16;
 // In vectors. The odd one out spreads a column over the memory banks.
-const uint STRIDE = TILE_DEPTH / 4 + 1;
+const uint STRIDE = RUN / 4 + 1;
 const uint ROW_LANES = TILE_ROWS / PATCH_ROWS;
 const uint TOKEN_LANES = TILE_TOKENS / PATCH_TOKENS;
 
@@ -20,31 +19,21 @@ shared vec4 x_tile[TILE_TOKENS * STRIDE];
 
 void main() {
     uint me = gl_LocalInvocationIndex;
-    uint first_token = gl_WorkGroupID.x * TILE_TOKENS, first_row = gl_WorkGroupID.y * TILE_ROWS;
+    Tile tile = my_tile();
     uint my_row = me % ROW_LANES, my_token = me / ROW_LANES;
 
     float sums[PATCH_TOKENS * PATCH_ROWS];
     [[unroll]] for (uint i = 0; i < PATCH_TOKENS * PATCH_ROWS; i++) sums[i] = 0;
 
-    for (uint k = 0; k < columns; k += TILE_DEPTH) {
-        [[unroll]] for (uint first = 0; first < TILE_ROWS * 2; first += gl_WorkGroupSize.x) {
-            uint line = (first + me) / 2, part = me % 2;
-            if (line < TILE_ROWS) {
-                Eight values = load_weights(first_row + line, k + part * 8);
-                w_tile[line * STRIDE + part * 2] = values.low;
-                w_tile[line * STRIDE + part * 2 + 1] = values.high;
-            }
+    for (uint k = 0; k < columns; k += RUN) {
+        for (uint line = me; line < TILE_ROWS; line += gl_WorkGroupSize.x) {
+            mat4 run = decode(fetch(row_at(tile, line), k), k);
+            [[unroll]] for (uint v = 0; v < 4; v++) w_tile[line * STRIDE + v] = run[v];
         }
-        [[unroll]] for (uint first = 0; first < TILE_TOKENS * 2; first += gl_WorkGroupSize.x) {
-            uint line = (first + me) / 2, part = me % 2;
-            if (line < TILE_TOKENS) {
-                Eight values = load_inputs(first_token + line, k + part * 8);
-                x_tile[line * STRIDE + part * 2] = values.low;
-                x_tile[line * STRIDE + part * 2 + 1] = values.high;
-            }
-        }
+        for (uint i = me; i < TILE_TOKENS * 4; i += gl_WorkGroupSize.x)
+            x_tile[i / 4 * STRIDE + i % 4] = load_inputs(token_at(tile, i / 4), k + i % 4 * 4);
         barrier();
-        [[unroll]] for (uint v = 0; v < TILE_DEPTH / 4; v++) {
+        [[unroll]] for (uint v = 0; v < RUN / 4; v++) {
             vec4 w[PATCH_ROWS];
             [[unroll]] for (uint r = 0; r < PATCH_ROWS; r++) w[r] = w_tile[(my_row + r * ROW_LANES) * STRIDE + v];
             [[unroll]] for (uint t = 0; t < PATCH_TOKENS; t++) {
@@ -61,8 +50,8 @@ void main() {
 
     [[unroll]] for (uint t = 0; t < PATCH_TOKENS; t++) {
         [[unroll]] for (uint r = 0; r < PATCH_ROWS; r++) {
-            uint token = first_token + my_token + t * TOKEN_LANES;
-            store_output(token, first_row + my_row + r * ROW_LANES, sums[t * PATCH_ROWS + r]);
+            uint token = my_token + t * TOKEN_LANES;
+            store_output(tile, token, my_row + r * ROW_LANES, sums[t * PATCH_ROWS + r]);
         }
     }
 }

@@ -1,0 +1,15 @@
+// 256 weights in 144 bytes: a head, and 32 bytes for each two groups, the first in the lower halves.
+
+#include "k_scales.glsl"
+
+struct Stored { uvec4 head, bytes; };
+
+Stored fetch(uint row_at, uint k) {
+    uint block = row_at + k / 256 * 144, place = k / 64 % 4 * 32 + k % 32;
+    return Stored(load_16_bytes(block, K_ALIGNMENT), load_16_bytes(block + 16 + place, K_ALIGNMENT));
+}
+
+mat4 decode(Stored stored, uint k) {
+    uint group = k / 32 % 8;
+    return k_scaled(stored.head, group, nibbles(stored.bytes, group % 2));
+}

@@ -1,0 +1,17 @@
+// 256 weights in 176 bytes: as Q4_K, with 32 bytes after the head that hold a fifth bit for each group.
+
+#include "k_scales.glsl"
+
+struct Stored { uvec4 head, fifth_bits, bytes; };
+
+Stored fetch(uint row_at, uint k) {
+    uint block = row_at + k / 256 * 176;
+    return Stored(load_16_bytes(block, K_ALIGNMENT), load_16_bytes(block + 16 + k % 32, K_ALIGNMENT),
+                  load_16_bytes(block + 48 + k / 64 % 4 * 32 + k % 32, K_ALIGNMENT));
+}
+
+mat4 decode(Stored stored, uint k) {
+    uint group = k / 32 % 8;
+    uvec4 codes = nibbles(stored.bytes, group % 2) | (stored.fifth_bits >> group & 0x01010101) << 4;
+    return k_scaled(stored.head, group, codes);
+}

@@ -1,0 +1,71 @@
+// y[token][row] = sum over k of w[row][k] * x[token][k]: what every kernel shares.
+//
+// A format is a file in formats/ that gives a run of 16 weights in two steps, so that a kernel can
+// work while the loads are on their way:
+//
+//     Stored fetch(uint row_at, uint k)   loads the run from column k of the row at that byte
+//     mat4 decode(Stored stored, uint k)  gives its weights, and uses only k % 256
+
+layout(local_size_x_id = 0) in;
+// Whether rows have whole runs, and x and the weights allow loads of 16 bytes.
+layout(constant_id = 1) const bool ALIGNED = false;
+// Whether `routes` says which weights and tokens each workgroup takes.
+layout(constant_id = 2) const bool ROUTED = false;
+// The part of y that one workgroup computes.
+layout(constant_id = 3) const uint TILE_ROWS = 64;
+layout(constant_id = 4) const uint TILE_TOKENS = 64;
+
+layout(binding = 0) readonly buffer WeightWords { uint w_words[]; };
+layout(binding = 0) readonly buffer WeightVectors { uvec4 w_vectors[]; };
+layout(binding = 1) readonly buffer InputFloats { float x_floats[]; };
+layout(binding = 1) readonly buffer InputVectors { vec4 x_vectors[]; };
+layout(binding = 2) writeonly buffer Output { float y[]; };
+// Tiles of three words, as in `Tile`, and for each of their tokens its line in x and in y.
+layout(binding = 3) readonly buffer Routes { uint routes[]; };
+
+// The weights are counted in bytes, and the rest in elements.
+layout(push_constant) uniform Shape {
+    uint rows, columns, tokens;
+    uint w_start, row_bytes;
+    uint x_start, y_start, y_stride;
+    uint routes_start;
+};
+
+const uint RUN = 16;
+
+#include "loads.glsl"
+#include "format.glsl"
+
+struct Tile { uint w_start, first_token, tokens; };
+
+Tile my_tile() {
+    uint at = routes_start + gl_WorkGroupID.x * 3, first = gl_WorkGroupID.x * TILE_TOKENS;
+    if (ROUTED) return Tile(routes[at], routes[at + 1], routes[at + 2]);
+    return Tile(w_start, first, min(TILE_TOKENS, tokens - first));
+}
+
+// Rows and tokens beyond the edge repeat the last one, so that loops need no test for them.
+uint row_at(Tile tile, uint row) {
+    return tile.w_start + min(gl_WorkGroupID.y * TILE_ROWS + row, rows - 1) * row_bytes;
+}
+
+uint token_at(Tile tile, uint token) {
+    token = min(token, tile.tokens - 1);
+    return x_start + (ROUTED ? routes[tile.first_token + 2 * token] : tile.first_token + token) * columns;
+}
+
+// Four inputs from column k on, which is inside the row.
+vec4 load_inputs(uint at, uint k) {
+    if (ALIGNED) return x_vectors[at / 4 + k / 4];
+    vec4 values = vec4(0);
+    [[unroll]] for (uint i = 0; i < 4; i++)
+        if (k + i < columns) values[i] = x_floats[at + k + i];
+    return values;
+}
+
+void store_output(Tile tile, uint token, uint row, float value) {
+    row += gl_WorkGroupID.y * TILE_ROWS;
+    if (token >= tile.tokens || row >= rows) return;
+    uint line = ROUTED ? routes[tile.first_token + 2 * token + 1] : tile.first_token + token;
+    y[y_start + line * y_stride + row] = value;
+}

@@ -1,0 +1,53 @@
+#version 460
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_GOOGLE_include_directive : require
+
+// The matmul for a few tokens, in F32: lanes share the length of a few rows, and add up at the end.
+
+#include "operands.glsl"
+
+// A multiple of 16, so that a lane keeps its place in every block.
+layout(constant_id = 5) const uint LANES = 32;
+
+const uint MY_ROWS = TILE_ROWS / (gl_WorkGroupSize.x / LANES);
+// The odd one out spreads a column over the memory banks.
+const uint STRIDE = LANES + 1;
+
+shared float partial_sums[TILE_TOKENS * TILE_ROWS * STRIDE];
+
+void main() {
+    Tile tile = my_tile();
+    uint me = gl_LocalInvocationIndex, lane = me % LANES, first_row = me / LANES * MY_ROWS;
+
+    uint w_at[MY_ROWS], x_at[TILE_TOKENS];
+    float sums[TILE_TOKENS * MY_ROWS];
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) w_at[r] = row_at(tile, first_row + r);
+    [[unroll]] for (uint t = 0; t < TILE_TOKENS; t++) x_at[t] = token_at(tile, t);
+    [[unroll]] for (uint i = 0; i < TILE_TOKENS * MY_ROWS; i++) sums[i] = 0;
+
+    for (uint step = 0; step * LANES * RUN + lane * RUN < columns; step++) {
+        uint k = step * LANES * RUN + lane * RUN;
+        Stored stored[MY_ROWS];
+        [[unroll]] for (uint r = 0; r < MY_ROWS; r++) stored[r] = fetch(w_at[r], k);
+        mat4 w[MY_ROWS];
+        [[unroll]] for (uint r = 0; r < MY_ROWS; r++) w[r] = decode(stored[r], lane * RUN);
+        [[unroll]] for (uint t = 0; t < TILE_TOKENS; t++) {
+            [[unroll]] for (uint v = 0; v < 4; v++) {
+                vec4 x = load_inputs(x_at[t], k + v * 4);
+                [[unroll]] for (uint r = 0; r < MY_ROWS; r++)
+                    [[unroll]] for (uint i = 0; i < 4; i++)
+                        sums[t * MY_ROWS + r] = fma(w[r][v][i], x[i], sums[t * MY_ROWS + r]);
+            }
+        }
+    }
+
+    [[unroll]] for (uint t = 0; t < TILE_TOKENS; t++)
+        [[unroll]] for (uint r = 0; r < MY_ROWS; r++)
+            partial_sums[(t * TILE_ROWS + first_row + r) * STRIDE + lane] = sums[t * MY_ROWS + r];
+    barrier();
+    for (uint cell = me; cell < TILE_TOKENS * TILE_ROWS; cell += gl_WorkGroupSize.x) {
+        vec4 sum = vec4(0);
+        [[unroll]] for (uint i = 0; i < LANES; i++) sum[i % 4] += partial_sums[cell * STRIDE + i];
+        store_output(tile, cell / TILE_ROWS, cell % TILE_ROWS, (sum.x + sum.y) + (sum.z + sum.w));
+    }
+}

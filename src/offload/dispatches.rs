@@ -1,0 +1,111 @@
+//! One submission of a matmul's kernel.
+
+use std::sync::Arc;
+
+use super::blocks::{self, Block, Bounds, Shape};
+use super::kernels::{self, Choice, Problem};
+use super::operand::Binding;
+use crate::error::Result;
+use crate::gpu::{Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
+use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
+
+pub(super) struct Dispatches {
+    lane: LaneId,
+    kernel: Kernel,
+    pub choice: Choice,
+    pub bounds: Bounds,
+    pub list: Vec<Dispatch>,
+    /// The shaders' `routes`, and the buffer that they go into.
+    routes: Option<(Vec<u32>, Buffer)>,
+    /// The weights' return from the transfer queue, where the ring is exclusive.
+    pub handover: Option<Handover>,
+    /// Kept alive for the bindings, which name them by handle.
+    pub buffers: Vec<Buffer>,
+}
+
+/// The fields that are not bindings are those of the shaders' `Shape`.
+pub(super) struct Dispatch {
+    pub w: Binding,
+    pub x: Binding,
+    pub y: Binding,
+    pub rows: u64,
+    pub columns: u64,
+    pub tokens: u64,
+    pub row_bytes: u64,
+    pub y_stride: u64,
+    pub routes_start: u32,
+    pub token_tiles: u32,
+}
+
+impl Dispatches {
+    pub fn new(scheduler: &Scheduler, problem: &Problem) -> Result<Self> {
+        let (limits, choice) = (&scheduler.gpu.limits, kernels::choose(&scheduler.gpu, problem));
+        let bounds = Bounds {
+            // Less the slack that aligning a binding adds, and within the shaders' 32-bit indices.
+            bytes: limits.max_storage_range.min(1 << 31) - 2 * limits.storage_alignment,
+            rows: u64::from(limits.max_workgroups) * u64::from(choice.tile_rows),
+            tokens: u64::from(limits.max_workgroups) * u64::from(choice.tile_tokens),
+        };
+        let (lane, kernel) = (scheduler.compute_lane(), scheduler.gpu.kernel(&choice.source)?);
+        let (list, buffers) = Default::default();
+        Ok(Self { lane, kernel, choice, bounds, list, routes: None, handover: None, buffers })
+    }
+
+    pub fn blocks(&self, shape: &Shape) -> Result<Vec<Block>> {
+        blocks::cut(shape, &self.bounds)
+    }
+
+    pub fn set_routes(&mut self, gpu: &Arc<Gpu>, words: Vec<u32>) -> Result<()> {
+        let buffer = Buffer::allocate(gpu, words.len() as u64 * 4, Placement::Device)?;
+        self.routes = Some((words, buffer));
+        Ok(())
+    }
+
+    pub fn enqueue(self, scheduler: &Arc<Scheduler>, after: &[Point]) -> Result<Point> {
+        scheduler.enqueue(after, Need::Submitted, Box::new(self))
+    }
+}
+
+impl Work for Dispatches {
+    fn start(self: Box<Self>, ticket: Ticket) {
+        ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
+    }
+}
+
+impl Commands for Dispatches {
+    fn work(&self) -> Option<GpuWork> {
+        Some(GpuWork::Compute(c"matmul"))
+    }
+
+    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
+        // SAFETY: the range is that of the weights, whose buffer we hold.
+        self.handover.into_iter().for_each(|back| unsafe { recorder.hand_over(back) });
+        let routes = self.routes.as_ref().map(|(words, buffer)| {
+            // SAFETY: the buffer is ours alone, and has room for the words.
+            unsafe { recorder.write_for_shaders(buffer.raw(), words) };
+            ash::vk::DescriptorBufferInfo { buffer: buffer.raw(), offset: 0, range: buffer.size() }
+        });
+        self.list.iter().try_for_each(|dispatch| {
+            let &Dispatch { w, x, y, rows, columns, tokens, row_bytes, y_stride, .. } = dispatch;
+            // A stride too long for 32 bits comes with blocks of one token, which never use it.
+            let [rows, columns, tokens, row_bytes, y_stride] =
+                [rows, columns, tokens, row_bytes, y_stride].map(|count| count as u32);
+            let shape = [
+                rows,
+                columns,
+                tokens,
+                w.1,
+                row_bytes,
+                x.1 / 4,
+                y.1 / 4,
+                y_stride,
+                dispatch.routes_start,
+            ];
+            let workgroups = [dispatch.token_tiles, rows.div_ceil(self.choice.tile_rows)];
+            // Without routes, the kernel does not read their binding.
+            let bindings = [w.0, x.0, y.0, routes.unwrap_or(x.0)];
+            // SAFETY: the shaders keep within the shape, which the bindings cover; we hold the buffers.
+            unsafe { recorder.dispatch(&self.kernel, &bindings, &shape, workgroups) }
+        })
+    }
+}
