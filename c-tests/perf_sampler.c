@@ -128,7 +128,7 @@ static void the_earliest_are_kept_and_the_rest_counted(void) {
     EQUAL(sum_of(0, 4), 1 + 2 + 3 + 4);
     samples[2].value = -1;
     OK(sluice_perf_samples(perf, breakpoint(0), samples, 2, &count, NULL));
-    CHECK(count == 4 && samples[2].value == -1);
+    CHECK(count == 2 && samples[2].value == -1);
     OK(sluice_perf_reset(perf));
     CHECK(fetch_samples(perf, breakpoint(0), &dropped) == 0 && dropped == 0);
     sluice_perf_destroy(perf);

@@ -99,12 +99,13 @@ static void *run_elsewhere(void *perf) {
     return NULL;
 }
 
-static void the_creator_is_counted_whoever_starts_and_stops(void) {
+static void a_run_on_another_thread_is_no_zero(void) {
     pthread_t other;
     sluice_perf *perf = new_scoped(SLUICE_SCOPE_THREAD);
     CHECK(pthread_create(&other, NULL, run_elsewhere, perf) == 0);
     CHECK(pthread_join(other, NULL) == 0);
-    EQUAL(latest(perf, breakpoint(0)), 0);
+    FAILS(sluice_perf_counter(perf, breakpoint(0), &(double){0}, NULL), SLUICE_ERROR_UNAVAILABLE,
+          "thread that created");
     sluice_perf_destroy(perf);
 }
 
@@ -148,7 +149,7 @@ int main(void) {
     a_pool_that_already_existed_is_counted();
     threads_made_later_are_counted_though_they_have_ended();
     an_older_thread_may_make_another_and_end();
-    the_creator_is_counted_whoever_starts_and_stops();
+    a_run_on_another_thread_is_no_zero();
     a_forked_child_is_not_counted();
     no_write_is_lost_while_threads_come_and_go();
     return 0;

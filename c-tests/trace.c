@@ -68,7 +68,7 @@ static void callbacks_run_until_the_trace_is_destroyed(void) {
     sluice_perf_destroy(perf);
 }
 
-static void in_child(void (*body)(void)) {
+static pid_t in_child(void (*body)(void)) {
     int status;
     pid_t child = fork();
     if (child == 0) {
@@ -76,6 +76,7 @@ static void in_child(void (*body)(void)) {
         exit(0);
     }
     CHECK(waitpid(child, &status, 0) == child && status == 0);
+    return child;
 }
 
 // Removes the file, and gives its text, which must end as a JSON array does.
@@ -102,18 +103,23 @@ static void trace_a_parent(void) {
     sluice_perf *perf;
     CHECK(setenv("SLUICE_TRACE", "missing/trace.json", 1) == 0);
     FAILS(sluice_perf_create(NULL, &perf), SLUICE_ERROR_IO, "SLUICE_TRACE");
+    CHECK(setenv("SLUICE_TRACE", "1", 1) == 0);
+    INVALID(sluice_perf_create(NULL, &perf), "names a file");
     CHECK(setenv("SLUICE_TRACE", "trace.json", 1) == 0);
     kept[0] = new_region("parent");
     run(kept[0]);
-    in_child(trace_a_child);
+    for (int i = 0; i < 2; i++) {
+        char name[40];
+        snprintf(name, sizeof name, "trace.%d.json", in_child(trace_a_child));
+        const char *text = take_trace(name);
+        CHECK(strstr(text, "\"child\"") && !strstr(text, "\"parent\""));
+    }
 }
 
 static void each_process_writes_its_own_file_by_the_time_it_exits(void) {
     in_child(trace_a_parent);
     const char *text = take_trace("trace.json");
     CHECK(strstr(text, "\"parent\"") && !strstr(text, "\"child\""));
-    text = take_trace("trace.1.json");
-    CHECK(strstr(text, "\"child\"") && !strstr(text, "\"parent\""));
 }
 
 static void fill_the_disk(void) {
@@ -131,12 +137,32 @@ static void fill_the_disk(void) {
     CHECK(strstr(take_trace("full.json"), "\"step\""));
 }
 
+static void leave(int signal_number) {
+    // NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): hosts do this, and must not hang.
+    exit(signal_number != SIGXFSZ);
+}
+
+// The signal comes from the trace's own write, and so while its lock is held.
+static void exit_from_inside_the_trace(void) {
+    struct rlimit limit = {1000, 1000};
+    CHECK(signal(SIGXFSZ, leave) != SIG_ERR && setrlimit(RLIMIT_FSIZE, &limit) == 0);
+    static sluice_trace *trace;
+    OK(sluice_trace_create_file("left.json", &trace));
+    kept[0] = new_region("step");
+    alarm(60);
+    for (;;) {
+        run(kept[0]);
+    }
+}
+
 int main(void) {
     char folder[] = "/tmp/sluice-trace-XXXXXX";
     CHECK(mkdtemp(folder) && chdir(folder) == 0);
     hide_drivers();
     each_process_writes_its_own_file_by_the_time_it_exits();
     in_child(fill_the_disk);
+    in_child(exit_from_inside_the_trace);
+    CHECK(unlink("left.json") == 0);
     CHECK(setenv("SLUICE_TRACE", " Off ", 1) == 0);
     callbacks_run_until_the_trace_is_destroyed();
     CHECK(rmdir(folder) == 0);

@@ -15,7 +15,10 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default().trim().to_lowercase();
     let mut events = sluice::list_events();
     events.retain(|event| event.name.to_lowercase().contains(&filter));
-    ensure!(!events.is_empty(), "no event has {filter:?} in its name");
+    ensure!(
+        !events.is_empty(),
+        "no event has {filter:?} in its name; tracepoints are only listed if /sys/kernel/tracing can be read"
+    );
     write_list(&events, out)
 }
 

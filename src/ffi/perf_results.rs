@@ -7,7 +7,7 @@ use super::perf::sluice_perf;
 use super::pointers::{self, Versioned, array, borrow, c_string, required_text, write_versioned};
 use super::status::{guard, sluice_status};
 use crate::error::{Result, error};
-use crate::{CounterSample, Measurement, ReportFormat};
+use crate::{CounterSample, Measurement, ReportFormat, Samples};
 
 /// Kernel mode is left out of the count, because it was not permitted.
 pub const SLUICE_PERF_USER_ONLY: u32 = 1;
@@ -214,9 +214,11 @@ pub unsafe extern "C" fn sluice_perf_get_stats(
     })
 }
 
-/// Copies up to `capacity` of an event's samples, the earliest first, and gives the number that
-/// are kept in `count`. `dropped` may be NULL. It gets the number that found no room, or in whose
-/// stretch the event had no turn. A run's samples add up to its value, unless events took turns.
+/// Copies up to `capacity` of an event's samples, the earliest first, and gives the number copied in
+/// `count`. With a capacity of 0, it gives the number that are kept. A run's samples add up to its
+/// value, unless events took turns.
+///
+/// `dropped` may be NULL. It gets the number that were not kept, or in which the event had no turn.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_perf_samples(
     perf: *const sluice_perf,
@@ -232,13 +234,17 @@ pub unsafe extern "C" fn sluice_perf_samples(
         if capacity > 0 {
             pointers::out(samples, "samples")?;
         }
-        let found = borrow(perf, "perf")?.0.samples(required_text(name, "name")?)?;
-        for (index, sample) in found.kept.iter().take(capacity).enumerate() {
-            let &CounterSample { run, begin_ns, end_ns, value } = sample;
-            samples.add(index).write(sluice_perf_sample { run, begin_ns, end_ns, value });
-        }
-        count.set(found.kept.len())?;
-        pointers::out(dropped, "dropped").map_or(Ok(()), |dropped| dropped.set(found.dropped))
+        let copy = |found: &Samples| {
+            for (index, sample) in found.kept.iter().take(capacity).enumerate() {
+                let &CounterSample { run, begin_ns, end_ns, value } = sample;
+                samples.add(index).write(sluice_perf_sample { run, begin_ns, end_ns, value });
+            }
+            (found.kept.len(), found.dropped)
+        };
+        let (kept, lost) =
+            borrow(perf, "perf")?.0.with_samples(required_text(name, "name")?, copy)?;
+        count.set(if capacity == 0 { kept } else { kept.min(capacity) })?;
+        pointers::out(dropped, "dropped").map_or(Ok(()), |dropped| dropped.set(lost))
     })
 }
 

@@ -53,6 +53,8 @@ pub struct sluice_trace_sample {
     pub flags: u32,
     pub region: *const c_char,
     pub counter: *const c_char,
+    /// The kernel's number for the thread that created the region's handle.
+    pub thread: u64,
     pub begin_ns: u64,
     pub end_ns: u64,
     pub value: f64,
@@ -67,7 +69,7 @@ pub struct sluice_trace_desc {
     pub user: *mut c_void,
     /// Called on a span's thread as it begins.
     pub begin: Option<unsafe extern "C" fn(user: *mut c_void, span: *const sluice_trace_span)>,
-    /// Called once a span has ended, unless it began before the trace did.
+    /// Called once a span has ended. Only a GPU span may have begun before the trace did.
     pub end: Option<unsafe extern "C" fn(user: *mut c_void, span: *const sluice_trace_span)>,
     pub sample: Option<unsafe extern "C" fn(user: *mut c_void, sample: *const sluice_trace_sample)>,
 }
@@ -125,6 +127,7 @@ impl Sink for Callbacks {
             flags: if sample.is_last { SLUICE_SAMPLE_LAST } else { 0 },
             region: sample.region.as_ptr(),
             counter: sample.counter.as_ptr(),
+            thread: sample.thread.into(),
             begin_ns: sample.begin_ns,
             end_ns: sample.end_ns,
             value: sample.value,
@@ -147,7 +150,7 @@ pub unsafe extern "C" fn sluice_trace_create(
 }
 
 /// Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces `path`, unless
-/// another trace is writing there: then a number goes before the extension.
+/// another trace is writing there: then the process's number goes before the extension.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_trace_create_file(
     path: *const c_char,

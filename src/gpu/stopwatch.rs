@@ -1,5 +1,6 @@
 //! Times submissions on one queue with timestamps, and sets them on the CPU's clock.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
@@ -15,6 +16,9 @@ use crate::trace::{self, Span, SpanKind};
 /// The two clocks drift apart by some microseconds in this time.
 const RECALIBRATE_AFTER_NS: u64 = 250_000_000;
 const CALIBRATION_TRIES: usize = 3;
+
+/// Two devices on one GPU must not share a track.
+static NAMES_IN_USE: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
 
 /// What a timed submission did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +43,7 @@ pub struct Stopwatch {
 struct Clock {
     /// The GPU's ticks at a time of the CPU's.
     anchor: Option<(u64, u64)>,
+    last_end_ticks: Option<u64>,
     last_end_ns: u64,
 }
 
@@ -70,8 +75,12 @@ impl Stopwatch {
         let pool =
             unsafe { gpu.device.create_query_pool(&info, None) }.during("vkCreateQueryPool")?;
         gpu.query_pools.lock().push(pool);
-        let name = format!("GPU {}: {label} (queue {family}.{index})", gpu.adapter.index);
-        let queue_name = CString::new(name).unwrap_or_default();
+        let name = format!("GPU {}: {label} (queue {family}.{index})", gpu.adapter.index)
+            .replace('\0', " ");
+        let numbered = (1..).map(|n| if n == 1 { name.clone() } else { format!("{name} #{n}") });
+        let mut names = numbered.map(|name| CString::new(name).unwrap_or_default());
+        let queue_name =
+            names.find(|name| NAMES_IN_USE.lock().insert(name.clone())).unwrap_or_default();
         Ok(Self { gpu: gpu.clone(), pool, slots, queue_name, valid_bits, clock: Mutex::default() })
     }
 
@@ -128,18 +137,21 @@ impl Stopwatch {
 
     /// Tells traces and totals of a slot whose commands have finished. Slots go in the queue's order.
     pub fn publish(&self, slot: u32, work: GpuWork, bytes: u64) {
-        let Some((begin_ns, end_ns)) = self.read(slot) else { return work.count_as_untimed() };
+        let Some((begin_ns, end_ns, busy_ns)) = self.read(slot) else {
+            return work.count_as_untimed();
+        };
         let (name, total) = match work {
             GpuWork::Transfer(name) => (name, Total::GpuTransferNs),
             GpuWork::Compute(name) => (name, Total::GpuComputeNs),
         };
-        total.add(end_ns - begin_ns);
-        Total::GpuBusyNs.add(end_ns - begin_ns);
+        total.add(busy_ns);
+        Total::GpuBusyNs.add(busy_ns);
         let (id, kind, queue) = (trace::next_id(), SpanKind::Gpu, Some(&*self.queue_name));
         trace::end(&Span { id, kind, name, queue, thread: 0, begin_ns, end_ns, bytes });
     }
 
-    fn read(&self, slot: u32) -> Option<(u64, u64)> {
+    /// A slot's begin and end, and its length by the GPU's own clock, which no alignment bends.
+    fn read(&self, slot: u32) -> Option<(u64, u64, u64)> {
         let _open = self.gpu.open().ok().filter(|_| slot < self.slots)?;
         let (mut ticks, wide) = ([0u64; 2], vk::QueryResultFlags::TYPE_64);
         // SAFETY: the queries are in the pool. Without results, this fails and does not wait.
@@ -157,7 +169,11 @@ impl Stopwatch {
         let [begin_ns, end_ns] = ticks.map(|ticks| self.on_cpu_clock(anchor, ticks).min(now_ns));
         let begin_ns = begin_ns.max(clock.last_end_ns);
         clock.last_end_ns = end_ns.max(begin_ns);
-        Some((begin_ns, clock.last_end_ns))
+        let since = |from| ticks_between(from, ticks[1], self.valid_bits);
+        let after_last =
+            clock.last_end_ticks.replace(ticks[1]).map(since).filter(|&ticks| ticks >= 0);
+        let busy = since(ticks[0]).min(after_last.unwrap_or(i64::MAX));
+        Some((begin_ns, clock.last_end_ns, (busy as f64 * self.gpu.limits.timestamp_period) as u64))
     }
 
     fn on_cpu_clock(&self, (anchor_ticks, anchor_ns): (u64, u64), ticks: u64) -> u64 {
@@ -192,6 +208,9 @@ fn ticks_between(from: u64, to: u64, valid_bits: u32) -> i64 {
 
 impl Drop for Stopwatch {
     fn drop(&mut self) {
+        if self.gpu.process.is_current() {
+            NAMES_IN_USE.lock().remove(&self.queue_name);
+        }
         let Ok(_open) = self.gpu.open() else { return };
         self.gpu.query_pools.lock().retain(|&pool| pool != self.pool);
         // SAFETY: by the contract of recording, no command that uses it is pending.

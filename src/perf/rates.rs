@@ -1,6 +1,6 @@
 //! The rates that a handle derives when it has both of their terms.
 
-use super::event::squashed;
+use super::event::{TOTALS, squashed};
 
 pub(super) struct KnownRate {
     pub name: &'static str,
@@ -55,4 +55,16 @@ pub(super) fn terms_of(item: &str) -> Vec<String> {
         }
         None => vec![item.to_owned()],
     }
+}
+
+/// A list in which each rate of amounts has given way to its event, before its slash is taken for
+/// a PMU's. The host's values need no listing.
+pub(super) fn without_slashes(list: &str) -> String {
+    let replace = |item| match OF_AMOUNTS.iter().find(|rate| squashed(rate.name) == squashed(item))
+    {
+        Some(rate) if TOTALS.iter().any(|&(name, _)| name == rate.numerator) => rate.numerator,
+        Some(_) => "",
+        None => item,
+    };
+    list.split(',').map(replace).collect::<Vec<_>>().join(",")
 }

@@ -41,6 +41,7 @@ pub struct PerfConfig {
 pub struct Perf {
     process: Process,
     name: CString,
+    thread: u32,
     running: Option<Run>,
     warm_up_runs: u32,
     warm_up_left: u32,
@@ -59,13 +60,25 @@ struct Run {
 }
 
 fn parse_events(list: Option<&str>) -> Result<Vec<Event>> {
-    let items = list.map_or_else(|| Ok(BASIC_EVENTS.map(String::from).into()), split_list)?;
+    let items = list.map_or_else(
+        || Ok(BASIC_EVENTS.map(String::from).into()),
+        |list| split_list(&rates::without_slashes(list)),
+    )?;
     let mut events: Vec<Event> = Vec::new();
     for name in items.iter().flat_map(|item| rates::terms_of(item)) {
         let event = Event::parse(&name)?;
         if event.target != Target::Timer && !events.contains(&event) {
             events.push(event);
         }
+    }
+    for (index, label) in
+        events.iter().enumerate().filter_map(|(i, e)| Some((i, e.label.as_ref()?)))
+    {
+        let is_alias = Event::parse(label)
+            .is_ok_and(|event| matches!(event.target, Target::Alias(_) | Target::Raw(_)));
+        let is_free =
+            is_alias && events[..index].iter().all(|earlier| earlier.label.as_ref() != Some(label));
+        ensure!(is_free, InvalidArgument, "the name {label} is another event's; choose another");
     }
     Ok(events)
 }
@@ -82,8 +95,10 @@ impl Perf {
     /// An event that this machine cannot count is no error here; reading it is.
     pub fn with_config(config: &PerfConfig) -> Result<Self> {
         let events = parse_events(config.events.as_deref())?;
-        let name = CString::new(config.name.as_deref().unwrap_or("region"))
-            .map_err(|_| error!(InvalidArgument, "the region's name has a NUL in it"))?;
+        let name = CString::new(
+            config.name.as_deref().filter(|name| !name.is_empty()).unwrap_or("region"),
+        )
+        .map_err(|_| error!(InvalidArgument, "the region's name has a NUL in it"))?;
         if let Some(interval) = config.sample_interval {
             ensure!(
                 (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval),
@@ -98,6 +113,7 @@ impl Perf {
         let mut perf = Self {
             process: Process::current(),
             name,
+            thread: os::thread_number(),
             running: None,
             warm_up_runs: config.warm_up_runs,
             warm_up_left: config.warm_up_runs,
@@ -167,12 +183,12 @@ impl Perf {
     /// Ends the run, and keeps its values.
     #[inline]
     pub fn stop(&mut self) -> Result<()> {
-        let end_ns = os::now_ns();
+        let mut end_ns = os::now_ns();
         self.process.check()?;
         let run = self.running.take();
         let run = run.ok_or_else(|| error!(InvalidState, "no run has been started"))?;
         match &self.sampler {
-            Some(sampler) => sampler.stop(end_ns, &mut self.at_stop),
+            Some(sampler) => end_ns = sampler.stop(&mut self.at_stop),
             None => self.counters.read(Edge::Stop, &mut self.at_stop),
         }
         let seconds = (end_ns - run.begin_ns) as f64 * 1e-9;
@@ -202,6 +218,7 @@ impl Perf {
                 let (region, counter, value) = (&*self.name, &*quantity.c_name, rise.value);
                 trace::sample(&trace::Sample {
                     region,
+                    thread: self.thread,
                     counter,
                     begin_ns,
                     end_ns,
@@ -266,11 +283,19 @@ impl Perf {
 
     /// An event's samples so far. Those of a run add up to its value, unless events took turns.
     pub fn samples(&self, name: &str) -> Result<Samples> {
+        self.with_samples(name, Samples::clone)
+    }
+
+    pub(crate) fn with_samples<T>(
+        &self,
+        name: &str,
+        look: impl FnOnce(&Samples) -> T,
+    ) -> Result<T> {
         let index = self.find_countable(name)?;
         let sampler = self.sampler.as_ref();
         let sampler = sampler.ok_or_else(|| error!(NotEnabled, "no sample interval was given"))?;
         let quantity = &self.results.quantities[index];
-        sampler.samples(index).ok_or_else(|| match quantity.origin {
+        sampler.with_samples(index, look).ok_or_else(|| match quantity.origin {
             Origin::Event(..) => error!(
                 Unavailable,
                 "{} comes from getrusage here, which another thread cannot sample; count the whole process, or lower kernel.perf_event_paranoid to 1",

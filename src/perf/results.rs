@@ -50,17 +50,19 @@ pub(super) enum Origin {
 pub(super) struct Results {
     /// The timer is first.
     pub quantities: Vec<Quantity>,
+    /// Whether a value has been added whose room and rates wait for the run's end.
+    has_new_value: bool,
 }
 
 impl Results {
     pub fn new(events: impl Iterator<Item = (Event, Opened)>) -> Self {
-        let mut results = Self { quantities: Vec::new() };
+        let mut results = Self { quantities: Vec::with_capacity(16), has_new_value: false };
         results.push("duration_time", Origin::Timer);
         for (event, opened) in events {
             let name = event.label.clone().unwrap_or_else(|| event.to_string());
             results.push(&name, Origin::Event(event, opened));
         }
-        results.add_known_rates();
+        results.settle();
         results
     }
 
@@ -70,10 +72,18 @@ impl Results {
             c_name: CString::new(name).unwrap_or_default(),
             origin,
             latest: Err("it came after the last run"),
-            series: Series::reserved(),
+            series: Series::default(),
             share_sum: 0.0,
         });
         self.quantities.len() - 1
+    }
+
+    /// Does the slow part of adding quantities, outside any run's time.
+    #[cold]
+    fn settle(&mut self) {
+        self.add_known_rates();
+        self.quantities.iter_mut().for_each(|quantity| quantity.series.reserve());
+        self.has_new_value = false;
     }
 
     fn add_known_rates(&mut self) {
@@ -160,9 +170,8 @@ impl Results {
     }
 
     fn add_host_value(&mut self, name: &str) -> usize {
-        let index = self.push(name.trim(), Origin::Host(None));
-        self.add_known_rates();
-        index
+        self.has_new_value = true;
+        self.push(name.trim(), Origin::Host(None))
     }
 
     pub fn add(&mut self, name: &str, amount: f64) -> Result<()> {
@@ -186,11 +195,15 @@ impl Results {
         );
         self.check_new_name(name)?;
         for term in terms {
-            match self.find(term) {
-                Err(cause) if cause.kind() == ErrorKind::InvalidArgument => {
-                    self.check_new_name(term)?
+            if let Err(cause) = self.find(term) {
+                // Anything else is taken for a value that the host has yet to add.
+                let is_near = |known: &Quantity| {
+                    !matches!(known.origin, Origin::Host(_)) && is_misspelling(term, &known.name)
+                };
+                let is_meant = squashed(term) == "time" || self.quantities.iter().any(is_near);
+                if is_meant || self.check_new_name(term).is_err() {
+                    return Err(cause);
                 }
-                other => drop(other?),
             }
             ensure!(
                 squashed(term) != squashed(name),
@@ -203,13 +216,16 @@ impl Results {
             self.find(term).unwrap_or_else(|_| self.push(term.trim(), Origin::Host(None)))
         });
         self.push(name.trim(), Origin::Rate { numerator, denominator, scale });
-        self.add_known_rates();
+        self.settle();
         Ok(())
     }
 
     /// Works out a run's values, and stores them if it is `kept`.
     #[inline]
     pub fn end_run(&mut self, seconds: f64, from: &[Reading], to: &[Reading], is_kept: bool) {
+        if self.has_new_value {
+            self.settle();
+        }
         let whole = |value| Rise { value, share: 1.0 };
         for index in 0..self.quantities.len() {
             let (earlier, rest) = self.quantities.split_at_mut(index);
@@ -295,6 +311,11 @@ impl Results {
             _ => false,
         }
     }
+}
+
+fn is_misspelling(typed: &str, known: &str) -> bool {
+    let (typed, known) = (squashed(typed), squashed(known));
+    known.len() > 5 && strsim::damerau_levenshtein(&typed, &known) == 1
 }
 
 fn quotient(

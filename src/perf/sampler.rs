@@ -1,11 +1,9 @@
 //! A thread that reads a handle's counters at intervals while a run is under way.
 
 use std::ffi::CString;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex};
 
 use super::counter::{Counter, Counters, Edge, Reading};
 use crate::error::{Result, error};
@@ -46,6 +44,7 @@ pub(super) struct Track {
 /// What the thread samples. It starts without, so that the counters can leave it out.
 struct Work {
     region: CString,
+    thread: u32,
     counters: Arc<Counters>,
     tracks: Vec<Track>,
     most_kept: usize,
@@ -65,10 +64,17 @@ struct State {
     is_closing: bool,
 }
 
+/// These locks, unlike parking_lot's, never allocate.
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub(super) struct Sampler {
@@ -89,9 +95,10 @@ impl Track {
 }
 
 impl Work {
-    /// Takes the samples that end with `later`.
-    fn record(&mut self, end_ns: u64, is_last: bool) {
-        let begin_ns = self.earlier_ns.min(end_ns);
+    /// Takes the samples that end with `later`. Each stretch ends just after a read, so that its
+    /// length suits its count.
+    fn record(&mut self, is_last: bool) {
+        let (begin_ns, end_ns) = (self.earlier_ns, os::now_ns());
         for Track { name, counter, samples, .. } in &mut self.tracks {
             let value = counter.rise(&self.earlier, &self.later).map(|rise| rise.value).ok();
             match (self.run, value) {
@@ -101,8 +108,16 @@ impl Work {
                 (run, _) => samples.dropped += u64::from(run.is_some()),
             }
             if let Some(value) = value.filter(|_| trace::is_on()) {
-                let (region, counter) = (&*self.region, &**name);
-                trace::sample(&trace::Sample { region, counter, begin_ns, end_ns, value, is_last });
+                let (region, thread, counter) = (&*self.region, self.thread, &**name);
+                trace::sample(&trace::Sample {
+                    region,
+                    thread,
+                    counter,
+                    begin_ns,
+                    end_ns,
+                    value,
+                    is_last,
+                });
             }
         }
         std::mem::swap(&mut self.earlier, &mut self.later);
@@ -111,19 +126,25 @@ impl Work {
 }
 
 fn sample_until_closed(shared: &Shared, interval: Duration) {
-    let mut state = shared.state.lock();
+    let mut state = shared.lock();
     while !state.is_closing {
         let now = Instant::now();
         match state.due {
             None => {
                 state.is_asleep = true;
-                shared.changed.wait(&mut state);
+                state = shared.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
             }
-            Some(due) if now < due => _ = shared.changed.wait_until(&mut state, due),
+            Some(due) if now < due => {
+                state = shared
+                    .changed
+                    .wait_timeout(state, due - now)
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .0;
+            }
             Some(due) => {
                 if let Some(work) = &mut state.work {
-                    work.counters.read(Edge::Stop, &mut work.later);
-                    work.record(os::now_ns(), false);
+                    work.counters.read(Edge::Sample, &mut work.later);
+                    work.record(false);
                 }
                 // After a late sample it does not hurry, and always leaves the lock free for a while.
                 state.due = Some((due + interval).max(Instant::now() + interval / 2));
@@ -152,8 +173,9 @@ impl Sampler {
         most_kept: usize,
     ) {
         let (earlier, later) = (counters.snapshot(), counters.snapshot());
-        self.shared.state.lock().work = Some(Work {
+        self.shared.lock().work = Some(Work {
             region,
+            thread: os::thread_number(),
             counters,
             tracks,
             most_kept,
@@ -166,7 +188,7 @@ impl Sampler {
 
     /// Takes a run's first snapshot, and gives the time at which the run starts.
     pub fn start(&self, run: Option<u64>, snapshot: &mut [Reading]) -> u64 {
-        let mut state = self.shared.state.lock();
+        let mut state = self.shared.lock();
         state.due = Some(Instant::now() + self.interval);
         // Short runs in a row find it waiting for an earlier time, and so pay for no wake-up.
         if std::mem::take(&mut state.is_asleep) {
@@ -179,25 +201,25 @@ impl Sampler {
         work.earlier_ns
     }
 
-    /// Takes a run's last snapshot, so that its samples add up to it.
-    pub fn stop(&self, end_ns: u64, snapshot: &mut [Reading]) {
-        let mut state = self.shared.state.lock();
+    /// Takes a run's last snapshot, so that its samples add up to it, and gives the time of its end.
+    pub fn stop(&self, snapshot: &mut [Reading]) -> u64 {
+        let mut state = self.shared.lock();
         state.due = None;
-        if let Some(work) = &mut state.work {
-            work.counters.read(Edge::Stop, snapshot);
-            work.later.copy_from_slice(snapshot);
-            work.record(end_ns.max(work.earlier_ns), true);
-        }
+        let Some(work) = &mut state.work else { return os::now_ns() };
+        work.counters.read(Edge::Stop, snapshot);
+        work.later.copy_from_slice(snapshot);
+        work.record(true);
+        work.earlier_ns
     }
 
-    pub fn samples(&self, index: usize) -> Option<Samples> {
-        let state = self.shared.state.lock();
+    pub fn with_samples<T>(&self, index: usize, look: impl FnOnce(&Samples) -> T) -> Option<T> {
+        let state = self.shared.lock();
         let track = state.work.as_ref()?.tracks.iter().find(|track| track.index == index);
-        track.map(|track| track.samples.clone())
+        track.map(|track| look(&track.samples))
     }
 
     pub fn reset(&self) {
-        for track in self.shared.state.lock().work.iter_mut().flat_map(|work| &mut work.tracks) {
+        for track in self.shared.lock().work.iter_mut().flat_map(|work| &mut work.tracks) {
             track.samples.kept.clear();
             track.samples.dropped = 0;
         }
@@ -206,7 +228,7 @@ impl Sampler {
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        self.shared.state.lock().is_closing = true;
+        self.shared.lock().is_closing = true;
         self.shared.changed.notify_one();
         _ = self.thread.take().map(JoinHandle::join);
     }

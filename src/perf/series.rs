@@ -16,9 +16,9 @@ pub struct Series {
 }
 
 impl Series {
-    /// One that never allocates again. Its pages are only touched as it fills.
-    pub(super) fn reserved() -> Self {
-        Self { kept: Vec::with_capacity(MOST_KEPT), ..Self::default() }
+    /// After this it never allocates. Its pages are only touched as it fills.
+    pub(super) fn reserve(&mut self) {
+        self.kept.reserve_exact(MOST_KEPT - self.kept.len());
     }
 
     pub(super) fn clear(&mut self) {

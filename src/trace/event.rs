@@ -44,6 +44,8 @@ pub struct Span<'a> {
 pub struct Sample<'a> {
     /// The region's name.
     pub region: &'a CStr,
+    /// The kernel's number for the thread that made the region's handle.
+    pub thread: u32,
     /// The counter's name.
     pub counter: &'a CStr,
     /// When the stretch began.

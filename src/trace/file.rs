@@ -7,6 +7,7 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -14,7 +15,7 @@ use super::{Sample, Sink, Span, SpanKind};
 use crate::error::{Result, error};
 use crate::os;
 
-/// A process that is killed loses no more than this much, or this long a time.
+/// The buffer is written with the first event that finds it this large or this old.
 const MOST_BUFFERED: usize = 64 << 10;
 const LONGEST_BUFFERED_NS: u64 = 1_000_000_000;
 const CLOSING: &str = "\n]\n";
@@ -37,6 +38,8 @@ struct Writer {
     failure: Option<io::Error>,
     named_threads: HashSet<u32>,
     queues: HashMap<CString, u32>,
+    /// For each region's name, the first thread that had it.
+    regions: HashMap<CString, u32>,
 }
 
 struct Quoted<'a>(&'a str);
@@ -61,11 +64,14 @@ fn open_unused(path: &Path) -> io::Result<(PathBuf, File)> {
     for number in 0..MOST_NUMBERED_NAMES {
         let mut name = path.to_owned();
         if number > 0 {
-            name.set_extension(number.to_string());
+            let again = if number > 1 { format!("-{number}") } else { String::new() };
+            name.set_extension(format!("{}{again}", std::process::id()));
             name.add_extension(path.extension().unwrap_or_default());
         }
-        // Opening a pipe could block, and a trace needs to seek.
-        if name.metadata().is_ok_and(|found| !found.is_file()) {
+        // A trace seeks and truncates, which would spoil a pipe or the file behind /dev/stdout.
+        let is_stream =
+            name.starts_with("/dev") && name.is_symlink() || name.starts_with("/dev/fd");
+        if is_stream || name.metadata().is_ok_and(|found| !found.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
         }
         let file = File::options().write(true).create(true).truncate(false).open(&name)?;
@@ -94,10 +100,11 @@ impl FileSink {
             failure: None,
             named_threads: HashSet::new(),
             queues: HashMap::new(),
+            regions: HashMap::new(),
         };
         static AT_EXIT: Once = Once::new();
         extern "C" fn flush_at_exit() {
-            _ = crate::panics::catch(super::flush_all);
+            _ = crate::panics::catch(super::sinks::flush_at_exit);
         }
         AT_EXIT.call_once(|| os::at_exit(flush_at_exit));
         let sink = Self { path, process, writer: Mutex::new(writer) };
@@ -192,7 +199,12 @@ impl Sink for FileSink {
     /// As a rate, since a late sample covers a longer time.
     fn sample(&self, sample: &Sample<'_>) {
         let Sample { begin_ns, end_ns, value, .. } = *sample;
-        let (region, writer) = (sample.region.to_string_lossy(), &mut *self.writer.lock());
+        let (mut region, writer) = (sample.region.to_string_lossy(), &mut *self.writer.lock());
+        // Handles of one name on several threads would take turns to overwrite one track.
+        if *writer.regions.entry(sample.region.to_owned()).or_insert(sample.thread) != sample.thread
+        {
+            region = format!("{region} (thread {})", sample.thread).into();
+        }
         let series = format!("{}/s", sample.counter.to_string_lossy());
         let rate = value * 1e9 / end_ns.saturating_sub(begin_ns).max(1) as f64;
         let steps = [Some((begin_ns, rate)), sample.is_last.then_some((end_ns, 0.0))];
@@ -206,6 +218,10 @@ impl Sink for FileSink {
             );
         }
         writer.write_if_due(end_ns);
+    }
+
+    fn flush_within(&self, patience: Duration) {
+        self.writer.try_lock_for(patience).iter_mut().for_each(|writer| writer.write());
     }
 
     fn flush(&self) -> Result<()> {

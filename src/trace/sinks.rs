@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -24,6 +25,8 @@ pub trait Sink: Send + Sync {
     fn flush(&self) -> Result<()> {
         Ok(())
     }
+    /// Called at exit, perhaps from a signal handler that has interrupted one of the other calls.
+    fn flush_within(&self, _patience: Duration) {}
 }
 
 /// A sink that gets all of the process's spans and samples until this is dropped.
@@ -81,7 +84,7 @@ impl Trace {
         Self { sinks, sink }
     }
 
-    /// Writes a file that Perfetto opens. While another trace has that file, a number is added.
+    /// Writes a file that Perfetto opens. While another trace has that file, the process's number is added.
     pub fn to_file(path: &Path) -> Result<Self> {
         Ok(Self::to_sink(Arc::new(FileSink::create(path)?)))
     }
@@ -143,6 +146,15 @@ pub(crate) fn sample(sample: &Sample<'_>) {
 
 pub(crate) fn flush_all() {
     tell_each(u64::MAX, |sink| _ = sink.flush());
+}
+
+pub(super) fn flush_at_exit() {
+    const PATIENCE: Duration = Duration::from_millis(200);
+    if let Some(list) =
+        Sinks::existing().and_then(|sinks| sinks.list.try_read_recursive_for(PATIENCE))
+    {
+        list.iter().for_each(|(_, sink)| sink.flush_within(PATIENCE));
+    }
 }
 
 /// A span that ends when this is dropped.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Trace;
 use super::sinks::Sinks;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::settings::parse_switch;
 
 /// Starts them unless that has been done. They last as long as the process.
@@ -18,6 +18,8 @@ pub(crate) fn start_from_environment() -> Result<()> {
         let text = path.to_string_lossy();
         !text.trim().is_empty() && parse_switch(&text) != Ok(false)
     });
+    let is_switch = path.as_ref().is_some_and(|path| parse_switch(&path.to_string_lossy()).is_ok());
+    ensure!(!is_switch, InvalidArgument, "SLUICE_TRACE names a file, such as trace.json");
     let file = path.map(|path| Trace::to_file(Path::new(&path)));
     let file = file.transpose().map_err(|cause| cause.within("SLUICE_TRACE"))?;
     let traces = file.into_iter();

@@ -73,7 +73,8 @@ void user_space_reads_survive_other_threads(void) {
     pthread_t other;
     CHECK(pthread_create(&other, NULL, run_elsewhere, perf) == 0);
     CHECK(pthread_join(other, NULL) == 0);
-    NEAR(latest(perf, instructions), 0, MOST_OVERHEAD);
+    FAILS(sluice_perf_counter(perf, instructions, &(double){0}, NULL), SLUICE_ERROR_UNAVAILABLE,
+          "thread that created");
     check_exact_instructions(perf, instructions);
     sluice_perf_destroy(perf);
 }

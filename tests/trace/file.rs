@@ -68,12 +68,33 @@ fn a_second_trace_of_one_name_gets_a_number() {
     }
     drop((first, second));
     assert_eq!(events(&path, "b").len(), 2);
-    assert_eq!(events(&folder.path().join("trace.1.json"), "b").len(), 1);
+    assert_eq!(
+        events(&folder.path().join(format!("trace.{}.json", std::process::id())), "b").len(),
+        1
+    );
 }
 
 #[test]
 fn a_place_that_cannot_be_written_is_named() {
     let folder = tempfile::tempdir().unwrap();
     refused(Trace::to_file(&folder.path().join("no/trace.json")), ErrorKind::Io, "no/trace.json");
-    refused(Trace::to_file(folder.path()), ErrorKind::Io, "not a regular file");
+    for path in [folder.path(), Path::new("/dev/stdout")] {
+        refused(Trace::to_file(path), ErrorKind::Io, "not a regular file");
+    }
+}
+
+#[test]
+fn threads_with_one_name_for_their_regions_get_a_track_each() {
+    let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("trace.json");
+    let _trace = Trace::to_file(&path).unwrap();
+    let run = || {
+        let mut perf = named("worker", "page-faults");
+        perf.start().and_then(|()| perf.stop()).unwrap();
+    };
+    run();
+    std::thread::spawn(run).join().unwrap();
+    let steps = events(&path, "C");
+    assert_eq!(steps[0]["name"], "worker");
+    assert!(steps[2]["name"].as_str().unwrap().starts_with("worker (thread "));
 }

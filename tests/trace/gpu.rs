@@ -80,9 +80,16 @@ fn check_timeline(device: &Device) {
     assert_eq!(first.queue == matmul.queue, info.transfer_queue == info.compute_queue);
 
     let total = |name| perf.counter(name).unwrap().mean();
-    assert!((total("gpu-transfer-time") - seconds(&uploads)).abs() < 1e-9);
-    assert!((total("gpu-compute-time") - seconds(&matmuls)).abs() < 1e-9);
-    assert!((total("gpu-busy-time") - seconds(&uploads) - seconds(&matmuls)).abs() < 1e-9);
+    for (name, spans) in [("gpu-transfer-time", &uploads), ("gpu-compute-time", &matmuls)] {
+        // A span can only be cut short, where the clocks are aligned anew.
+        let cut_off = total(name) - seconds(spans);
+        assert!(
+            seconds(spans) > 0.0 && (-1e-6..1e-3 + total(name) / 10.0).contains(&cut_off),
+            "{name}"
+        );
+    }
+    let both = total("gpu-transfer-time") + total("gpu-compute-time");
+    assert!((total("gpu-busy-time") - both).abs() < 1e-9);
     assert!((BRIEF.as_secs_f64()..=seconds(&waits)).contains(&total("wait-time")));
 }
 
@@ -179,4 +186,16 @@ fn a_wait_covers_the_totals_of_what_came_before_its_point() {
     upload_and_multiply(&device);
     perf.stop().unwrap();
     assert_eq!(perf.counter("uploaded-bytes").unwrap().values(), [WEIGHT_BYTES as f64]);
+}
+
+#[test]
+fn each_device_has_tracks_of_its_own_and_a_poll_has_no_span() {
+    let (_turn, devices) = (take_turn(), [device(), device()]);
+    let recording = Arc::new(Recording::default());
+    let _trace = Trace::to_sink(recording.clone());
+    devices[0].wait(NOW, std::time::Duration::ZERO).unwrap();
+    assert!(recording.named("wait").is_empty());
+    devices.iter().for_each(upload_and_multiply);
+    let matmuls = recording.named("matmul");
+    assert_ne!(matmuls[0].queue, matmuls[1].queue);
 }

@@ -166,9 +166,10 @@ impl Group {
             }
             std::thread::yield_now();
         }
-        for &(slot, _) in &self.members {
-            snapshot[slot].failure =
-                Some("the kernel refused to read it; was its descriptor closed?");
-        }
+        self.fail("the kernel refused to read it; was its descriptor closed?", snapshot);
+    }
+
+    pub fn fail(&self, reason: &'static str, snapshot: &mut [Reading]) {
+        self.members.iter().for_each(|&(slot, _)| snapshot[slot].failure = Some(reason));
     }
 }

@@ -15,6 +15,8 @@ use usage::Usage;
 
 use crate::trace::totals::{Reader, Total};
 
+const OTHER_THREAD: &str = "it counts the thread that created the handle; start and stop there, or count the whole process";
+
 /// Which threads are counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -38,10 +40,11 @@ pub(super) struct Counters {
     readers: Vec<Reader>,
 }
 
-/// The end of a run at which a snapshot is taken.
+/// When in a run a snapshot is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Edge {
     Start,
+    Sample,
     Stop,
 }
 
@@ -53,12 +56,15 @@ impl Counters {
     /// The cores' counters are read nearest to the region, so that they miss the other reads.
     #[inline]
     pub fn read(&self, edge: Edge, snapshot: &mut [Reading]) {
-        if self.slots == 0 {
-            return;
+        if self.slots > 0 {
+            self.read_all(edge, snapshot);
         }
+    }
+
+    fn read_all(&self, edge: Edge, snapshot: &mut [Reading]) {
         snapshot.fill(Reading::default());
         let is_owner = thread::current().id() == self.owner;
-        if edge == Edge::Stop {
+        if edge != Edge::Start {
             self.groups.iter().rev().for_each(|group| group.read(is_owner, snapshot));
         }
         for &(slot, total) in &self.totals {
@@ -69,6 +75,10 @@ impl Counters {
         }
         if edge == Edge::Start {
             self.groups.iter().for_each(|group| group.read(is_owner, snapshot));
+        }
+        // The caller means its own work, for which the counted thread's counts would be silent zeros.
+        if self.scope == Scope::Thread && !is_owner && edge != Edge::Sample {
+            self.groups.iter().for_each(|group| group.fail(OTHER_THREAD, snapshot));
         }
     }
 }

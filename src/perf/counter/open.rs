@@ -7,7 +7,7 @@ use super::usage::Usage;
 use super::{Counter, Counters, Scope};
 use crate::ErrorKind;
 use crate::error::Result;
-use crate::perf::event::{Event, Machine, Modes, Part, Recipe, Target};
+use crate::perf::event::{Event, Machine, Modes, Part, Pool, Recipe, Target};
 use crate::trace::totals::{Reader, Total};
 
 /// A thread that starts while counters are opened may be missed, so then it is done again.
@@ -127,11 +127,15 @@ impl Counters {
             Ok(counter) => return Ok(counter),
             Err(cause) => cause,
         };
+        let is_of_other_pmu = recipe.parts.iter().any(|part| matches!(part.pool, Pool::Other(_)));
+        if is_of_other_pmu && modes.is_some() && refusal.raw_os_error() == Some(libc::EINVAL) {
+            return Err("its PMU may be unable to leave a mode out; drop the modifier".into());
+        }
         if !is_refusal(&refusal) || modes.is_some() || recipe.is_kernel_only {
             return Err(explain(&refusal, recipe));
         }
         match self.add_parts(recipe, Some(USER_ONLY), subjects) {
-            Ok(counter) => Ok(Counter { is_user_only: true, ..counter }),
+            Ok(counter) => Ok(Counter { is_user_only: !recipe.is_clock(), ..counter }),
             // Some PMUs cannot leave a mode out.
             Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => {
                 Err(explain(&refusal, recipe))
@@ -246,7 +250,6 @@ fn explain(cause: &io::Error, recipe: &Recipe) -> String {
 mod tests {
     use super::super::Edge;
     use super::*;
-    use crate::perf::event::Pool;
 
     fn usable_cpus() -> Vec<usize> {
         // SAFETY: the set is a local, and all zero is an empty one.

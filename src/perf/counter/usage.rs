@@ -34,11 +34,7 @@ impl Usage {
         let (who, clock) = match scope {
             Scope::Process => (libc::RUSAGE_SELF, libc::CLOCK_PROCESS_CPUTIME_ID),
             Scope::Thread if is_owner => (libc::RUSAGE_THREAD, libc::CLOCK_THREAD_CPUTIME_ID),
-            Scope::Thread => {
-                return Err(
-                    "here it can only be read on the thread that created the handle; start and stop there",
-                );
-            }
+            Scope::Thread => return Err(super::OTHER_THREAD),
         };
         let Self::Field(pick) = self else { return Ok(os::read_clock(clock)) };
         // SAFETY: the struct is all integers, and the call writes only to it.

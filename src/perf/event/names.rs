@@ -159,6 +159,9 @@ pub fn fixed_names() -> impl Iterator<Item = String> {
 pub fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> String {
     // Long enough for any name, and the comparison's cost grows with it.
     let name: String = squashed(name).chars().take(100).collect();
+    if ["time", "timer", "seconds"].contains(&&*name) {
+        return format!("; did you mean {TIMER}?");
+    }
     let closeness = |known: &String| {
         let known = squashed(known);
         let is_part = name.len() > 3 && known.contains(&name);

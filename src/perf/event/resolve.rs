@@ -57,6 +57,11 @@ impl Recipe {
     fn of(parts: Vec<Part>) -> Self {
         Self { parts, scale: 1.0, is_kernel_only: false }
     }
+
+    /// Whether it counts time, which runs in every mode.
+    pub fn is_clock(&self) -> bool {
+        self.parts.iter().all(|part| part.kind == TYPE_SOFTWARE && part.config[0] <= 1)
+    }
 }
 
 fn unreadable(cause: io::Error) -> Error {
@@ -200,6 +205,8 @@ fn encode_for_each(pmus: &[&Pmu], all: &[Pmu], terms: &[(String, Option<u64>)]) 
             "the PMU {} counts for a whole socket, not for threads; use perf stat -a",
             pmu.name
         );
+        recipe.is_kernel_only = part.kind == TYPE_TRACEPOINT
+            || (part.kind == TYPE_SOFTWARE && Generic::Software(part.config[0]).is_kernel_only());
         recipe.parts.push(part);
     }
     Ok(recipe)
