@@ -681,6 +681,8 @@ typedef struct sluice_trace_sample {
   uint32_t flags;
   const char *region;
   const char *counter;
+  // The kernel's number for the thread that created the region's handle.
+  uint64_t thread;
   uint64_t begin_ns;
   uint64_t end_ns;
   double value;
@@ -694,7 +696,7 @@ typedef struct sluice_trace_desc {
   void *user;
   // Called on a span's thread as it begins.
   void (*begin)(void *user, const struct sluice_trace_span *span);
-  // Called once a span has ended, unless it began before the trace did.
+  // Called once a span has ended. Only a GPU span may have begun before the trace did.
   void (*end)(void *user, const struct sluice_trace_span *span);
   void (*sample)(void *user, const struct sluice_trace_sample *sample);
 } sluice_trace_desc;
@@ -965,9 +967,11 @@ sluice_status sluice_perf_get_stats(const struct sluice_perf *perf,
                                     const char *name,
                                     struct sluice_perf_stats *stats);
 
-// Copies up to `capacity` of an event's samples, the earliest first, and gives the number that
-// are kept in `count`. `dropped` may be NULL. It gets the number that found no room, or in whose
-// stretch the event had no turn. A run's samples add up to its value, unless events took turns.
+// Copies up to `capacity` of an event's samples, the earliest first, and gives the number copied in
+// `count`. With a capacity of 0, it gives the number that are kept. A run's samples add up to its
+// value, unless events took turns.
+//
+// `dropped` may be NULL. It gets the number that were not kept, or in which the event had no turn.
 sluice_status sluice_perf_samples(const struct sluice_perf *perf,
                                   const char *name,
                                   struct sluice_perf_sample *samples,
@@ -1148,7 +1152,7 @@ void sluice_stream_destroy(struct sluice_stream *stream);
 sluice_status sluice_trace_create(const struct sluice_trace_desc *desc, struct sluice_trace **out);
 
 // Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces `path`, unless
-// another trace is writing there: then a number goes before the extension.
+// another trace is writing there: then the process's number goes before the extension.
 sluice_status sluice_trace_create_file(const char *path, struct sluice_trace **out);
 
 // Writes out what is buffered. It fails with `SLUICE_ERROR_IO` if any of the trace has been lost.

@@ -53,5 +53,6 @@ pub fn compile_all() -> Result<(), Box<dyn Error>> {
             writeln!(table, r#"("{name}", include_bytes!("{name}.spv")),"#)?;
         }
     }
+    fs::write(Path::new(&out).join("copy.spv"), compile("copy", "")?)?;
     Ok(fs::write(Path::new(&out).join("shaders.rs"), format!("&[{table}]"))?)
 }

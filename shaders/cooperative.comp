@@ -25,9 +25,9 @@ layout(constant_id = 7) const uint K = 16;
 layout(constant_id = 8) const uint ROW_GROUPS = 4;
 layout(constant_id = 9) const uint TOKEN_GROUPS = 2;
 
-// The columns that pass through shared memory in one step, and the steps that it holds: 1 or 2.
+// The columns that pass through shared memory in one step, and whether rows have whole steps.
 layout(constant_id = 10) const uint DEPTH = 32;
-layout(constant_id = 11) const uint STAGES = 2;
+layout(constant_id = 11) const bool WHOLE_STEPS = false;
 
 const uint ROW_BLOCKS = TILE_ROWS / ROW_GROUPS / N;
 const uint TOKEN_BLOCKS = TILE_TOKENS / TOKEN_GROUPS / M;
@@ -37,10 +37,9 @@ const uint W_LINES = gl_WorkGroupSize.x / RUNS, X_LINES = gl_WorkGroupSize.x / E
 const uint W_LOADS = (TILE_ROWS + W_LINES - 1) / W_LINES, X_LOADS = (TILE_TOKENS + X_LINES - 1) / X_LINES;
 // In eights. The odd one out spreads a column over the memory banks.
 const uint STRIDE = EIGHTS + 1;
-const uint STAGE_SIZE = (TILE_ROWS + TILE_TOKENS) * STRIDE;
 
-// Each stage has the rows and then the tokens. At the end, it carries blocks of y.
-shared uvec4 tiles[STAGES * STAGE_SIZE];
+// The rows, and then the tokens. At the end, it carries blocks of y.
+shared uvec4 tiles[(TILE_ROWS + TILE_TOKENS) * STRIDE];
 
 #define SUMS coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
 
@@ -60,7 +59,9 @@ uvec4 narrow(vec4 low, vec4 high) {
 }
 
 uint w_line = gl_LocalInvocationIndex / RUNS, w_k = gl_LocalInvocationIndex % RUNS * RUN;
-uint x_line = gl_LocalInvocationIndex / EIGHTS, x_k = gl_LocalInvocationIndex % EIGHTS * 8;
+uint x_line = gl_LocalInvocationIndex / EIGHTS, x_eight = gl_LocalInvocationIndex % EIGHTS;
+// An eight has the even or the odd quarters of a run, so that neighbours load x side by side.
+uint x_k = x_eight / 2 * RUN + x_eight % 2 * 4;
 uint w_at[W_LOADS], x_at[X_LOADS];
 // The next step is loaded into registers while this one is multiplied.
 Stored next_w[W_LOADS];
@@ -69,43 +70,47 @@ SUMS sums[TOKEN_BLOCKS * ROW_BLOCKS];
 
 bool has_w_line(uint i) { return TILE_ROWS % W_LINES == 0 || w_line + i * W_LINES < TILE_ROWS; }
 bool has_x_line(uint i) { return TILE_TOKENS % X_LINES == 0 || x_line + i * X_LINES < TILE_TOKENS; }
+bool is_inside(uint k) { return WHOLE_STEPS || k < columns; }
 
 void load_step(uint k) {
+    // Loading the last step twice costs less than a branch, at which the loads would be waited for.
+    if (WHOLE_STEPS) k = min(k, columns - DEPTH);
     [[unroll]] for (uint i = 0; i < W_LOADS; i++)
-        if (has_w_line(i) && k + w_k < columns) next_w[i] = fetch(w_at[i], k + w_k);
+        if (has_w_line(i) && is_inside(k + w_k)) next_w[i] = fetch(w_at[i], k + w_k);
     [[unroll]] for (uint i = 0; i < X_LOADS * 2; i++)
-        if (has_x_line(i / 2) && k + x_k < columns) next_x[i] = load_inputs(x_at[i / 2], k + x_k + i % 2 * 4);
+        if (has_x_line(i / 2) && is_inside(k + x_k)) next_x[i] = load_inputs(x_at[i / 2], k + x_k + i % 2 * 8);
 }
 
-void share_step(uint k, uint stage) {
+void share_step(uint k) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        uvec4 halves[2] = {uvec4(0), uvec4(0)};
-        if (has_w_line(i) && k + w_k < columns) {
+        uvec4 even = uvec4(0), odd = uvec4(0);
+        if (has_w_line(i) && is_inside(k + w_k)) {
 #ifdef STORED_AS_HALVES
-            halves = next_w[i].halves;
+            even = uvec4(next_w[i].halves[0].xy, next_w[i].halves[1].xy);
+            odd = uvec4(next_w[i].halves[0].zw, next_w[i].halves[1].zw);
 #else
             mat4 run = decode(next_w[i], k + w_k);
-            halves = uvec4[](narrow(run[0], run[1]), narrow(run[2], run[3]));
+            even = narrow(run[0], run[2]), odd = narrow(run[1], run[3]);
 #endif
         }
-        uint at = stage + (w_line + i * W_LINES) * STRIDE + w_k / 8;
-        if (has_w_line(i)) tiles[at] = halves[0], tiles[at + 1] = halves[1];
+        uint at = (w_line + i * W_LINES) * STRIDE + w_k / 8;
+        if (has_w_line(i)) tiles[at] = even, tiles[at + 1] = odd;
     }
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
-        uint at = stage + (TILE_ROWS + x_line + i * X_LINES) * STRIDE + x_k / 8;
-        if (has_x_line(i)) tiles[at] = k + x_k < columns ? narrow(next_x[i * 2], next_x[i * 2 + 1]) : uvec4(0);
+        uint at = (TILE_ROWS + x_line + i * X_LINES) * STRIDE + x_eight;
+        if (has_x_line(i)) tiles[at] = is_inside(k + x_k) ? narrow(next_x[i * 2], next_x[i * 2 + 1]) : uvec4(0);
     }
 }
 
-void multiply_step(uint stage, uint first_row, uint first_token) {
+void multiply_step(uint first_row, uint first_token) {
     [[unroll]] for (uint part = 0; part < EIGHTS; part += K / 8) {
         coopmat<ELEMENT, gl_ScopeSubgroup, K, N, gl_MatrixUseB> w[ROW_BLOCKS];
         [[unroll]] for (uint r = 0; r < ROW_BLOCKS; r++)
-            coopMatLoad(w[r], tiles, stage + (first_row + r * N) * STRIDE + part, STRIDE,
+            coopMatLoad(w[r], tiles, (first_row + r * N) * STRIDE + part, STRIDE,
                         gl_CooperativeMatrixLayoutColumnMajor);
         [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
             coopmat<ELEMENT, gl_ScopeSubgroup, M, K, gl_MatrixUseA> x;
-            coopMatLoad(x, tiles, stage + (TILE_ROWS + first_token + t * M) * STRIDE + part, STRIDE,
+            coopMatLoad(x, tiles, (TILE_ROWS + first_token + t * M) * STRIDE + part, STRIDE,
                         gl_CooperativeMatrixLayoutRowMajor);
             [[unroll]] for (uint r = 0; r < ROW_BLOCKS; r++)
                 sums[t * ROW_BLOCKS + r] = coopMatMulAdd(x, w[r], sums[t * ROW_BLOCKS + r]);
@@ -139,15 +144,13 @@ void main() {
 
     load_step(0);
     for (uint k = 0; k < columns; k += DEPTH) {
-        uint stage = k / DEPTH % STAGES * STAGE_SIZE;
-        share_step(k, stage);
+        share_step(k);
         load_step(k + DEPTH);
         barrier();
-        multiply_step(stage, first_row, first_token);
-        if (STAGES == 1) barrier();
+        multiply_step(first_row, first_token);
+        barrier();
     }
 
-    barrier();
     [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++)
         [[unroll]] for (uint r = 0; r < ROW_BLOCKS; r++)
             store_block(tile, sums[t * ROW_BLOCKS + r], first_token + t * M, first_row + r * N);

@@ -15,11 +15,11 @@ uint load_from(uint at) { return w_words[at / 4] >> at % 4 * 8; }
 
 float half_in(uint bits) { return unpackHalf2x16(bits).x; }
 
-// A word's bytes, less `zero`. Each goes into a mantissa, as GPUs are slow to convert integers.
+// A word's bytes, less `zero`. Each goes into the mantissa of an F16 1024, which is faster than
+// converting integers.
 vec4 bytes_less(uint word, float zero) {
-    const uvec4 UNITS = uvec2(0x4b000000, 0x47000000).xyxy;
-    uvec4 bytes = uvec2(word, word >> 16).xxyy & uvec2(0xff, 0xff00).xyxy;
-    precise vec4 values = uintBitsToFloat(bytes | UNITS) - (uintBitsToFloat(UNITS) + zero);
+    uvec2 pairs = uvec2(word, word >> 8) & 0x00ff00ff | 0x64006400;
+    precise vec4 values = vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)).xzyw - (1024 + zero);
     return values;
 }
 

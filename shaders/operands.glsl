@@ -54,7 +54,7 @@ uint token_at(Tile tile, uint token) {
     return x_start + (ROUTED ? routes[tile.first_token + 2 * token] : tile.first_token + token) * columns;
 }
 
-// Four inputs from column k on, which is inside the row.
+// Four inputs from column k on, whose run begins inside the row.
 vec4 load_inputs(uint at, uint k) {
     if (ALIGNED) return x_vectors[at / 4 + k / 4];
     vec4 values = vec4(0);

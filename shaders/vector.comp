@@ -12,8 +12,15 @@ layout(constant_id = 5) const uint LANES = 32;
 const uint MY_ROWS = TILE_ROWS / (gl_WorkGroupSize.x / LANES);
 // The odd one out spreads a column over the memory banks.
 const uint STRIDE = LANES + 1;
+const uint CELLS = TILE_TOKENS * TILE_ROWS, SHARE = 16, SHARES = LANES / SHARE;
 
-shared float partial_sums[TILE_TOKENS * TILE_ROWS * STRIDE];
+shared float partial_sums[CELLS * STRIDE];
+
+float sum_of(uint at, uint count, uint step) {
+    float sum = 0;
+    [[unroll]] for (uint i = 0; i < count; i++) sum += partial_sums[at + i * step];
+    return sum;
+}
 
 void main() {
     Tile tile = my_tile();
@@ -45,9 +52,13 @@ void main() {
         [[unroll]] for (uint r = 0; r < MY_ROWS; r++)
             partial_sums[(t * TILE_ROWS + first_row + r) * STRIDE + lane] = sums[t * MY_ROWS + r];
     barrier();
-    for (uint cell = me; cell < TILE_TOKENS * TILE_ROWS; cell += gl_WorkGroupSize.x) {
-        vec4 sum = vec4(0);
-        [[unroll]] for (uint i = 0; i < LANES; i++) sum[i % 4] += partial_sums[cell * STRIDE + i];
-        store_output(tile, cell / TILE_ROWS, cell % TILE_ROWS, (sum.x + sum.y) + (sum.z + sum.w));
+
+    // A few invocations each add up a share of a cell, and then one adds up the shares.
+    for (uint job = me; job < CELLS * SHARES; job += gl_WorkGroupSize.x) {
+        uint at = job % CELLS * STRIDE + job / CELLS * SHARE;
+        partial_sums[at] = sum_of(at, SHARE, 1);
     }
+    barrier();
+    for (uint cell = me; cell < CELLS; cell += gl_WorkGroupSize.x)
+        store_output(tile, cell / TILE_ROWS, cell % TILE_ROWS, sum_of(cell * STRIDE, SHARES, SHARE));
 }

@@ -301,7 +301,7 @@ impl Device {
 
     /// Waits until `point` is reached. An error other than a timeout means that its work is void.
     pub fn wait(&self, point: Point, timeout: Duration) -> Result<()> {
-        waiting(c"wait", || self.scheduler().wait(point, timeout))?;
+        waiting(c"wait", timeout, || self.scheduler().wait(point, timeout))?;
         // Earlier work on another queue has finished too, but may not have been counted yet.
         if totals::are_wanted() {
             self.scheduler().catch_up();
@@ -311,12 +311,17 @@ impl Device {
 
     /// Waits until the work behind `point` is in a queue, or is done if the CPU ends it.
     pub fn flush(&self, point: Point, timeout: Duration) -> Result<()> {
-        waiting(c"flush", || self.scheduler().flush(point, timeout))
+        waiting(c"flush", timeout, || self.scheduler().flush(point, timeout))
     }
 
     /// Times `runs` single copies of `size` bytes from pinned memory: the link's ceiling.
     pub fn time_raw_link(&self, size: u64, runs: usize) -> Result<Vec<Duration>> {
         self.mover.time_raw_link(size, runs)
+    }
+
+    /// The bytes that a shader reads and writes in a second, as it copies about `size` bytes.
+    pub fn memory_bandwidth(&self, size: u64) -> Result<f64> {
+        offload::memory_bandwidth(self.scheduler(), size)
     }
 
     /// Lets the host's own work on `queue` appear in traces and in the GPU times, under `label`.
@@ -335,7 +340,11 @@ impl Device {
     }
 }
 
-fn waiting<T>(name: &'static CStr, wait: impl FnOnce() -> T) -> T {
+fn waiting<T>(name: &'static CStr, timeout: Duration, wait: impl FnOnce() -> T) -> T {
+    // A host that polls would fill the trace.
+    if timeout.is_zero() {
+        return wait();
+    }
     let (_span, begin_ns) = (Activity::begin(SpanKind::Wait, name, 0), os::now_ns());
     let outcome = wait();
     Total::WaitNs.add(os::now_ns() - begin_ns);

@@ -159,7 +159,8 @@ mod tests {
         assert_eq!(with(QUERY), Some(8));
         assert_eq!(with(OffloadQuery { location: WeightLocation::Pinned, ..QUERY }), Some(5));
         assert_eq!(with(OffloadQuery { cpu_gbps: Some(10.0), ..QUERY }), Some(1));
-        assert_eq!(with(OffloadQuery { op: EXPERTS, ..QUERY }), Some(1));
+        // All 128 take 211 ms, and each token gains 1.86 ms, or 0.446 on the faster CPU.
+        assert_eq!(with(OffloadQuery { op: EXPERTS, ..QUERY }), Some(114));
         assert_eq!(
             with(OffloadQuery { op: EXPERTS, cpu_gflops: Some(2000.0), ..QUERY }),
             Some(475)

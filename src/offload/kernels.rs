@@ -10,7 +10,9 @@ const PORTABLE_WORKGROUP: u32 = 128;
 /// Up to this many tokens, reading the weights takes longer than multiplying them in F32.
 const MOST_VECTOR_TOKENS: u64 = 8;
 const COOPERATIVE_SUBGROUPS: u32 = 8;
-const COOPERATIVE_SHARED_MEMORY: u32 = 28 << 10;
+const COOPERATIVE_SHARED_MEMORY: u32 = 20 << 10;
+/// These would leave half of a large GPU idle.
+const FEW_WORKGROUPS: u64 = 64;
 
 /// What a kernel is chosen for.
 #[derive(Clone, Copy)]
@@ -64,21 +66,33 @@ pub(super) fn choose(gpu: &Gpu, problem: &Problem) -> Choice {
 }
 
 fn vector(problem: &Problem) -> Choice {
-    let tokens = problem.tokens.next_power_of_two() as u32;
-    let lanes = match problem.columns {
-        ..1024 => 16,
-        1024..8192 => 32,
-        8192.. => 128,
-    };
-    let rows_each = if tokens <= 4 { 4 } else { 2 };
-    let tile = [PORTABLE_WORKGROUP / lanes * rows_each, tokens];
+    let tokens = problem.tokens.next_power_of_two().min(4) as u32;
+    // Each lane has two runs or more, since adding up the lanes costs about as much as one.
+    let lanes = 1 << (problem.columns / 32).clamp(16, PORTABLE_WORKGROUP.into()).ilog2();
+    let tile = [PORTABLE_WORKGROUP / lanes * 4, tokens];
     problem.choice("vector", PORTABLE_WORKGROUP, tile, &[lanes])
 }
 
 fn cooperative(gpu: &Gpu, problem: &Problem, MatrixShape { m, n, k }: MatrixShape) -> Choice {
-    let (tile, row_groups) = if problem.tokens <= 32 { ([128, 16], 8) } else { ([128, 128], 4) };
+    let &Problem { rows, columns, tokens, experts, .. } = problem;
+    let large_tiles =
+        rows.div_ceil(128).saturating_mul(tokens.div_ceil(128) * experts.unwrap_or(1));
+    let (tile, row_groups, deepest) = match tokens {
+        ..=32 => ([64, 32], 4, 128),
+        _ if tokens <= 64 || large_tiles <= FEW_WORKGROUPS => ([64, 64], 2, 128),
+        _ => ([128, 128], 4, 64),
+    };
+    let fits = |depth| {
+        depth <= deepest && (tile[0] + tile[1]) * (depth + 8) * 2 <= gpu.limits.max_shared_memory
+    };
+    let divides = |depth: u32| columns > 0 && columns.is_multiple_of(depth.into());
+    let depth = [128, 64].into_iter().find(|&depth| fits(depth) && divides(depth)).unwrap_or(32);
+    // The kernel's shared memory must hold a block of y for each subgroup, which at depth 32 the
+    // smallest tile's does not.
+    let tile = if depth == 32 { [tile[0], tile[1].max(64)] } else { tile };
+    let rest =
+        [m, n, k, row_groups, COOPERATIVE_SUBGROUPS / row_groups, depth, divides(depth).into()];
     let subgroup = gpu.limits.subgroup_size;
-    let rest = [m, n, k, row_groups, COOPERATIVE_SUBGROUPS / row_groups, 32, 1];
     let mut choice = problem.choice("cooperative", COOPERATIVE_SUBGROUPS * subgroup, tile, &rest);
     choice.source.subgroup_size = Some(subgroup);
     choice

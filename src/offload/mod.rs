@@ -1,5 +1,6 @@
 //! Ops that run on the GPU with weights from host memory, and whether they are worth it.
 
+mod bandwidth;
 mod blocks;
 mod decision;
 mod dispatches;
@@ -10,6 +11,7 @@ mod matmul;
 mod operand;
 mod routes;
 
+pub(crate) use bandwidth::memory_bandwidth;
 pub use decision::{Decision, OffloadQuery, Op, WeightLocation};
 pub(crate) use decision::{Rates, decide};
 pub use expert_matmul::ExpertMatmul;

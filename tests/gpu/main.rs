@@ -7,6 +7,7 @@
 
 mod devices;
 mod embedding;
+mod experts;
 mod host;
 mod large;
 mod matmul;

@@ -80,3 +80,36 @@ fn a_refused_matmul_leaves_the_stream_usable() {
         floats(&[2.0, 3.0, 4.0, 1.0])
     );
 }
+
+#[test]
+fn a_matrix_larger_than_the_budget_streams_in_pieces() {
+    let (size, weights) = (64, [rotations(64, 1), rotations(4, 1)].concat());
+    let mut expected: Vec<f32> = (0..3 * size).map(|i| i as f32).collect();
+    let input = floats(&expected);
+    expected.chunks_mut(size).for_each(|token| token.rotate_left(1));
+    on_each_route(|device| {
+        let (x, y) = (filled(device, &input), filled(device, &input));
+        let mut config = streaming(4000);
+        config.row_sizes = vec![256, 0];
+        let stream = stream_of(device, &weights, &config).unwrap();
+        assert!(stream.info().ring_bytes <= 4000);
+        let op = square(Weights::Stream(&stream, 0), 64, &x, &y);
+        refused(stream.acquire(0), InvalidArgument, "weight 0 streams in pieces");
+        let other_rows = Matmul { rows: 32, columns: 128, batch: 1, ..op };
+        refused(device.matmul(&other_rows, NOW), InvalidArgument, "another row size");
+        for _ in 0..2 {
+            assert_eq!(contents(device, &y, device.matmul(&op, NOW).unwrap()), floats(&expected));
+            let small = stream.acquire(1).unwrap();
+            assert_eq!(read(device, &small.buffer, small.offset, 64, small.ready), weights[1]);
+            stream.release(1, NOW).unwrap();
+        }
+        for (row_sizes, budget, cause) in [
+            (vec![256], 4000, "1 row sizes"),
+            (vec![255, 0], 4000, "whole rows"),
+            (vec![4, 0], 63, "weight 1 takes 64"),
+        ] {
+            (config.row_sizes, config.budget) = (row_sizes, Some(budget));
+            refused(stream_of(device, &weights, &config), InvalidArgument, cause);
+        }
+    });
+}

@@ -1,5 +1,7 @@
 //! `sluice bench`.
 
+mod activations;
+mod budget;
 mod passes;
 mod report;
 mod source;
@@ -10,13 +12,15 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use indicatif::{ProgressBar, ProgressFinish};
-use sluice::{AdapterKind, Device, Series, StreamConfig, Trace};
+use sluice::{AdapterKind, Device, Series, Trace};
 
 use crate::DeviceOptions;
-use crate::model::{self, Matrix, Model};
-use passes::{Activations, Passes};
+use crate::model::{self, Model};
+use activations::Activations;
+use budget::Budget;
+use passes::Passes;
 use report::{Report, Times};
 use source::{HostWeights, Source};
 
@@ -25,14 +29,15 @@ const CPU_BATCH: u64 = 8;
 /// 4.4 GB.
 const LAYERS: u32 = 10;
 const CPU_SHRINK: u64 = 8;
-const LARGEST_DEFAULT_BUDGET: u64 = 1 << 30;
+/// Larger than any GPU's cache.
+const SHADER_COPY: u64 = 512 << 20;
 const LARGEST_LINK_COPY: u64 = 256 << 20;
 /// An idle GPU copies a fifth slower, until its clocks have risen.
 const LINK_WARM_UP: Duration = Duration::from_millis(1500);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A safetensors file or a folder of shards [default: generated weights in Llama 8B's shapes]
+    /// A GGUF or safetensors file, or a folder of their parts [default: generated weights in Llama 8B's shapes]
     model: Option<PathBuf>,
     /// Print one JSON object instead of the table
     #[arg(long)]
@@ -40,7 +45,7 @@ pub struct Options {
     /// Tokens per pass, or "balanced" to make compute take as long as transfer [default: 512; 8 on a CPU driver]
     #[arg(long, value_name = "N")]
     batch: Option<Batch>,
-    /// GPU memory for weights, such as 512M [default: half the model up to 1G, and at least twice its largest matrix]
+    /// GPU memory for weights, such as 512M [default: half the model, or twice its largest matrix, up to 1G]
     #[arg(long, value_name = "SIZE", value_parser = sluice::parse_size)]
     budget: Option<u64>,
     /// Where the weights are in host memory
@@ -112,23 +117,6 @@ fn on_cpu(device: &Device) -> bool {
     device.adapter().kind == AdapterKind::Cpu || device.adapter().driver.starts_with("llvmpipe")
 }
 
-fn budget(options: &Options, model: &Model) -> Result<u64> {
-    let largest = model.most(Matrix::size);
-    let default =
-        (model.size() / 2).min(LARGEST_DEFAULT_BUDGET).max(2 * largest.next_multiple_of(256));
-    let budget = options.budget.unwrap_or(default);
-    let too_large = model
-        .matrices
-        .iter()
-        .find(|matrix| matrix.size() == largest)
-        .map_or("", |matrix| &matrix.name);
-    ensure!(
-        largest <= budget,
-        "{too_large} takes {largest} bytes, more than the budget of {budget}; raise --budget"
-    );
-    Ok(budget)
-}
-
 fn measure<'a>(
     options: &Options,
     device: &Device,
@@ -137,58 +125,68 @@ fn measure<'a>(
 ) -> Result<Report<'a>> {
     let (default_batch, default_passes) =
         if on_cpu(device) { (CPU_BATCH, 3) } else { (GPU_BATCH, 7) };
-    let (info, budget) = (device.info(), budget(options, model)?);
-    let mut config = StreamConfig::default();
-    config.budget = Some(budget);
-    config.no_resident = !options.resident;
+    let (info, budget) = (device.info(), Budget::new(options.budget, model)?);
     progress.set_message("loading weights");
     let host = HostWeights::load(device, model, options.source)?;
     let count = options.passes.unwrap_or(default_passes) as usize;
-    let (weights, as_regions) = (&host.weights[..], false);
-    let passes = Passes { device, model, weights, config, count, progress, as_regions };
+    let (weights, is_resident, as_regions) = (&host.weights[..], options.resident, false);
+    let passes =
+        Passes { device, model, weights, budget, is_resident, count, progress, as_regions };
 
-    let link_bytes = LARGEST_LINK_COPY.min(budget).min(model.size());
+    let link_bytes = LARGEST_LINK_COPY.min(budget.total).min(model.size());
     let time_link = || -> Result<Series> {
         progress.set_message("raw link");
         Ok(device.time_raw_link(link_bytes, 3 * count)?.iter().map(Duration::as_secs_f64).collect())
     };
+    let wanted = options.batch.unwrap_or(Batch::Tokens(default_batch));
+    let batch = if let Batch::Tokens(batch) = wanted { batch } else { default_batch };
+    let mut activations = Activations::new(device, model, batch)?;
     let (start, mut link_before) = (Instant::now(), time_link()?);
     while !on_cpu(device) && start.elapsed() < LINK_WARM_UP {
         link_before = time_link()?;
     }
-    let (transfer_only, stream) = passes.transfer_only()?;
+    let (mut transfer_only, mut stream) = passes.transfer_only(&activations)?;
     // The link's speed drifts. Taking the faster side never flatters the transfers.
     let raw_link =
         std::cmp::min_by(link_before, time_link()?, |a, b| a.median().total_cmp(&b.median()));
 
-    let batch = match options.batch.unwrap_or(Batch::Tokens(default_batch)) {
-        Batch::Tokens(batch) => batch,
-        Batch::Balanced => balance(&passes, &transfer_only, default_batch)?,
-    };
-    let activations = Activations::new(device, model, batch)?;
+    if let Batch::Balanced = wanted {
+        activations = Activations::new(device, model, balance(&passes, &transfer_only, batch)?)?;
+        // Another batch uses other experts.
+        if budget.for_experts > 0 {
+            (transfer_only, stream) = passes.transfer_only(&activations)?;
+        }
+    }
+    let batch = activations.batch;
+    let large = if batch == 1 { passes.large_matrices(&activations)? } else { None };
+    let memory = large.map(|large| device.memory_bandwidth(SHADER_COPY).map(|rate| (large, rate)));
     progress.set_message("computing the reference");
     let mut checker = verify::Checker::new(device, model, &activations)?;
-    let times = Times {
-        compute_only: passes.compute_only(&activations)?,
-        streamed: passes.streamed(&activations, Some(&mut checker))?,
-        one_queue: passes.one_queue(&activations, Some(&mut checker))?,
-        traced: options
-            .trace
-            .as_deref()
-            .map(|path| trace(path, passes, &activations))
-            .transpose()?,
-        transfer_only,
-        raw_link,
-    };
-    let (adapter, source) = (device.adapter().clone(), options.source);
-    let (checked, mismatch) = (checker.checked, checker.mismatch);
-    Ok(Report { model, adapter, info, source, batch, stream, link_bytes, times, checked, mismatch })
+    let compute_only = passes.compute_only(&activations)?;
+    let (streamed, experts) = passes.streamed(&activations, Some(&mut checker))?;
+    let one_queue = passes.one_queue(&activations, Some(&mut checker))?;
+    let traced =
+        options.trace.as_deref().map(|path| trace(path, passes, &activations)).transpose()?;
+    Ok(Report {
+        model,
+        adapter: device.adapter().clone(),
+        info,
+        source: options.source,
+        batch,
+        stream,
+        experts: (budget.for_experts > 0).then_some(experts),
+        memory: memory.transpose()?,
+        link_bytes,
+        times: Times { one_queue, streamed, transfer_only, compute_only, raw_link, traced },
+        checked: checker.checked,
+        mismatch: checker.mismatch,
+    })
 }
 
 /// Traces passes of their own, so that the table is not touched, and gives the streamed ones' times.
 fn trace(path: &Path, passes: Passes<'_>, activations: &Activations) -> Result<Series> {
     let (trace, passes) = (Trace::to_file(path)?, Passes { as_regions: true, ..passes });
-    let streamed = passes.streamed(activations, None)?;
+    let (streamed, _) = passes.streamed(activations, None)?;
     passes.one_queue(activations, None)?;
     trace.flush()?;
     Ok(streamed)

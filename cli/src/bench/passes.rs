@@ -1,46 +1,30 @@
-//! The four kinds of pass over a model, and how they are timed.
+//! The kinds of pass over a model, and how they are timed.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use sluice::{
-    Buffer, Device, Matmul, Perf, PerfConfig, Point, Region, Scope, Series, Stream, StreamConfig,
-    StreamInfo, TransferQueue, Weight, Weights,
+    Buffer, Device, ExpertMatmul, ExpertStats, ExpertTensor, Experts, ExpertsConfig, Matmul, Perf,
+    PerfConfig, Point, Region, Scope, Series, StreamConfig, StreamInfo, TransferQueue, Weight,
+    Weights,
 };
 
+use super::activations::Activations;
+use super::budget::Budget;
 use super::verify::Checker;
 use crate::model::{Matrix, Model};
 
-/// One x and one y, large enough for every matrix.
-pub struct Activations {
-    pub batch: u64,
-    pub values: Vec<f32>,
-    x: Buffer,
-    pub y: Buffer,
-}
-
-impl Activations {
-    pub fn new(device: &Device, model: &Model, batch: u64) -> Result<Self> {
-        let buffer = |length: u64| {
-            let size = length.saturating_mul(batch).saturating_mul(4);
-            device.create_buffer(size).with_context(|| format!("batch {batch} is too large"))
-        };
-        let (x, y) = (buffer(model.most(|m| m.columns))?, buffer(model.most(|m| m.rows))?);
-        // Eight significant bits, which every weight type holds exactly, so the check can be tight.
-        let mut random = fastrand::Rng::with_seed(2);
-        let values: Vec<_> = (0..x.size() / 4).map(|_| f32::from(random.i8(..)) / 64.0).collect();
-        let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_ne_bytes()).collect();
-        device.write(&x, 0, &bytes, Point::default())?;
-        Ok(Self { batch, values, x, y })
-    }
-}
+/// A smaller matrix is gone before the GPU has filled.
+const LARGE_MATRIX: u64 = 16 << 20;
 
 pub struct Passes<'a> {
     pub device: &'a Device,
     pub model: &'a Model,
+    /// One for each of the model's matrices.
     pub weights: &'a [Weight],
-    pub config: StreamConfig,
+    pub budget: Budget,
+    pub is_resident: bool,
     /// Timed passes of each kind.
     pub count: usize,
     pub progress: &'a ProgressBar,
@@ -48,11 +32,31 @@ pub struct Passes<'a> {
     pub as_regions: bool,
 }
 
+/// Matmuls by the large matrices alone, from GPU memory.
+pub struct LargeMatrices {
+    pub bytes: u64,
+    pub seconds: f64,
+    /// Without the gaps between submissions, if the queue has timestamps.
+    pub gpu_seconds: Option<f64>,
+}
+
 impl Passes<'_> {
-    /// The stream's uploads, with each weight released as it arrives.
-    pub fn transfer_only(&self) -> Result<(Series, StreamInfo)> {
-        let stream = self.stream()?;
-        let times = self.time("transfer only", |index, after| {
+    /// A stream of the bytes that a pass needs, with each piece released as it arrives.
+    pub fn transfer_only(&self, activations: &Activations) -> Result<(Series, StreamInfo)> {
+        let (mut pieces, most) = (Vec::new(), (self.budget.total / 3).max(1));
+        for (index, Weight { data, .. }) in self.weights.iter().enumerate() {
+            for bytes in activations.bytes_in_use(self.model, index) {
+                let piece = |at: u64| Weight {
+                    data: data.wrapping_add(at as usize),
+                    size: most.min(bytes.end - at),
+                };
+                pieces.extend(bytes.clone().step_by(most as usize).map(piece));
+            }
+        }
+        // SAFETY: the weights outlive the stream and the device's work, and nothing writes them.
+        let stream =
+            unsafe { self.device.create_stream(&pieces, &self.stream_config(self.budget.total)) }?;
+        let times = self.time("transfer only", pieces.len(), |index, after| {
             let ready = stream.acquire(index)?.ready;
             stream.release(index, Point::default())?;
             Ok(self.device.join(&[after, ready])?)
@@ -62,37 +66,100 @@ impl Passes<'_> {
 
     /// The matmuls, on as much of the model as the budget holds, which stands in for the rest.
     pub fn compute_only(&self, activations: &Activations) -> Result<Series> {
-        let limit = self.config.budget.unwrap_or(u64::MAX).min(self.device.info().max_buffer_size);
-        let arena = self.device.create_buffer(limit.min(self.model.size()))?;
-        let (mut offsets, mut end, mut filled) = (Vec::new(), 0u64, 0);
-        for matrix in &self.model.matrices {
-            let offset = Some(end.next_multiple_of(256))
-                .filter(|at| at + matrix.size() <= arena.size())
-                .unwrap_or(0);
-            end = offset + matrix.size();
-            if end > filled {
-                self.device.write(&arena, offset, self.model.bytes(matrix), Point::default())?;
-                filled = end;
-            }
-            offsets.push(offset);
-        }
-        self.time("compute only", |index, after| {
-            self.matmul(index, Weights::Buffer(&arena, offsets[index]), activations, after)
+        let (arena, offsets) = self.fill_arena()?;
+        let matrices = &self.model.matrices;
+        let first_like = |matrix: &Matrix| {
+            let form = |m: &Matrix| (m.weight_type, m.rows, m.columns, m.experts.map(|e| e.in_all));
+            matrices.iter().position(|other| form(other) == form(matrix)).unwrap_or(0)
+        };
+        let stand_ins: Vec<_> = matrices.iter().map(first_like).collect();
+        let kept = self.indices(true).filter(|&index| stand_ins[index] == index);
+        let room = kept.map(|index| {
+            matrices[index].size() + 16 * matrices[index].experts.map_or(0, |e| e.in_all)
+        });
+        let experts = self.experts(room.sum(), true)?;
+        self.time("compute only", matrices.len(), |index, after| match matrices[index].experts {
+            Some(_) => self.expert_matmul(stand_ins[index], &experts, activations, after),
+            None => self.matmul(index, Weights::Buffer(&arena, offsets[index]), activations, after),
         })
     }
 
+    /// `None` if there is no large matrix.
+    pub fn large_matrices(&self, activations: &Activations) -> Result<Option<LargeMatrices>> {
+        let size = |&index: &usize| self.weights[index].size;
+        let large: Vec<_> =
+            self.indices(false).filter(|index| size(index) >= LARGE_MATRIX).collect();
+        if large.is_empty() {
+            return Ok(None);
+        }
+        let (arena, offsets) = self.fill_arena()?;
+        let step = |step: usize, after| {
+            self.matmul(
+                large[step],
+                Weights::Buffer(&arena, offsets[large[step]]),
+                activations,
+                after,
+            )
+        };
+        let seconds = self.time("large matrices", large.len(), step)?.median();
+        let mut perf = Perf::new(Some("gpu-compute-time"))?;
+        for _ in 0..self.count {
+            perf.start()?;
+            let done =
+                (0..large.len()).try_fold(Point::REACHED, |after, index| step(index, after))?;
+            self.device.wait(done, Duration::MAX)?;
+            perf.stop()?;
+        }
+        let gpu_seconds = perf.counter("gpu-compute-time").ok().map(Series::median);
+        Ok(Some(LargeMatrices { bytes: large.iter().map(size).sum(), seconds, gpu_seconds }))
+    }
+
+    /// A buffer with as many dense matrices as the budget holds, and a place in it for each.
+    fn fill_arena(&self) -> Result<(Buffer, Vec<u64>)> {
+        let sizes = || self.indices(false).map(|index| self.weights[index].size);
+        let limit = self.budget.total.min(self.device.info().max_buffer_size).min(sizes().sum());
+        let arena = self.device.create_buffer(limit.max(sizes().max().unwrap_or(0)))?;
+        let (mut offsets, mut end, mut filled) = (vec![0; self.weights.len()], 0u64, 0);
+        for index in self.indices(false) {
+            let matrix = &self.model.matrices[index];
+            let fits = |at: &u64| at + matrix.size() <= arena.size();
+            offsets[index] = Some(end.next_multiple_of(256)).filter(fits).unwrap_or(0);
+            end = offsets[index] + matrix.size();
+            if end > filled {
+                self.device.write(
+                    &arena,
+                    offsets[index],
+                    self.model.bytes(matrix),
+                    Point::default(),
+                )?;
+                filled = end;
+            }
+        }
+        Ok((arena, offsets))
+    }
+
+    /// Also gives what the experts sent and saved in the pass that was checked.
     pub fn streamed(
         &self,
         activations: &Activations,
         checker: Option<&mut Checker<'_>>,
-    ) -> Result<Series> {
-        let stream = self.stream()?;
-        let step =
-            |index, after| self.matmul(index, Weights::Stream(&stream, index), activations, after);
-        let times = self.time("streamed", step)?;
+    ) -> Result<(Series, [ExpertStats; 2])> {
+        let dense: Vec<_> = self.indices(false).collect();
+        let mut config = self.stream_config(self.budget.total - self.budget.for_experts);
+        config.row_sizes =
+            dense.iter().map(|&index| self.model.matrices[index].row_size()).collect();
+        let weights: Vec<_> = dense.iter().map(|&index| self.weights[index]).collect();
+        // SAFETY: the weights outlive the stream and the device's work, and nothing writes them.
+        let stream = unsafe { self.device.create_stream(&weights, &config) }?;
+        let experts = self.experts(self.budget.for_experts, self.is_resident)?;
+        let step = |index, after| match dense.binary_search(&index) {
+            Ok(place) => self.matmul(index, Weights::Stream(&stream, place), activations, after),
+            Err(_) => self.expert_matmul(index, &experts, activations, after),
+        };
+        let (times, before) = (self.time("streamed", self.weights.len(), step)?, experts.stats()?);
         self.progress.set_message("checking results");
         checker.map(|checker| checker.check_pass("streamed", step)).transpose()?;
-        Ok(times)
+        Ok((times, [before, experts.stats()?]))
     }
 
     /// What an engine does without Sluice's stream: upload, compute, upload, on the compute queue.
@@ -101,30 +168,50 @@ impl Passes<'_> {
         activations: &Activations,
         checker: Option<&mut Checker<'_>>,
     ) -> Result<Series> {
-        let slot = self.device.create_buffer(self.model.most(Matrix::size))?;
+        let largest = self.indices(false).map(|index| self.weights[index].size).max();
+        let slot = self.device.create_buffer(largest.unwrap_or(0))?;
+        let experts = self.experts(self.budget.for_experts, false)?;
         let step = |index: usize, after| {
+            if self.model.matrices[index].experts.is_some() {
+                return self.expert_matmul(index, &experts, activations, after);
+            }
             let Weight { data, size } = self.weights[index];
+            let region = Region { buffer: &slot, offset: 0, host: data.cast_mut(), size };
             // SAFETY: the weights outlive the work, and nothing writes them.
-            let ready = unsafe {
-                self.device.upload(
-                    &[Region { buffer: &slot, offset: 0, host: data.cast_mut(), size }],
-                    after,
-                )
-            }?;
+            let ready = unsafe { self.device.upload(&[region], after) }?;
             self.matmul(index, Weights::Buffer(&slot, 0), activations, ready)
         };
         let chosen = self.device.info().transfer_kind;
         self.device.set_transfer_queue(TransferQueue::Compute)?;
-        let times = self.time("one queue", step)?;
+        let times = self.time("one queue", self.weights.len(), step)?;
         self.progress.set_message("checking results");
         checker.map(|checker| checker.check_pass("one queue", step)).transpose()?;
         self.device.set_transfer_queue(chosen)?;
         Ok(times)
     }
 
-    fn stream(&self) -> Result<Stream> {
-        // SAFETY: the weights outlive the stream and the device's work, and nothing writes them.
-        Ok(unsafe { self.device.create_stream(self.weights, &self.config) }?)
+    /// The indices of the tensors of experts, or of the others.
+    fn indices(&self, of_experts: bool) -> impl Iterator<Item = usize> {
+        (0..self.weights.len())
+            .filter(move |&i| self.model.matrices[i].experts.is_some() == of_experts)
+    }
+
+    fn stream_config(&self, budget: u64) -> StreamConfig {
+        let mut config = StreamConfig::default();
+        (config.budget, config.no_resident) = (Some(budget), !self.is_resident);
+        config
+    }
+
+    fn experts(&self, budget: u64, is_resident: bool) -> Result<Experts> {
+        let tensor = |(matrix, &weight): (&Matrix, &Weight)| {
+            Some(ExpertTensor { weight, expert_count: matrix.experts?.in_all })
+        };
+        let tensors: Vec<_> =
+            self.model.matrices.iter().zip(self.weights).filter_map(tensor).collect();
+        let mut config = ExpertsConfig::default();
+        (config.budget, config.no_resident) = (Some(budget), !is_resident);
+        // SAFETY: the weights outlive the experts and the device's work, and nothing writes them.
+        Ok(unsafe { self.device.create_experts(&tensors, &config) }?)
     }
 
     fn matmul(
@@ -135,25 +222,44 @@ impl Passes<'_> {
         after: Point,
     ) -> Result<Point> {
         let &Matrix { weight_type, rows, columns, ref name, .. } = &self.model.matrices[index];
-        let Activations { batch, x, y, .. } = activations;
-        let op = Matmul {
-            weights,
-            weight_type,
-            rows,
-            columns,
-            batch: *batch,
-            x: (x, 0),
-            y: (y, 0),
+        let (batch, x, y) = (activations.batch, (&activations.x, 0), (&activations.y, 0));
+        let op = Matmul { weights, weight_type, rows, columns, batch, x, y, full_precision: false };
+        self.device.matmul(&op, after).with_context(|| name.clone())
+    }
+
+    fn expert_matmul(
+        &self,
+        index: usize,
+        experts: &Experts,
+        activations: &Activations,
+        after: Point,
+    ) -> Result<Point> {
+        let matrix = &self.model.matrices[index];
+        let op = ExpertMatmul {
+            experts,
+            tensor: self.indices(true).take_while(|&earlier| earlier < index).count(),
+            weight_type: matrix.weight_type,
+            rows: matrix.rows,
+            columns: matrix.columns,
+            experts_per_token: matrix.lines_per_token(),
+            ids: &activations.ids[index],
+            x: (&activations.x, 0),
+            x_per_expert: false,
+            y: (&activations.y, 0),
             full_precision: false,
         };
-        self.device.matmul(&op, after).with_context(|| name.clone())
+        self.device.expert_matmul(&op, after).with_context(|| matrix.name.clone())
     }
 
     /// Runs passes back to back, and times from the end of one to the end of the next. So there is
     /// no pause in which a prefetch could get ahead unseen. The first pass only warms up.
-    fn time(&self, label: &str, step: impl Fn(usize, Point) -> Result<Point>) -> Result<Series> {
-        let pass =
-            |after| (0..self.weights.len()).try_fold(after, |after, index| step(index, after));
+    fn time(
+        &self,
+        label: &str,
+        steps: usize,
+        step: impl Fn(usize, Point) -> Result<Point>,
+    ) -> Result<Series> {
+        let pass = |after| (0..steps).try_fold(after, |after, index| step(index, after));
         let mut region = self.as_regions.then(|| region(label)).transpose()?;
         let mut running = pass(Point::default())?;
         let mut ends = Vec::new();

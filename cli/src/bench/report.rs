@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use sluice::{AdapterInfo, AdapterKind, DeviceInfo, Series, StreamInfo, format_size};
+use sluice::{AdapterInfo, AdapterKind, DeviceInfo, ExpertStats, Series, StreamInfo, format_size};
 
+use super::passes::LargeMatrices;
 use super::source::Source;
 use crate::model::Model;
 
@@ -29,6 +30,10 @@ pub struct Report<'a> {
     pub source: Source,
     pub batch: u64,
     pub stream: StreamInfo,
+    /// Before and after one streamed pass, if the model has experts.
+    pub experts: Option<[ExpertStats; 2]>,
+    /// At batch 1, with the bytes that a copying shader moves in a second.
+    pub memory: Option<(LargeMatrices, f64)>,
     pub link_bytes: u64,
     pub times: Times,
     pub checked: u64,
@@ -63,9 +68,27 @@ impl Report<'_> {
     }
 
     fn tflops(&self) -> f64 {
-        let weights: u64 =
-            self.model.matrices.iter().map(|matrix| matrix.rows * matrix.columns).sum();
+        let weights: u64 = self
+            .model
+            .matrices
+            .iter()
+            .map(|matrix| matrix.rows * matrix.columns * matrix.lines_per_token())
+            .sum();
         2.0 * weights as f64 * self.batch as f64 / self.times.compute_only.median() / 1e12
+    }
+
+    /// The hits, misses, copies, bytes sent and bytes saved of one pass.
+    fn experts_in_a_pass(&self) -> Option<[u64; 5]> {
+        let counts = |s: ExpertStats| [s.hits, s.misses, s.copies, s.bytes_sent, s.bytes_saved];
+        let [before, after] = self.experts?.map(counts);
+        Some(std::array::from_fn(|index| after[index] - before[index]))
+    }
+
+    /// GB/s of a copying shader, of the large matrices, and of those without the gaps between them.
+    fn memory_gbps(&self) -> Option<(f64, f64, Option<f64>)> {
+        let (large, bandwidth) = self.memory.as_ref()?;
+        let rate = |seconds| large.bytes as f64 / seconds / 1e9;
+        Some((bandwidth / 1e9, rate(large.seconds), large.gpu_seconds.map(rate)))
     }
 
     pub fn to_json(&self) -> Value {
@@ -107,6 +130,12 @@ impl Report<'_> {
             "upload_gbps": self.upload_gbps(),
             "compute_tflops": self.tflops(),
             "overlap": self.overlap(),
+            "experts": self.experts_in_a_pass().map(|[hits, misses, copies, sent, saved]| json!({
+                "hits": hits, "misses": misses, "copies": copies, "bytes_sent": sent, "bytes_saved": saved,
+            })),
+            "memory_gbps": self.memory_gbps().map(|(copy, large, kernels)| json!({
+                "copy_shader": copy, "large_matrices": large, "large_matrix_kernels": kernels,
+            })),
             "tracing_slowdown": self.tracing_slowdown(),
             "verified": self.mismatch.is_none(),
             "values_checked": self.checked,
@@ -182,6 +211,22 @@ impl Report<'_> {
                 self.upload_gbps() / self.link_gbps()
             )?,
         }
+        if let Some((copy, large, kernels)) = self.memory_gbps() {
+            let kernels =
+                kernels.map(|rate| format!("; {:.2} without the gaps between them", rate / copy));
+            let (share, kernels) = (large / copy, kernels.unwrap_or_default());
+            writeln!(
+                out,
+                "{share:.2}  large matrices / a copying shader's {copy:.0} GB/s{kernels}"
+            )?;
+        }
+        if let Some([hits, misses, copies, _, saved]) = self.experts_in_a_pass() {
+            let saved = format_size(saved);
+            writeln!(
+                out,
+                "Experts in a pass: {hits} resident, {misses} sent in {copies} copies, {saved} saved."
+            )?;
+        }
         if let Some(slowdown) = self.tracing_slowdown() {
             writeln!(out, "{slowdown:.3} streamed with a trace / without")?;
         }
@@ -194,7 +239,7 @@ impl Report<'_> {
         match self.mismatch {
             None => writeln!(
                 out,
-                "Verified: {} values, from every row of every matrix, match the CPU's.",
+                "Verified: {} values, from every matrix, match the CPU's.",
                 self.checked
             ),
             Some(_) => writeln!(out, "NOT VERIFIED"),

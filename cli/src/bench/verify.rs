@@ -1,17 +1,20 @@
 //! Checks every matrix's result against a product in F64.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use half::f16;
 use rayon::prelude::*;
 use sluice::{Device, Pinned, Point, Region};
 
-use super::passes::Activations;
+use super::activations::Activations;
 use crate::model::{Matrix, Model};
 
 /// For the first token every row is checked, so that every weight is. The others have samples.
 const TOKENS_PER_MATRIX: u64 = 3;
 const SAMPLED_ROWS: u64 = 64;
+const SAMPLED_ROWS_PER_EXPERT: u64 = 8;
 
 pub struct Checker<'a> {
     device: &'a Device,
@@ -30,26 +33,42 @@ pub struct Checker<'a> {
 /// Consecutive values of y.
 struct Run<'a> {
     matrix: &'a Matrix,
-    token: u64,
+    /// The line of y: a token, or one of its choices.
+    line: u64,
+    expert: u64,
     rows: std::ops::Range<u64>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(device: &'a Device, model: &'a Model, activations: &'a Activations) -> Result<Self> {
         let random = &mut fastrand::Rng::with_seed(3);
-        let choose = |matrix: &'a Matrix| {
-            let mut runs = vec![Run { matrix, token: 0, rows: 0..matrix.rows }];
-            for token in spread(activations.batch, TOKENS_PER_MATRIX, random).into_iter().skip(1) {
-                let rows = spread(matrix.rows, SAMPLED_ROWS, random);
-                runs.extend(rows.into_iter().map(|row| Run { matrix, token, rows: row..row + 1 }));
+        let choose = |(matrix, ids): (&'a Matrix, &Vec<i32>)| {
+            let run = |line: u64, rows| {
+                let expert = ids.get(line as usize).map_or(0, |&id| id as u64);
+                Run { matrix, line, expert, rows }
+            };
+            let (lines, count) = match matrix.experts {
+                None => (spread(activations.batch, TOKENS_PER_MATRIX, random), SAMPLED_ROWS),
+                Some(_) => {
+                    let last_uses: BTreeMap<_, _> = ids.iter().zip(0..).collect();
+                    (last_uses.into_values().collect(), SAMPLED_ROWS_PER_EXPERT)
+                }
+            };
+            let mut runs = vec![run(0, 0..matrix.rows)];
+            for line in lines.into_iter().filter(|&line| line > 0) {
+                let rows = spread(matrix.rows, count, random);
+                runs.extend(rows.into_iter().map(|row| run(line, row..row + 1)));
             }
             runs
         };
-        let runs: Vec<_> = model.matrices.iter().map(choose).collect();
-        let reference = |(&Run { matrix, token, .. }, row): (&Run<'_>, u64)| {
-            let x =
-                &activations.values[(token * matrix.columns) as usize..][..matrix.columns as usize];
-            Reference::new(model.row(matrix, row), x)
+        let runs: Vec<_> = model.matrices.iter().zip(&activations.ids).map(choose).collect();
+        let cooperative = device.info().cooperative_types;
+        let reference = |(&Run { matrix, line, expert, .. }, row): (&Run<'_>, u64)| {
+            let first = line / matrix.lines_per_token() * matrix.columns;
+            let x = &activations.values[first as usize..][..matrix.columns as usize];
+            let kind = matrix.weight_type;
+            let may_round = kind.block_length() > 1 && cooperative.contains(&kind);
+            Reference::new(&model.row(matrix, expert * matrix.rows + row), x, may_round)
         };
         let references: Vec<_> =
             values(&runs).collect::<Vec<_>>().into_par_iter().map(reference).collect();
@@ -68,12 +87,12 @@ impl<'a> Checker<'a> {
         unsafe { self.fetched.data().write_bytes(0xff, count * 4) };
         let (mut next, mut after) = (self.fetched.data(), Point::REACHED);
         for (index, runs) in self.runs.iter().enumerate() {
-            let region = |Run { matrix, token, rows }: &Run<'_>| {
+            let region = |Run { matrix, line, rows, .. }: &Run<'_>| {
                 let (host, size) = (next, (rows.end - rows.start) * 4);
                 next = next.wrapping_add(size as usize);
                 Region {
                     buffer: &self.activations.y,
-                    offset: (token * matrix.rows + rows.start) * 4,
+                    offset: (line * matrix.rows + rows.start) * 4,
                     host,
                     size,
                 }
@@ -91,7 +110,7 @@ impl<'a> Checker<'a> {
             compared.find(|(_, (r, actual))| !r.admits(**actual))
         {
             let place =
-                format!("{}, row {row}, token {}, in the {label} pass", run.matrix.name, run.token);
+                format!("{}, row {row}, line {}, in the {label} pass", run.matrix.name, run.line);
             self.mismatch.get_or_insert(format!(
                 "{place}: the GPU gave {actual}, and the CPU {}",
                 reference.expected
@@ -125,18 +144,28 @@ struct Reference {
 }
 
 impl Reference {
-    fn new(row: impl Iterator<Item = f64>, x: &[f32]) -> Self {
-        let products = row.zip(x).map(|(w, &x)| w * f64::from(x));
-        let (expected, magnitude) =
-            products.fold((0.0, 0.0), |(sum, size), p: f64| (sum + p, size + p.abs()));
+    /// `may_round` says that the weights may be rounded to F16.
+    fn new(row: &[f32], x: &[f32], may_round: bool) -> Self {
+        let (mut expected, mut magnitude, mut squares) = (0.0, 0.0, 0.0);
+        for (&w, &x) in row.iter().zip(x) {
+            let product = f64::from(w) * f64::from(x);
+            let rounding =
+                (product.abs() * 2f64.powi(-11)).max(f64::from(x.abs()) * 2f64.powi(-25));
+            expected += product;
+            magnitude += product.abs();
+            squares += rounding * rounding;
+        }
         // Rounding errors of both signs add up like a random walk. GPUs flush subnormal sums to zero.
         let steps = x.len() as f64;
         let tolerance = magnitude * f64::from(f32::EPSILON) * (4.0 * steps.sqrt() + 8.0)
-            + 4.0 * steps * f64::from(f32::MIN_POSITIVE);
+            + 4.0 * steps * f64::from(f32::MIN_POSITIVE)
+            + if may_round { 8.0 * squares.sqrt() } else { 0.0 };
         Self {
             expected,
             tolerance,
-            may_overflow: magnitude.is_nan() || magnitude > f32::MAX.into(),
+            may_overflow: magnitude.is_nan()
+                || magnitude > f32::MAX.into()
+                || (may_round && row.iter().any(|w| w.abs() > f16::MAX.to_f32())),
         }
     }
 
@@ -154,14 +183,14 @@ mod tests {
     #[test]
     fn one_wrong_weight_in_a_long_row_is_caught() {
         let x: Vec<f32> = (0..4096).map(|k| if k % 2 == 0 { 1.0 } else { -1.0 }).collect();
-        let reference = Reference::new(std::iter::repeat_n(0.02, 4096), &x);
+        let reference = Reference::new(&[0.02; 4096], &x, true);
         assert_eq!([1e-5, 0.02, f32::NAN].map(|y| reference.admits(y)), [true, false, false]);
     }
 
     #[test]
     fn a_weight_that_is_no_number_must_give_none() {
-        assert!(Reference::new([f64::NAN].into_iter(), &[1.0]).admits(f32::NAN));
-        assert!(!Reference::new([f64::INFINITY].into_iter(), &[1.0]).admits(3.0));
+        assert!(Reference::new(&[f32::NAN], &[1.0], false).admits(f32::NAN));
+        assert!(!Reference::new(&[f32::INFINITY], &[1.0], false).admits(3.0));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Reads a safetensors file, or a folder of shards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -9,37 +9,24 @@ use memmap2::Mmap;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use sluice::WeightType;
 
-use super::{Matrix, Model, Skipped};
+use super::{Matrix, Model, Skipped, files_in, has_suffix, map_path};
 
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
 
 /// `path` is a file, a folder of shards, or their index.
-pub fn open(path: &Path) -> Result<Model> {
-    let mut model = Model { name: path.display().to_string(), ..Model::default() };
+pub(super) fn add(model: &mut Model, path: &Path) -> Result<()> {
     let Shards { files, promised } = shards(path).with_context(|| model.name.clone())?;
     for shard in files {
-        add_file(&mut model, &shard).with_context(|| shard.display().to_string())?;
+        map_path(&shard)
+            .and_then(|bytes| add_mapping(model, bytes))
+            .with_context(|| shard.display().to_string())?;
     }
     let names = model.matrices.iter().map(|m| &m.name).chain(model.skipped.iter().map(|s| &s.name));
     let names: BTreeSet<_> = names.collect();
     if let Some(missing) = promised.iter().find(|name| !names.contains(name)) {
         bail!("{}: the index lists {missing}, which no shard holds", model.name);
     }
-    let example = model.skipped.first().map(|s| format!(" ({} is skipped: {})", s.name, s.reason));
-    ensure!(
-        !model.matrices.is_empty(),
-        "{}: there is no F32, F16 or BF16 matrix in it{}",
-        model.name,
-        example.unwrap_or_default()
-    );
-    model.matrices.sort_by_cached_key(|matrix| layer_order(&matrix.name));
-    Ok(model)
-}
-
-fn has_suffix(path: &Path, suffix: &str) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    // macOS leaves a "._" twin beside each file that it copies to a foreign disk.
-    name.ends_with(suffix) && !name.starts_with("._")
+    Ok(())
 }
 
 struct Shards {
@@ -56,15 +43,14 @@ fn shards(path: &Path) -> Result<Shards> {
             Ok(Shards { files: [path.into()].into(), promised: Vec::new() })
         };
     }
-    let files =
-        fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<BTreeSet<_>>>()?;
+    let files = files_in(path)?;
     // The index comes first: it shows a missing shard, and some folders hold the model twice.
     if let Some(index) = files.iter().find(|file| has_suffix(file, INDEX_SUFFIX)) {
         return indexed_shards(index);
     }
     let shards: BTreeSet<_> =
         files.into_iter().filter(|file| has_suffix(file, ".safetensors")).collect();
-    ensure!(!shards.is_empty(), "there is no .safetensors file in this folder");
+    ensure!(!shards.is_empty(), "there is no .safetensors or .gguf file in this folder");
     Ok(Shards { files: shards, promised: Vec::new() })
 }
 
@@ -80,22 +66,22 @@ fn indexed_shards(index: &Path) -> Result<Shards> {
     Ok(Shards { files, promised: parsed.weight_map.into_keys().collect() })
 }
 
-fn add_file(model: &mut Model, path: &Path) -> Result<()> {
-    // Opening a pipe would wait for its writer.
-    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file, so it cannot be mapped");
-    add_mapping(model, &File::open(path)?)
-}
-
-pub(super) fn add_mapping(model: &mut Model, file: &File) -> Result<()> {
-    // SAFETY: the mapping is only read. As with any engine, the file must not change meanwhile.
-    let bytes = unsafe { Mmap::map(file) }.context("it cannot be mapped")?;
+pub(super) fn add_mapping(model: &mut Model, bytes: Mmap) -> Result<()> {
     let (header_size, metadata) =
         SafeTensors::read_metadata(&bytes).or_else(|cause| explain(cause, &bytes))?;
     for (name, tensor) in metadata.tensors().into_iter().collect::<BTreeMap<_, _>>() {
         match classify(tensor.dtype, &tensor.shape) {
             Ok((weight_type, rows, columns)) => {
                 let (file, offset) = (model.files.len(), 8 + header_size + tensor.data_offsets.0);
-                model.matrices.push(Matrix { name, weight_type, rows, columns, file, offset });
+                model.matrices.push(Matrix {
+                    name,
+                    weight_type,
+                    rows,
+                    columns,
+                    experts: None,
+                    file,
+                    offset,
+                });
             }
             Err(reason) => model.skipped.push(Skipped { name, reason }),
         }
@@ -120,13 +106,12 @@ fn classify(dtype: Dtype, shape: &[usize]) -> Result<(WeightType, u64, u64), Str
 
 fn explain<T>(cause: SafeTensorError, bytes: &[u8]) -> Result<T> {
     let size = bytes.len();
-    ensure!(!bytes.starts_with(b"GGUF"), "it is a GGUF file; give a safetensors file");
     ensure!(
         !bytes.starts_with(b"version https://git-lfs"),
         "it is a Git LFS pointer; run `git lfs pull`"
     );
     if bytes.get(8).is_some_and(|&first| first != b'{') {
-        bail!("it is not a safetensors file");
+        bail!("it is not a safetensors file, nor a GGUF one");
     }
     Err(match cause {
         SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
@@ -139,19 +124,4 @@ fn explain<T>(cause: SafeTensorError, bytes: &[u8]) -> Result<T> {
         }
         other => anyhow!("its header is malformed: {other}"),
     })
-}
-
-/// Sorts `layers.2` before `layers.10`.
-fn layer_order(name: &str) -> Vec<(Option<u64>, String)> {
-    name.split('.').map(|part| (part.parse().ok(), part.to_owned())).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn layers_sort_by_number() {
-        let mut names = ["layers.10.up", "layers.2.up", "embed", "layers.2.down"];
-        names.sort_by_key(|name| super::layer_order(name));
-        assert_eq!(names, ["embed", "layers.2.down", "layers.2.up", "layers.10.up"]);
-    }
 }

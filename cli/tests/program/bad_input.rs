@@ -38,14 +38,13 @@ fn a_malformed_header() {
 
 #[test]
 fn a_file_of_another_kind() {
-    refuses(b"GGUF\x03\0\0\0\0\0\0\0", "GGUF");
     refuses(b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull");
     refuses(b"<!DOCTYPE html>", "not a safetensors file");
 }
 
 #[test]
 fn a_model_with_no_matrix() {
-    refuses(&encode(&[]), "no F32, F16 or BF16 matrix");
+    refuses(&encode(&[]), "no matrix in it");
     refuses(&encode(&[("two\nlines", Dtype::I8, &[2, 2])]), "type I8");
 }
 
@@ -53,7 +52,7 @@ fn a_model_with_no_matrix() {
 fn a_missing_file_or_an_empty_folder() {
     let folder = Folder::new();
     bench(&folder.path().join("absent"), &[]).fails(1, &["absent", "No such file"]);
-    bench(folder.path(), &[]).fails(1, &["no .safetensors file"]);
+    bench(folder.path(), &[]).fails(1, &["no .safetensors or .gguf file"]);
 }
 
 #[test]
@@ -70,7 +69,7 @@ fn a_missing_shard_or_a_malformed_index() {
 fn a_budget_or_a_batch_that_does_not_fit() {
     let folder = Folder::new();
     let model = folder.add_model(&MIXED);
-    bench(&model, &["--budget", "1K"]).fails(1, &["layers.1.up", "1024", "--budget"]);
+    bench(&model, &["--budget", "100"]).fails(1, &["a row of", "100", "--budget"]);
     bench(&model, &["--batch", &u64::MAX.to_string()]).fails(1, &["batch", "too large"]);
 }
 

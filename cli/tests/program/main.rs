@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod bench;
+mod gguf;
+mod gguf_writer;
 mod info;
 mod launcher;
 mod models;
