@@ -1,17 +1,35 @@
 //! Turns a panic into an error, so that it never reaches the host or its stderr.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
+static QUIET_HOOK: Once = Once::new();
+
+/// Inlined, since it is a fair part of a timer's start and stop.
+#[inline(always)]
 pub(crate) fn catch<T>(body: impl FnOnce() -> T) -> Result<T> {
-    static QUIET_HOOK: Once = Once::new();
+    if !QUIET_HOOK.is_completed() {
+        install_quiet_hook();
+    }
+    let outcome = CATCHING.with(|catching| {
+        let outer = catching.replace(true);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(body));
+        catching.set(outer);
+        outcome
+    });
+    outcome.map_err(describe)
+}
+
+#[cold]
+fn install_quiet_hook() {
     // The hook cannot be replaced while a thread unwinds.
     if !std::thread::panicking() {
         QUIET_HOOK.call_once(|| {
@@ -24,14 +42,13 @@ pub(crate) fn catch<T>(body: impl FnOnce() -> T) -> Result<T> {
             }));
         });
     }
-    let outer = CATCHING.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(body));
-    CATCHING.set(outer);
-    outcome.map_err(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied());
-        error!(Internal, "a fault in Sluice, please report it: {}", text.unwrap_or("a panic"))
-    })
+}
+
+#[cold]
+fn describe(payload: Box<dyn Any + Send>) -> Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied());
+    error!(Internal, "a fault in Sluice, please report it: {}", text.unwrap_or("a panic"))
 }
 
 #[cfg(test)]

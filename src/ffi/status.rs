@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
 use super::pointers::c_string;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::panics;
 
 /// `SLUICE_OK`, or one of `SLUICE_ERROR_...`. Later releases may add errors.
@@ -48,8 +48,13 @@ pub extern "C" fn sluice_last_error() -> *const c_char {
 }
 
 /// Runs the body of a C function. No panic gets past it.
+#[inline(always)]
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> sluice_status {
-    let Err(failure) = panics::catch(body).flatten() else { return SLUICE_OK };
+    panics::catch(|| body().map_or_else(keep_failure, |()| SLUICE_OK)).unwrap_or_else(keep_failure)
+}
+
+#[cold]
+fn keep_failure(failure: Error) -> sluice_status {
     // A call from one of the host's exit handlers may find the variable gone.
     _ = LAST_ERROR.try_with(|last| last.replace(c_string(&failure.to_string())));
     match failure.kind() {

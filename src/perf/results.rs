@@ -54,6 +54,21 @@ pub(super) struct Results {
     has_new_value: bool,
 }
 
+impl Quantity {
+    #[inline(always)]
+    fn end_run(&mut self, rise: Result<Rise, &'static str>, is_kept: bool) {
+        self.latest = rise;
+        if let (Ok(Rise { value, share }), true) = (rise, is_kept) {
+            self.series.push(value);
+            self.share_sum += share;
+        }
+    }
+}
+
+fn whole(value: f64) -> Rise {
+    Rise { value, share: 1.0 }
+}
+
 impl Results {
     pub fn new(events: impl Iterator<Item = (Event, Opened)>) -> Self {
         let mut results = Self { quantities: Vec::with_capacity(16), has_new_value: false };
@@ -223,26 +238,29 @@ impl Results {
     /// Works out a run's values, and stores them if it is `kept`.
     #[inline]
     pub fn end_run(&mut self, seconds: f64, from: &[Reading], to: &[Reading], is_kept: bool) {
+        self.quantities[0].end_run(Ok(whole(seconds)), is_kept);
+        if self.quantities.len() > 1 {
+            self.end_counters_run(from, to, is_kept);
+        }
+    }
+
+    #[inline(never)]
+    fn end_counters_run(&mut self, from: &[Reading], to: &[Reading], is_kept: bool) {
         if self.has_new_value {
             self.settle();
         }
-        let whole = |value| Rise { value, share: 1.0 };
-        for index in 0..self.quantities.len() {
+        for index in 1..self.quantities.len() {
             let (earlier, rest) = self.quantities.split_at_mut(index);
             let quantity = &mut rest[0];
-            quantity.latest = match &mut quantity.origin {
-                Origin::Timer => Ok(whole(seconds)),
+            let rise = match &mut quantity.origin {
                 Origin::Event(_, Ok(counter)) => counter.rise(from, to),
-                Origin::Event(_, Err(_)) => continue,
+                Origin::Timer | Origin::Event(_, Err(_)) => continue,
                 Origin::Host(sum) => sum.take().map(whole).ok_or("no run has added to it"),
                 &mut Origin::Rate { numerator, denominator, scale } => {
                     quotient(earlier[numerator].latest, earlier[denominator].latest, scale)
                 }
             };
-            if let (Ok(Rise { value, share }), true) = (quantity.latest, is_kept) {
-                quantity.series.push(value);
-                quantity.share_sum += share;
-            }
+            quantity.end_run(rise, is_kept);
         }
     }
 

@@ -128,12 +128,15 @@ fn tell_each(id: u64, tell: impl Fn(&dyn Sink)) {
 /// Begins a span on this thread, if anything listens.
 #[inline]
 pub(crate) fn begin(kind: SpanKind, name: &CStr, bytes: u64) -> Option<Span<'_>> {
-    is_on().then(|| {
-        let (id, thread, begin_ns) = (next_id(), os::thread_number(), os::now_ns());
-        let span = Span { id, kind, name, queue: None, thread, begin_ns, end_ns: 0, bytes };
-        tell_each(id, |sink| sink.begin(&span));
-        span
-    })
+    if is_on() { Some(announce(kind, name, bytes)) } else { None }
+}
+
+#[inline(never)]
+fn announce(kind: SpanKind, name: &CStr, bytes: u64) -> Span<'_> {
+    let (id, thread, begin_ns) = (next_id(), os::thread_number(), os::now_ns());
+    let span = Span { id, kind, name, queue: None, thread, begin_ns, end_ns: 0, bytes };
+    tell_each(id, |sink| sink.begin(&span));
+    span
 }
 
 pub(crate) fn end(span: &Span<'_>) {
