@@ -7,6 +7,7 @@ stages=(
     rust_format rust_lint shell c_format c_lint python
     rust_tests c_tests c_sanitized symbols
     rust_validated c_validated planted_bugs faults rust_starved c_starved llama mlir
+    arm_pmu formats smollm
 )
 
 skipped_status=77
@@ -36,6 +37,7 @@ check_c_format() {
 check_c_lint() {
     install_commands clang-tidy:clang-tidy
     install_c_tools
+    install_papi
     tidy c99 '*.c' ":!$mlir_source"
     tidy c++17 '*.cpp' ":!$mlir_source"
     tidy_mlir
@@ -83,7 +85,7 @@ check_rust_validated() {
     build_release
     # Tests are built apart from the run, so that a compiler's message is not taken for the layer's.
     cargo test --release -p sluice-vk --no-run
-    validated cargo test --release -p sluice-vk
+    validated cargo test --release -p sluice-vk -- --skip experts::
 }
 
 check_c_validated() {
@@ -111,14 +113,18 @@ check_rust_starved() {
     build_release
     cargo test --release -p sluice-vk --test layered --test gpu --test random --test trace --no-run
     validated cargo test --release -p sluice-vk --test layered -- --skip faults::
-    for_each_starvation cargo test --release -p sluice-vk --test gpu --test random --test trace
+    for_each_starvation cargo test --release -p sluice-vk --test gpu --test random --test trace \
+        -- --skip experts::
+    # One binding spans many experts, and the heuristic takes the others among them for read.
+    VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=0 \
+        for_each_starvation cargo test --release -p sluice-vk --test gpu experts::
 }
 
 check_c_starved() {
     build_c plain
     use_validation
     use_test_layer
-    for_each_starvation run_c plain transfers stream matmul embedding stream_matmul engine
+    for_each_starvation run_c plain transfers stream matmul offload embedding stream_matmul engine
 }
 
 for_each_starvation() {
