@@ -49,7 +49,7 @@ static void run(sluice_perf *perf) {
 
 static void callbacks_run_until_the_trace_is_destroyed(void) {
     profiler seen = {0};
-    sluice_trace_desc desc = {sizeof desc, &seen, on_begin, on_end, on_sample};
+    sluice_trace_desc desc = {sizeof desc, 0, &seen, on_begin, on_end, on_sample};
     sluice_trace_desc deaf = {.struct_size = sizeof deaf};
     sluice_trace *trace, *other;
     OK(sluice_trace_create(&desc, &trace));

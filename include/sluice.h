@@ -7,12 +7,13 @@
 //   Outputs are written only on success.
 // - Pointers. They must not be NULL, and are used only during the call. Host memory of size 0 and
 //   arrays of length 0 may be NULL.
-// - Handles. The caller owns what a _create or _register function gives, and frees it with the
-//   matching _destroy, in any order and with work in flight. Destroying NULL does nothing.
+// - Handles. The caller owns what a _create, _adopt, _register or _wrap function gives, and frees
+//   it with the matching _destroy, in any order and with work in flight. Destroying NULL does nothing.
 // - Threads. Any number of threads may use a handle at once, until one of them destroys it.
 //   After fork, the child gets an error from the parent's handles.
 // - Structs. Zero a struct that starts with struct_size, and set that field to its sizeof, for
 //   outputs too. A zero field means the default.
+// - Units. Sizes and offsets count bytes. Times are seconds, unless their name ends in _ns.
 // - Order. A call that takes `after` and `done` returns at once. Its work starts once `after` is
 //   reached (NULL: now), and has ended when `done` is. Nothing else orders two calls. `done` always
 //   implies `after`, at size 0 too, and the two may be one variable. If `after` is on a timeline of
@@ -26,207 +27,73 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// A GPU with memory of its own.
-#define SLUICE_ADAPTER_DISCRETE 1
-
-// A GPU that shares the host's memory.
-#define SLUICE_ADAPTER_INTEGRATED 2
-
-// A GPU passed into a virtual machine.
-#define SLUICE_ADAPTER_VIRTUAL 3
-
-// A driver that runs on the CPU.
-#define SLUICE_ADAPTER_CPU 4
-
-// An adapter of no other kind.
-#define SLUICE_ADAPTER_OTHER 5
-
-// A matmul. Its batch is the tokens.
-#define SLUICE_OP_MATMUL 0
-
-// An expert matmul. Its batch is the tokens, however many experts each takes.
-#define SLUICE_OP_EXPERT_MATMUL 1
-
-// Picking rows, as an embedding does. It is never worth it.
-#define SLUICE_OP_ROW_LOOKUP 2
-
-// Any other op, for a host with kernels of its own. Its batch is the rows of its result.
-#define SLUICE_OP_OTHER 3
-
-// The weight is in ordinary memory or a mapped file.
-#define SLUICE_LOCATION_HOST 0
-
-// The weight is in pinned memory.
-#define SLUICE_LOCATION_PINNED 1
-
-// The weight is in GPU memory.
-#define SLUICE_LOCATION_GPU 2
-
-// A transfer-only queue family: a DMA engine.
-#define SLUICE_QUEUE_DEDICATED 1
-
-// A graphics or compute family other than the one that computes.
-#define SLUICE_QUEUE_OTHER_FAMILY 2
-
-// A second queue of the family that computes.
-#define SLUICE_QUEUE_SAME_FAMILY 3
-
-// The compute queue itself.
-#define SLUICE_QUEUE_COMPUTE 4
-
-// The GPU shares the host's memory, and copies that buy nothing are skipped.
-#define SLUICE_FEATURE_UNIFIED_MEMORY 1
-
-// The host's own memory can be pinned.
-#define SLUICE_FEATURE_HOST_IMPORT 2
-
-// Matmuls of 16-bit weights use cooperative matrices.
-#define SLUICE_FEATURE_COOPERATIVE_MATRICES 4
-
-// The device has failed.
-#define SLUICE_LOG_ERROR 1
-
-// Something works, but slower than was asked for.
-#define SLUICE_LOG_WARNING 2
-
-// A choice that Sluice made.
-#define SLUICE_LOG_INFO 3
-
-// Sends every expert for every call, even if it is still there.
-#define SLUICE_EXPERTS_NO_RESIDENT 1
-
-// For `sluice_expert_matmul`: x is `x[token][choice][k]`, as an earlier one's y is.
-#define SLUICE_MATMUL_X_PER_EXPERT 2
-
-// The host never uses the queues that it gives Sluice, and so needs no lock callbacks.
-#define SLUICE_HOST_UNSHARED_QUEUES 1
-
-// IEEE single precision.
-#define SLUICE_TYPE_F32 1
-
-// IEEE half precision.
-#define SLUICE_TYPE_F16 2
-
-// Bfloat16.
-#define SLUICE_TYPE_BF16 3
-
-// GGUF's Q8_0: 32 weights in 34 bytes.
-#define SLUICE_TYPE_Q8_0 4
-
-// GGUF's Q4_0: 32 weights in 18 bytes.
-#define SLUICE_TYPE_Q4_0 5
-
-// GGUF's Q4_K: 256 weights in 144 bytes.
-#define SLUICE_TYPE_Q4_K 6
-
-// GGUF's Q5_K: 256 weights in 176 bytes.
-#define SLUICE_TYPE_Q5_K 7
-
-// GGUF's Q6_K: 256 weights in 210 bytes.
-#define SLUICE_TYPE_Q6_K 8
-
-// GGUF's MXFP4: 32 weights in 17 bytes.
-#define SLUICE_TYPE_MXFP4 9
-
-// Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
-// weights, and to F16 for F16 and quantised ones. Both must then lie within +-65504.
-#define SLUICE_MATMUL_FULL_PRECISION 1
-
-// Counts the thread that creates the handle.
-#define SLUICE_SCOPE_THREAD 0
-
-// Counts every thread of the process, those made later too.
-#define SLUICE_SCOPE_PROCESS 1
-
-// The timer, or a total of Sluice's devices.
-#define SLUICE_EVENT_SLUICE 1
-
-// An event of the processor's, under the kernel's generic name.
-#define SLUICE_EVENT_HARDWARE 2
-
-// An event of the kernel's.
-#define SLUICE_EVENT_SOFTWARE 3
-
-// An event of the processor's caches, under the kernel's generic name.
-#define SLUICE_EVENT_CACHE 4
-
-// An event under a name that its PMU gives it.
-#define SLUICE_EVENT_PMU 5
-
-// A tracepoint of the kernel's.
-#define SLUICE_EVENT_TRACEPOINT 6
-
-// Kernel mode is left out of the count, because it was not permitted.
-#define SLUICE_PERF_USER_ONLY 1
-
-// Aligned columns, for people.
-#define SLUICE_REPORT_TABLE 0
-
-// A header, and a row for each counter of each region.
-#define SLUICE_REPORT_CSV 1
-
-// One object, which has every run's value too.
-#define SLUICE_REPORT_JSON 2
-
-// A timeout that never runs out.
-#define SLUICE_FOREVER UINT64_MAX
-
-// Sends every weight on every pass, even if the budget has room to keep it.
-#define SLUICE_STREAM_NO_RESIDENT 1
-
-// Prefetches nothing of a pass until its first weight is acquired, for a host that needs every
-// core between passes.
-#define SLUICE_STREAM_NO_WRAP 2
-
-// One run of a `sluice_perf`. Runs of different handles may overlap without nesting.
-#define SLUICE_SPAN_REGION 1
-
-// A worker's copy into or out of staging memory.
-#define SLUICE_SPAN_STAGING 2
-
-// A thread's time in `sluice_wait` or `sluice_flush`.
-#define SLUICE_SPAN_WAIT 3
-
-// One submission on a GPU queue. It has an `end` call only, some time after the fact.
-#define SLUICE_SPAN_GPU 4
-
-// The run ended with this sample.
-#define SLUICE_SAMPLE_LAST 1
-
-// The machine's physical devices, as they were when the list was made.
-typedef struct sluice_adapter_list sluice_adapter_list;
-
-// A `VkBuffer` on a device.
-typedef struct sluice_buffer sluice_buffer;
-
-// A GPU with its queues, staging memory and threads.
-typedef struct sluice_device sluice_device;
-
-// The events that have names on this machine.
-typedef struct sluice_event_list sluice_event_list;
-
-// Tensors of experts in host memory, and the GPU memory in which the recently used ones stay.
-typedef struct sluice_experts sluice_experts;
-
-// Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
-// Handles may nest and overlap.
-typedef struct sluice_perf sluice_perf;
-
-// Host memory that the GPU copies directly. Its device's transfers and streams recognise it by
-// address. To any other device it is ordinary memory, which the host must keep alive.
-typedef struct sluice_pinned sluice_pinned;
-
-// What to create a device with, so that Sluice runs at its best.
-typedef struct sluice_requirements sluice_requirements;
-
-// Weights that pass through a bounded amount of GPU memory, again and again.
-typedef struct sluice_stream sluice_stream;
-
-// A sink that gets the spans and samples of all handles and devices in the process.
-typedef struct sluice_trace sluice_trace;
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// ---- Version ------------------------------------------------------------------------------------
+
+// The release that this header is from. A later release has all that an earlier one has.
+#define SLUICE_VERSION_MAJOR 0
+#define SLUICE_VERSION_MINOR 1
+#define SLUICE_VERSION_PATCH 0
+// The three as one number, which rises with each release: major * 1,000,000 + minor * 1,000 + patch.
+#define SLUICE_VERSION 1000
+
+// The `SLUICE_VERSION` of the library that is loaded.
+uint32_t sluice_version(void);
+
+// ---- Errors -------------------------------------------------------------------------------------
 
 // `SLUICE_OK`, or one of `SLUICE_ERROR_...`. Later releases may add errors.
 typedef int32_t sluice_status;
+
+// The call succeeded.
+#define SLUICE_OK 0
+
+// An argument or setting is wrong. Nothing was changed.
+#define SLUICE_ERROR_INVALID_ARGUMENT 1
+// The call does not fit the handle's state. Nothing was changed.
+#define SLUICE_ERROR_INVALID_STATE 2
+// The counter was never asked for.
+#define SLUICE_ERROR_NOT_ENABLED 3
+// The counter was asked for, and this machine cannot count it.
+#define SLUICE_ERROR_UNAVAILABLE 4
+// The time ran out. The work goes on.
+#define SLUICE_ERROR_TIMEOUT 5
+// GPU or host memory ran out. The device stays usable.
+#define SLUICE_ERROR_OUT_OF_MEMORY 6
+// There is no Vulkan driver, or no device that Sluice can use.
+#define SLUICE_ERROR_NO_DEVICE 7
+// The device, or this release of Sluice, cannot do what was asked.
+#define SLUICE_ERROR_UNSUPPORTED 8
+// The device has failed for good. Its unfinished work is void, and it can only be destroyed.
+#define SLUICE_ERROR_DEVICE_FAILED 9
+// A fault in Sluice.
+#define SLUICE_ERROR_INTERNAL 10
+// A file could not be written.
+#define SLUICE_ERROR_IO 11
+
+// This thread's last failure: its cause and, where there is one, its cure. Never NULL.
+//
+// The text is Sluice's, and is valid until this thread's next failing call.
+const char *sluice_last_error(void);
+
+// ---- Devices ------------------------------------------------------------------------------------
+
+// A GPU with memory of its own.
+#define SLUICE_ADAPTER_DISCRETE 1
+// A GPU that shares the host's memory.
+#define SLUICE_ADAPTER_INTEGRATED 2
+// A GPU passed into a virtual machine.
+#define SLUICE_ADAPTER_VIRTUAL 3
+// A driver that runs on the CPU.
+#define SLUICE_ADAPTER_CPU 4
+// An adapter of no other kind.
+#define SLUICE_ADAPTER_OTHER 5
+
+// The machine's physical devices, as they were when the list was made.
+typedef struct sluice_adapter_list sluice_adapter_list;
 
 // A physical device. Its strings live as long as the handle that gave it.
 typedef struct sluice_adapter_info {
@@ -246,62 +113,47 @@ typedef struct sluice_adapter_info {
   const char *unusable;
 } sluice_adapter_info;
 
-typedef struct sluice_buffer_info {
-  uint32_t struct_size;
-  uint32_t reserved;
-  uint64_t size;
-  // The `VkBuffer`, valid while the buffer and its device live.
-  uint64_t vk_buffer;
-} sluice_buffer_info;
+// Lists the physical devices, and gives their number in `count`. With none, it fails with
+// `SLUICE_ERROR_NO_DEVICE`.
+sluice_status sluice_adapter_list_create(sluice_adapter_list **list, uint32_t *count);
 
-// What calibration applied.
-typedef struct sluice_calibration {
-  uint32_t struct_size;
-  // One of `SLUICE_QUEUE_...`.
-  uint32_t transfer_queue;
-  uint32_t workers;
-  uint32_t reserved;
-  // Uploads from pinned memory, in 10^9 bytes per second.
-  double link_gbps;
-  // Uploads from ordinary memory, likewise.
-  double upload_gbps;
-  // A large matmul, in 10^9 operations per second.
-  double matmul_gflops;
-} sluice_calibration;
+// Describes the adapter at `index`.
+sluice_status sluice_adapter_list_get(const sluice_adapter_list *list,
+                                      uint32_t index,
+                                      sluice_adapter_info *info);
 
-// An op whose activations are on the CPU.
-typedef struct sluice_offload_desc {
-  uint32_t struct_size;
-  // One of `SLUICE_OP_...`.
-  uint32_t op;
-  // One of `SLUICE_LOCATION_...`.
-  uint32_t location;
-  // For either matmul, one of `SLUICE_TYPE_...`.
-  uint32_t weight_type;
-  // Of the weight, or of one expert.
-  uint64_t rows;
-  uint64_t columns;
-  uint64_t batch;
-  uint32_t expert_count;
-  uint32_t experts_per_token;
-  // What the host's own matmul reaches, in 10^9 operations per second. Default: the batch decides.
-  double cpu_gflops;
-  // How fast it reads weights, in 10^9 bytes per second. Default: reading is free.
-  double cpu_gbps;
-} sluice_offload_desc;
+// Frees the list and its strings.
+void sluice_adapter_list_destroy(sluice_adapter_list *list);
 
-typedef struct sluice_offload_decision {
-  uint32_t struct_size;
-  // 1 if the GPU is worth it, or else 0.
-  uint32_t offload;
-  // The times to expect, or 0 where a rule decided.
-  double gpu_seconds;
-  double cpu_seconds;
-} sluice_offload_decision;
+// A transfer-only queue family: a DMA engine.
+#define SLUICE_QUEUE_DEDICATED 1
+// A graphics or compute family other than the one that computes.
+#define SLUICE_QUEUE_OTHER_FAMILY 2
+// A second queue of the family that computes.
+#define SLUICE_QUEUE_SAME_FAMILY 3
+// The compute queue itself.
+#define SLUICE_QUEUE_COMPUTE 4
+
+// The GPU shares the host's memory, and copies that buy nothing are skipped.
+#define SLUICE_FEATURE_UNIFIED_MEMORY 1
+// The host's own memory can be pinned.
+#define SLUICE_FEATURE_HOST_IMPORT 2
+// Matmuls of 16-bit weights use cooperative matrices.
+#define SLUICE_FEATURE_COOPERATIVE_MATRICES 4
+
+// The device has failed.
+#define SLUICE_LOG_ERROR 1
+// Something works, but slower than was asked for.
+#define SLUICE_LOG_WARNING 2
+// A choice that Sluice made.
+#define SLUICE_LOG_INFO 3
 
 // Takes one line, valid during the call. `level` is one of `SLUICE_LOG_...`.
 // Any thread may call it, several at once. It must not call Sluice.
 typedef void (*sluice_log_fn)(void *user, uint32_t level, const char *message);
+
+// A GPU with its queues, staging memory and threads.
+typedef struct sluice_device sluice_device;
 
 // How to make a device. A zero field is read from the environment variable that it names, and
 // otherwise takes its default.
@@ -359,6 +211,411 @@ typedef struct sluice_device_stats {
   uint64_t in_place;
 } sluice_device_stats;
 
+// Makes a Vulkan device of Sluice's own. `desc` may be NULL.
+sluice_status sluice_device_create(const sluice_device_desc *desc, sluice_device **out);
+
+// Describes the device's adapter.
+sluice_status sluice_device_get_adapter(const sluice_device *device, sluice_adapter_info *info);
+
+// Says what the device uses, and why.
+sluice_status sluice_device_get_info(const sluice_device *device, sluice_device_info *info);
+
+// Gives the bytes moved so far, by direction and by route.
+sluice_status sluice_device_get_stats(const sluice_device *device, sluice_device_stats *stats);
+
+// Sends the transfers of later calls over `queue`, one of `SLUICE_QUEUE_...`.
+// Fails with `SLUICE_ERROR_UNSUPPORTED` if the device has no such queue.
+// An exclusive buffer keeps the queue family that was in force when it was wrapped.
+sluice_status sluice_device_set_transfer_queue(sluice_device *device, uint32_t queue);
+
+// Cancels the work that has not started, waits for the rest, and frees every Vulkan object and
+// thread. The host first completes its own submissions that use the device's buffers or points.
+// Handles that outlive the device can only be destroyed, and memory that it pinned is gone.
+void sluice_device_destroy(sluice_device *device);
+
+// What calibration applied.
+typedef struct sluice_calibration {
+  uint32_t struct_size;
+  // One of `SLUICE_QUEUE_...`.
+  uint32_t transfer_queue;
+  uint32_t workers;
+  uint32_t reserved;
+  // Uploads from pinned memory, in 10^9 bytes per second.
+  double link_gbps;
+  // Uploads from ordinary memory, likewise.
+  double upload_gbps;
+  // A large matmul, in 10^9 operations per second.
+  double matmul_gflops;
+} sluice_calibration;
+
+// Times each transfer queue under compute load and several numbers of workers, and applies the
+// best. It blocks for about a second, and takes up to 256 MiB of GPU and of host memory meanwhile.
+// Call it while the GPU is idle, before you wrap exclusive buffers. `result` may be NULL.
+//
+// A queue or a number of workers that the host or the environment has set is kept.
+sluice_status sluice_device_calibrate(sluice_device *device, sluice_calibration *result);
+
+// ---- Points -------------------------------------------------------------------------------------
+
+// A timeout that never runs out.
+#define SLUICE_FOREVER UINT64_MAX
+
+// A timeline `VkSemaphore` and a value on it. All zero is a point that is already reached.
+//
+// Sluice's own points always have a semaphore, and stay valid until their device is destroyed.
+// Wait on them in your own submissions, but never signal or compare them.
+typedef struct sluice_point {
+  uint64_t semaphore;
+  uint64_t value;
+} sluice_point;
+
+// Waits until `point`, Sluice's or the host's, is reached. A timeout of 0 only asks.
+//
+// A failed device signals its points so that nothing hangs. Call this before you trust a result:
+// it gives `SLUICE_ERROR_DEVICE_FAILED` for such a point, once its memory is no longer touched.
+sluice_status sluice_wait(sluice_device *device, const sluice_point *point, uint64_t timeout_ns);
+
+// Waits until the work behind `point` is in a queue, or is done if the CPU ends it.
+//
+// Calls return before they submit. So flush a point before you wait for it on a queue that you
+// share with Sluice, before you present, and before you wait for a queue or the device to be idle.
+sluice_status sluice_flush(sluice_device *device, const sluice_point *point, uint64_t timeout_ns);
+
+// Gives a point that is reached once all `count` points are. `done` may be one of them.
+sluice_status sluice_join(sluice_device *device,
+                          const sluice_point *points,
+                          size_t count,
+                          sluice_point *done);
+
+// ---- Memory -------------------------------------------------------------------------------------
+
+// A `VkBuffer` on a device.
+typedef struct sluice_buffer sluice_buffer;
+
+typedef struct sluice_buffer_info {
+  uint32_t struct_size;
+  uint32_t reserved;
+  uint64_t size;
+  // The `VkBuffer`, valid while the buffer and its device live.
+  uint64_t vk_buffer;
+} sluice_buffer_info;
+
+// Makes a buffer in GPU memory, with undefined contents: one `VkBuffer` for storage and transfers,
+// shared by all of the device's queue families. A size over `max_buffer_size` is an error.
+sluice_status sluice_buffer_create(sluice_device *device, uint64_t size, sluice_buffer **out);
+
+// Gives the buffer's size and its Vulkan handle.
+sluice_status sluice_buffer_get_info(const sluice_buffer *buffer, sluice_buffer_info *info);
+
+// Gives up the buffer. Its memory is freed once Sluice's work on it is done.
+// On a buffer from `sluice_stream_acquire`, this does nothing.
+void sluice_buffer_destroy(sluice_buffer *buffer);
+
+// Host memory that the GPU copies directly. Its device's transfers and streams recognise it by
+// address. To any other device it is ordinary memory, which the host must keep alive.
+typedef struct sluice_pinned sluice_pinned;
+
+typedef struct sluice_pinned_info {
+  uint32_t struct_size;
+  uint32_t reserved;
+  void *data;
+  uint64_t size;
+  // NULL if the memory is pinned. Otherwise why it is not, for as long as the handle lives.
+  const char *refusal;
+} sluice_pinned_info;
+
+// Allocates pinned memory with undefined contents, and gives its address in `data`.
+// It is valid until the handle or the device is destroyed.
+sluice_status sluice_pinned_create(sluice_device *device,
+                                   uint64_t size,
+                                   void **data,
+                                   sluice_pinned **out);
+
+// Pins the whole pages of the host's own memory. The range must stay mapped until the handle is
+// destroyed, and all of it until each transfer and stream that uses a part of it has ended.
+//
+// Memory that cannot be pinned, such as a mapped file, is no error: it goes through staging, and
+// both the log and `sluice_pinned_get_info` say why.
+sluice_status sluice_pinned_register(sluice_device *device,
+                                     void *data,
+                                     uint64_t size,
+                                     sluice_pinned **out);
+
+// Treats the host's `VkBuffer`, which is mapped at `data`, as pinned memory. It must be bound to
+// coherent memory, and stay mapped as for `sluice_pinned_register`. Sluice never destroys it.
+//
+// `create_info` is its `VkBufferCreateInfo`. It needs both transfer usages, and must be shared
+// with the family of each queue that Sluice was given.
+sluice_status sluice_pinned_wrap(sluice_device *device,
+                                 uint64_t vk_buffer,
+                                 const void *create_info,
+                                 void *data,
+                                 sluice_pinned **out);
+
+// Gives the range, and whether it is pinned.
+sluice_status sluice_pinned_get_info(const sluice_pinned *pinned, sluice_pinned_info *info);
+
+// Gives up the memory. It is freed or unpinned once the transfers and streams that use it have
+// ended. A stream that goes on reads it through staging.
+void sluice_pinned_destroy(sluice_pinned *pinned);
+
+// ---- Transfers ----------------------------------------------------------------------------------
+
+// A range of `dst`, and the host memory to fill it from.
+typedef struct sluice_upload_region {
+  sluice_buffer *dst;
+  uint64_t offset;
+  const void *src;
+  uint64_t size;
+} sluice_upload_region;
+
+// A range of `src`, and the host memory to copy it to.
+typedef struct sluice_download_region {
+  sluice_buffer *src;
+  uint64_t offset;
+  void *dst;
+  uint64_t size;
+} sluice_download_region;
+
+// Copies `size` bytes from `src` into `dst` at `offset`. Any size and alignment will do.
+//
+// `src` is read only between `after` and `done`, and must not be written then.
+sluice_status sluice_upload(sluice_buffer *dst,
+                            uint64_t offset,
+                            const void *src,
+                            uint64_t size,
+                            const sluice_point *after,
+                            sluice_point *done);
+
+// Copies `size` bytes from `src` at `offset` into `dst`. Any size and alignment will do.
+//
+// `dst` is written only between `after` and `done`, and must not be used then.
+sluice_status sluice_download(sluice_buffer *src,
+                              uint64_t offset,
+                              void *dst,
+                              uint64_t size,
+                              const sluice_point *after,
+                              sluice_point *done);
+
+// Many uploads with one `after` and one `done`. They run in any order, so no two may write the
+// same bytes. If one is refused, none runs.
+sluice_status sluice_upload_batch(sluice_device *device,
+                                  const sluice_upload_region *regions,
+                                  size_t count,
+                                  const sluice_point *after,
+                                  sluice_point *done);
+
+// Many downloads, under the rules of `sluice_upload_batch`.
+sluice_status sluice_download_batch(sluice_device *device,
+                                    const sluice_download_region *regions,
+                                    size_t count,
+                                    const sluice_point *after,
+                                    sluice_point *done);
+
+// Copies `size` bytes between buffers, on one device or, through host memory, on two.
+//
+// `done` is on `dst`'s device. `after` is a point of Sluice's on either device, or one of the
+// host's on `src`'s. If one device fails or is destroyed before `done`, the other may fail too.
+sluice_status sluice_copy(sluice_buffer *dst,
+                          uint64_t dst_offset,
+                          sluice_buffer *src,
+                          uint64_t src_offset,
+                          uint64_t size,
+                          const sluice_point *after,
+                          sluice_point *done);
+
+// ---- The weight stream --------------------------------------------------------------------------
+
+// Sends every weight on every pass, even if the budget has room to keep it.
+#define SLUICE_STREAM_NO_RESIDENT 1
+// Prefetches nothing of a pass until its first weight is acquired, for a host that needs every
+// core between passes.
+#define SLUICE_STREAM_NO_WRAP 2
+
+// Weights that pass through a bounded amount of GPU memory, again and again.
+typedef struct sluice_stream sluice_stream;
+
+// A weight in host memory: ordinary, mapped from a file, or pinned.
+typedef struct sluice_weight {
+  const void *data;
+  uint64_t size;
+} sluice_weight;
+
+typedef struct sluice_stream_desc {
+  uint32_t struct_size;
+  // `SLUICE_STREAM_...` bits.
+  uint32_t flags;
+  // The weights in their order of use. The array is copied. The bytes must stay valid and
+  // unchanged until the stream has ended: see `sluice_stream_destroy`.
+  const sluice_weight *weights;
+  size_t weight_count;
+  // The most GPU memory to take. Default: the ring's size.
+  uint64_t budget;
+  // The part of the budget that streams; the rest keeps weights resident. Default: three times
+  // the largest weight and at least 256 MiB, or the whole budget with `SLUICE_STREAM_NO_RESIDENT`.
+  uint64_t ring_size;
+  // Offsets are multiples of this power of two. They always suit a storage buffer binding.
+  uint64_t alignment;
+  // The host's own buffers, to be the whole ring in place of `ring_size`. They count against the
+  // budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
+  sluice_buffer *const *ring_buffers;
+  size_t ring_buffer_count;
+  // The indices of the weights that get their room in turn, but no bytes until they are asked
+  // for: see `sluice_stream_request`. The host's ring buffers must then need no ownership moves.
+  const size_t *on_demand;
+  size_t on_demand_count;
+  // NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
+  // pieces and may exceed the budget. Only `sluice_matmul` can then take it.
+  const uint64_t *row_sizes;
+} sluice_stream_desc;
+
+// Some bytes of a weight.
+typedef struct sluice_range {
+  uint64_t offset;
+  uint64_t size;
+} sluice_range;
+
+// Where an acquired weight is, until it is released. Only read it.
+typedef struct sluice_slot {
+  uint32_t struct_size;
+  uint32_t reserved;
+  // The stream's own handle, valid as long as the stream.
+  sluice_buffer *buffer;
+  // The same buffer, as a `VkBuffer`. For a weight that does not stream, it is none of the ring's.
+  uint64_t vk_buffer;
+  uint64_t offset;
+  uint64_t size;
+  // The point from which the weight may be read.
+  sluice_point ready;
+} sluice_slot;
+
+typedef struct sluice_stream_info {
+  uint32_t struct_size;
+  uint32_t reserved;
+  // The budget in force.
+  uint64_t budget;
+  // GPU memory taken by the ring.
+  uint64_t ring_bytes;
+  // GPU memory taken by resident weights.
+  uint64_t resident_bytes;
+  // The bytes that each pass sends after the first, with on-demand weights counted whole.
+  uint64_t bytes_per_pass;
+} sluice_stream_info;
+
+// Takes GPU memory within the budget and starts to prefetch. After the last weight comes the
+// first again. A weight larger than the budget, or than `max_buffer_size`, needs a row size.
+sluice_status sluice_stream_create(sluice_device *device,
+                                   const sluice_stream_desc *desc,
+                                   sluice_stream **out);
+
+// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: the
+// experts that a router has chosen, say. Never blocks. The array is copied.
+//
+// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there was
+// no request for any byte: then the acquire sends all. Other weights are whole anyway.
+sluice_status sluice_stream_request(sluice_stream *stream,
+                                    size_t index,
+                                    const sluice_range *ranges,
+                                    size_t range_count);
+
+// Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
+//
+// Any order works, and the order given at creation is the fast one. Several weights may be held
+// at once. If those leave no room for this one, the call fails with `SLUICE_ERROR_INVALID_STATE`.
+sluice_status sluice_stream_acquire(sluice_stream *stream, size_t index, sluice_slot *slot);
+
+// Gives the weight at `index` back. Its space is reused once `after` is reached, so pass the point
+// at which its last reader is done. A semaphore of the host's must live until the stream has ended.
+//
+// Release only after you have submitted the work that signals `after`, since any later `ready` may
+// wait for it. To put several weights in one submission, hold them all: when an acquire finds no
+// room, submit, release them, and acquire again.
+sluice_status sluice_stream_release(sluice_stream *stream, size_t index, const sluice_point *after);
+
+// Says what the stream has taken of its budget, and what a pass sends.
+sluice_status sluice_stream_get_info(const sluice_stream *stream, sluice_stream_info *info);
+
+// Cancels the prefetches that have not started, and waits for the uploads that can finish without
+// the host. Calls that were already given its weights still run. The host first completes its own
+// submissions that read them.
+//
+// The stream has ended once this has returned, every `ready` that it gave out is reached, and
+// every matmul that uses it is done. Only work that is blocked, by a point of the host's, a pause
+// or another device, can make that later than the return.
+void sluice_stream_destroy(sluice_stream *stream);
+
+// ---- Matmuls ------------------------------------------------------------------------------------
+
+// IEEE single precision.
+#define SLUICE_TYPE_F32 1
+// IEEE half precision.
+#define SLUICE_TYPE_F16 2
+// Bfloat16.
+#define SLUICE_TYPE_BF16 3
+// GGUF's Q8_0: 32 weights in 34 bytes.
+#define SLUICE_TYPE_Q8_0 4
+// GGUF's Q4_0: 32 weights in 18 bytes.
+#define SLUICE_TYPE_Q4_0 5
+// GGUF's Q4_K: 256 weights in 144 bytes.
+#define SLUICE_TYPE_Q4_K 6
+// GGUF's Q5_K: 256 weights in 176 bytes.
+#define SLUICE_TYPE_Q5_K 7
+// GGUF's Q6_K: 256 weights in 210 bytes.
+#define SLUICE_TYPE_Q6_K 8
+// GGUF's MXFP4: 32 weights in 17 bytes.
+#define SLUICE_TYPE_MXFP4 9
+
+// Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
+// weights, and to F16 for F16 and quantised ones. Both must then lie within +-65504.
+#define SLUICE_MATMUL_FULL_PRECISION 1
+
+// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
+//
+// All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
+// of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
+typedef struct sluice_matmul_desc {
+  uint32_t struct_size;
+  // `SLUICE_MATMUL_...` bits.
+  uint32_t flags;
+  // One of `SLUICE_TYPE_...`.
+  uint32_t weight_type;
+  uint32_t reserved;
+  uint64_t rows;
+  uint64_t columns;
+  // The number of tokens.
+  uint64_t batch;
+  // For W in host memory: its stream. The call acquires and releases the weight.
+  sluice_stream *stream;
+  size_t weight_index;
+  // For W on the GPU: its buffer. Set either this or `stream`.
+  sluice_buffer *weights;
+  uint64_t weights_offset;
+  sluice_buffer *x;
+  uint64_t x_offset;
+  sluice_buffer *y;
+  uint64_t y_offset;
+} sluice_matmul_desc;
+
+// Gives the bytes of a row of one of `SLUICE_TYPE_...`. A row must have whole blocks.
+sluice_status sluice_row_size(uint32_t weight_type, uint64_t columns, uint64_t *size);
+
+// Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
+//
+// The first call for a weight type and a class of shapes compiles a pipeline before it returns.
+sluice_status sluice_matmul(sluice_device *device,
+                            const sluice_matmul_desc *desc,
+                            const sluice_point *after,
+                            sluice_point *done);
+
+// Sends every expert for every call, even if it is still there.
+#define SLUICE_EXPERTS_NO_RESIDENT 1
+
+// For `sluice_expert_matmul`: x is `x[token][choice][k]`, as an earlier one's y is.
+#define SLUICE_MATMUL_X_PER_EXPERT 2
+
+// Tensors of experts in host memory, and the GPU memory in which the recently used ones stay.
+typedef struct sluice_experts sluice_experts;
+
 // Matrices of one shape, one after the other, in ordinary, mapped or pinned memory.
 typedef struct sluice_expert_tensor {
   const void *data;
@@ -373,42 +630,11 @@ typedef struct sluice_experts_desc {
   uint32_t flags;
   // The array is copied. The bytes must stay valid and unchanged until the handle is destroyed
   // and every matmul that uses it is done.
-  const struct sluice_expert_tensor *tensors;
+  const sluice_expert_tensor *tensors;
   size_t tensor_count;
   // The most GPU memory to take: one expert or more. Default: 256 MiB, or two of the largest.
   uint64_t budget;
 } sluice_experts_desc;
-
-// `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.
-// The fields that `sluice_matmul_desc` has mean the same here.
-typedef struct sluice_expert_matmul_desc {
-  uint32_t struct_size;
-  uint32_t flags;
-  uint32_t weight_type;
-  // The choices of each token.
-  uint32_t experts_per_token;
-  // Of one expert.
-  uint64_t rows;
-  uint64_t columns;
-  uint64_t batch;
-  struct sluice_experts *experts;
-  size_t tensor_index;
-  // `batch * experts_per_token` ids, in host memory. They are read during the call.
-  const int32_t *ids;
-  struct sluice_buffer *x;
-  uint64_t x_offset;
-  struct sluice_buffer *y;
-  uint64_t y_offset;
-} sluice_expert_matmul_desc;
-
-// A timeline `VkSemaphore` and a value on it. All zero is a point that is already reached.
-//
-// Sluice's own points always have a semaphore, and stay valid until their device is destroyed.
-// Wait on them in your own submissions, but never signal or compare them.
-typedef struct sluice_point {
-  uint64_t semaphore;
-  uint64_t value;
-} sluice_point;
 
 // What the expert matmuls so far have sent and saved. Each call counts an expert once.
 typedef struct sluice_experts_stats {
@@ -426,6 +652,104 @@ typedef struct sluice_experts_stats {
   // What sending the whole tensor for each call would have taken beyond that.
   uint64_t bytes_saved;
 } sluice_experts_stats;
+
+// `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.
+// The fields that `sluice_matmul_desc` has mean the same here.
+typedef struct sluice_expert_matmul_desc {
+  uint32_t struct_size;
+  uint32_t flags;
+  uint32_t weight_type;
+  // The choices of each token.
+  uint32_t experts_per_token;
+  // Of one expert.
+  uint64_t rows;
+  uint64_t columns;
+  uint64_t batch;
+  sluice_experts *experts;
+  size_t tensor_index;
+  // `batch * experts_per_token` ids, in host memory. They are read during the call.
+  const int32_t *ids;
+  sluice_buffer *x;
+  uint64_t x_offset;
+  sluice_buffer *y;
+  uint64_t y_offset;
+} sluice_expert_matmul_desc;
+
+// Takes GPU memory within the budget. Nothing is sent until a matmul names it.
+sluice_status sluice_experts_create(sluice_device *device,
+                                    const sluice_experts_desc *desc,
+                                    sluice_experts **out);
+
+// Multiplies each token by its experts. Those that are not resident are sent at once, even before
+// `after`, in place of the least recently used. So a call may wait for any earlier one on these
+// experts. If the budget cannot hold all that are in use, they take turns.
+sluice_status sluice_expert_matmul(sluice_device *device,
+                                   const sluice_expert_matmul_desc *desc,
+                                   const sluice_point *after,
+                                   sluice_point *done);
+
+// Gives the hits, and the bytes sent and saved.
+sluice_status sluice_experts_get_stats(const sluice_experts *experts, sluice_experts_stats *stats);
+
+// Waits for the uploads that can finish without the host. Matmuls that were already called still run.
+void sluice_experts_destroy(sluice_experts *experts);
+
+// A matmul. Its batch is the tokens.
+#define SLUICE_OP_MATMUL 0
+// An expert matmul. Its batch is the tokens, however many experts each takes.
+#define SLUICE_OP_EXPERT_MATMUL 1
+// Picking rows, as an embedding does. It is never worth it.
+#define SLUICE_OP_ROW_LOOKUP 2
+// Any other op, for a host with kernels of its own. Its batch is the rows of its result.
+#define SLUICE_OP_OTHER 3
+
+// The weight is in ordinary memory or a mapped file.
+#define SLUICE_LOCATION_HOST 0
+// The weight is in pinned memory.
+#define SLUICE_LOCATION_PINNED 1
+// The weight is in GPU memory.
+#define SLUICE_LOCATION_GPU 2
+
+// An op whose activations are on the CPU.
+typedef struct sluice_offload_desc {
+  uint32_t struct_size;
+  // One of `SLUICE_OP_...`.
+  uint32_t op;
+  // One of `SLUICE_LOCATION_...`.
+  uint32_t location;
+  // For either matmul, one of `SLUICE_TYPE_...`.
+  uint32_t weight_type;
+  // Of the weight, or of one expert.
+  uint64_t rows;
+  uint64_t columns;
+  uint64_t batch;
+  uint32_t expert_count;
+  uint32_t experts_per_token;
+  // What the host's own matmul reaches, in 10^9 operations per second. Default: the batch decides.
+  double cpu_gflops;
+  // How fast it reads weights, in 10^9 bytes per second. Default: reading is free.
+  double cpu_gbps;
+} sluice_offload_desc;
+
+typedef struct sluice_offload_decision {
+  uint32_t struct_size;
+  // 1 if the GPU is worth it, or else 0.
+  uint32_t offload;
+  // The times to expect, or 0 where a rule decided.
+  double gpu_seconds;
+  double cpu_seconds;
+} sluice_offload_decision;
+
+// Says whether an op is worth moving to the GPU: from batch 32, or always if its weight is there.
+// After `sluice_device_calibrate`, and with `cpu_gflops`, a matmul goes where it should be faster.
+sluice_status sluice_should_offload(const sluice_device *device,
+                                    const sluice_offload_desc *desc,
+                                    sluice_offload_decision *decision);
+
+// ---- Living in a host's Vulkan device -----------------------------------------------------------
+
+// The host never uses the queues that it gives Sluice, and so needs no lock callbacks.
+#define SLUICE_HOST_UNSHARED_QUEUES 1
 
 // A Vulkan function, cast to this type.
 typedef void (*sluice_vk_function)(void);
@@ -453,13 +777,13 @@ typedef struct sluice_host_desc {
   // The `VkPhysicalDevice`.
   void *physical_device;
   // The queue for Sluice's matmuls and copies, and for transfers if there is no other.
-  struct sluice_queue compute_queue;
+  sluice_queue compute_queue;
   // The `VkDevice`. This field and those below are read only by `sluice_device_adopt`.
   void *device;
   // The `VkDeviceCreateInfo` that made the device. Sluice uses only what it enables.
   const void *create_info;
   // Further queues that Sluice may use for transfers.
-  const struct sluice_queue *transfer_queues;
+  const sluice_queue *transfer_queues;
   uint32_t transfer_queue_count;
   // `SLUICE_HOST_...` bits.
   uint32_t flags;
@@ -471,43 +795,118 @@ typedef struct sluice_host_desc {
   void *queue_user;
 } sluice_host_desc;
 
+// What to create a device with, so that Sluice runs at its best.
+typedef struct sluice_requirements sluice_requirements;
+
 // What it points to lives as long as the `sluice_requirements`.
 typedef struct sluice_requirements_info {
   uint32_t struct_size;
   uint32_t transfer_queue_count;
   // The queues to give Sluice for transfers, the best first. One of them is the host's too only
   // if the device has no other of its kind.
-  const struct sluice_queue *transfer_queues;
+  const sluice_queue *transfer_queues;
   // A `VkDeviceCreateInfo`, to pass to `vkCreateDevice` or to read the wishes from.
   const void *create_info;
 } sluice_requirements_info;
 
-// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
+// Says which extensions, features and queues Sluice wants, before the host creates its device.
+// Only timeline semaphores are a must. `desc`, as for `sluice_device_adopt`, may be NULL.
 //
-// All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
-// of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
-typedef struct sluice_matmul_desc {
+// `draft` is the host's own `VkDeviceCreateInfo`, or NULL. The result holds all of it, and what it
+// points to must outlive the result. Where its `pNext` chain has the struct of a wanted feature,
+// that feature is switched on there.
+sluice_status sluice_requirements_create(const sluice_host_desc *host,
+                                         const sluice_device_desc *desc,
+                                         void *draft,
+                                         sluice_requirements **out);
+
+// Gives the create info and the queues.
+sluice_status sluice_requirements_get_info(const sluice_requirements *requirements,
+                                           sluice_requirements_info *info);
+
+// Frees the requirements. An adopted device does not need them.
+void sluice_requirements_destroy(sluice_requirements *requirements);
+
+// Lives inside the host's device, which `sluice_device_destroy` leaves alive.
+// `desc` may be NULL, and its `adapter` is not read.
+sluice_status sluice_device_adopt(const sluice_host_desc *host,
+                                  const sluice_device_desc *desc,
+                                  sluice_device **out);
+
+// A device's Vulkan objects, valid while it lives. Those that Sluice made are Sluice's to destroy.
+typedef struct sluice_vulkan_info {
   uint32_t struct_size;
-  // `SLUICE_MATMUL_...` bits.
-  uint32_t flags;
-  // One of `SLUICE_TYPE_...`.
-  uint32_t weight_type;
-  uint32_t reserved;
-  uint64_t rows;
-  uint64_t columns;
-  // The number of tokens.
-  uint64_t batch;
-  // For W in host memory: its stream. The call acquires and releases the weight.
-  struct sluice_stream *stream;
-  size_t weight_index;
-  // For W on the GPU: its buffer. Set either this or `stream`.
-  struct sluice_buffer *weights;
-  uint64_t weights_offset;
-  struct sluice_buffer *x;
-  uint64_t x_offset;
-  struct sluice_buffer *y;
-  uint64_t y_offset;
-} sluice_matmul_desc;
+  // Non-zero if buffers have device addresses.
+  uint32_t device_address;
+  // `vkGetInstanceProcAddr`.
+  sluice_vk_function get_instance_proc_addr;
+  // The `VkInstance`.
+  void *instance;
+  // The `VkPhysicalDevice`.
+  void *physical_device;
+  // The `VkDevice`.
+  void *device;
+} sluice_vulkan_info;
+
+// Gives the Vulkan objects, for the host's own work on the device.
+sluice_status sluice_device_get_vulkan(const sluice_device *device, sluice_vulkan_info *info);
+
+// Keeps Sluice off one of its queues, and gives the `VkQueue` for the host to submit to.
+// Do not wait for Sluice, or destroy the device, before you unlock it.
+sluice_status sluice_device_lock_queue(sluice_device *device, sluice_queue queue, void **vk_queue);
+
+// Ends a `sluice_device_lock_queue`, on the same thread.
+sluice_status sluice_device_unlock_queue(sluice_device *device, sluice_queue queue);
+
+// Finishes the work that can run, then submits nothing until `sluice_device_resume`, so that the
+// host may call `vkDeviceWaitIdle`. Calls are still taken meanwhile. Pauses nest.
+// After an error, nothing is paused.
+//
+// First flush each point that your own submissions wait for. Otherwise its work may be held back,
+// and the device never becomes idle.
+sluice_status sluice_device_pause(sluice_device *device, uint64_t timeout_ns);
+
+// Ends one `sluice_device_pause`.
+sluice_status sluice_device_resume(sluice_device *device);
+
+// Makes a handle for the host's `VkBuffer`, which must be bound to memory and outlive Sluice's
+// work on it. Sluice never destroys it.
+//
+// `create_info` is a `VkBufferCreateInfo` with its size, usage and sharing. For an exclusive
+// buffer, `owner_family` is the queue family that the host uses it on: see `sluice_cmd_acquire`.
+sluice_status sluice_buffer_wrap(sluice_device *device,
+                                 uint64_t vk_buffer,
+                                 const void *create_info,
+                                 uint32_t owner_family,
+                                 sluice_buffer **out);
+
+// Records the host's half of taking back a range of an exclusive buffer, in a `VkCommandBuffer`
+// of the owner's family whose submission waits for `done` or `ready`.
+//
+// Each region of an upload or download, and each stream slot, needs one, with the same offset and
+// size, before its next use. Where no ownership moves, nothing is recorded: so always call it.
+sluice_status sluice_cmd_acquire(void *vk_command_buffer,
+                                 sluice_buffer *buffer,
+                                 uint64_t offset,
+                                 uint64_t size);
+
+// Records the host's half of lending a range of an exclusive buffer to a download, in a
+// submission that signals the download's `after`. Uploads need none.
+sluice_status sluice_cmd_release(void *vk_command_buffer,
+                                 sluice_buffer *buffer,
+                                 uint64_t offset,
+                                 uint64_t size);
+
+// ---- Measuring ----------------------------------------------------------------------------------
+
+// Counts the thread that creates the handle.
+#define SLUICE_SCOPE_THREAD 0
+// Counts every thread of the process, those made later too.
+#define SLUICE_SCOPE_PROCESS 1
+
+// Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
+// Handles may nest and overlap.
+typedef struct sluice_perf sluice_perf;
 
 typedef struct sluice_perf_desc {
   uint32_t struct_size;
@@ -526,15 +925,44 @@ typedef struct sluice_perf_desc {
   uint64_t max_samples;
 } sluice_perf_desc;
 
-// An event. Its strings live as long as the list.
-typedef struct sluice_event_info {
-  uint32_t struct_size;
-  // One of `SLUICE_EVENT_...`.
-  uint32_t kind;
-  const char *name;
-  // Why it cannot be counted, and the cure, or NULL if it can.
-  const char *unavailable;
-} sluice_event_info;
+// Makes a handle. The timer is always on. `desc` may be NULL.
+//
+// An event that this machine cannot count is no error here: its accessor says so.
+sluice_status sluice_perf_create(const sluice_perf_desc *desc, sluice_perf **out);
+
+// Begins a run.
+sluice_status sluice_perf_start(sluice_perf *perf);
+
+// Ends the run, and keeps its values.
+sluice_status sluice_perf_stop(sluice_perf *perf);
+
+// Adds to a value of the host's own, for the run under way. It is then read as an event is.
+// `bytes` also gives the rate `GB/s`, and `flops` gives `GFLOP/s`.
+sluice_status sluice_perf_add(sluice_perf *perf, const char *name, double amount);
+
+// Derives `numerator / denominator * scale` in each later run. It is then read as an event is.
+// A term is one of the handle's events or rates, `duration_time`, or a value of the host's.
+sluice_status sluice_perf_define_rate(sluice_perf *perf,
+                                      const char *name,
+                                      const char *numerator,
+                                      const char *denominator,
+                                      double scale);
+
+// Forgets all runs and samples. No run may be under way.
+sluice_status sluice_perf_reset(sluice_perf *perf);
+
+// Frees the handle and closes its counters.
+void sluice_perf_destroy(sluice_perf *perf);
+
+// Kernel mode is left out of the count, because it was not permitted.
+#define SLUICE_PERF_USER_ONLY 1
+
+// Aligned columns, for people.
+#define SLUICE_REPORT_TABLE 0
+// A header, and a row for each counter of each region.
+#define SLUICE_REPORT_CSV 1
+// One object, which has every run's value too.
+#define SLUICE_REPORT_JSON 2
 
 // A counter's statistics over the runs in which it had a value.
 typedef struct sluice_perf_stats {
@@ -563,96 +991,125 @@ typedef struct sluice_perf_sample {
   double value;
 } sluice_perf_sample;
 
-typedef struct sluice_pinned_info {
+// Gives the mean and the sample standard deviation (N - 1) of an event, a value of the
+// host's or a rate, over all runs. One run has
+// deviation 0. `stdev` may be NULL. The name `duration_time` is the timer.
+//
+// Fails with `SLUICE_ERROR_NOT_ENABLED` for an event that was not asked for, and with
+// `SLUICE_ERROR_UNAVAILABLE` for one that this machine cannot count.
+sluice_status sluice_perf_counter(const sluice_perf *perf,
+                                  const char *name,
+                                  double *mean,
+                                  double *stdev);
+
+// Gives a counter's value in each of the first 65,536 runs. The array is Sluice's, and is valid
+// until the handle is next stopped, reset or destroyed.
+sluice_status sluice_perf_values(const sluice_perf *perf,
+                                 const char *name,
+                                 const double **values,
+                                 size_t *count);
+
+// `sluice_perf_counter` for the timer, in seconds.
+sluice_status sluice_perf_timer(const sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `cycles`.
+sluice_status sluice_perf_cycles(const sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `instructions`.
+sluice_status sluice_perf_instructions(const sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `cache-misses`.
+sluice_status sluice_perf_cache_miss(const sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `dTLB-load-misses`.
+sluice_status sluice_perf_tlb_miss(const sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `branch-misses`.
+sluice_status sluice_perf_branch_miss(const sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `page-faults`.
+sluice_status sluice_perf_page_faults(const sluice_perf *perf, double *mean, double *stdev);
+
+// `sluice_perf_counter` for `context-switches`.
+sluice_status sluice_perf_context_switches(const sluice_perf *perf, double *mean, double *stdev);
+
+// As `sluice_perf_counter`, with all statistics.
+sluice_status sluice_perf_get_stats(const sluice_perf *perf,
+                                    const char *name,
+                                    sluice_perf_stats *stats);
+
+// Copies up to `capacity` of an event's samples, the earliest first, and gives the number copied in
+// `count`. With a capacity of 0, it gives the number that are kept. A run's samples add up to its
+// value, unless events took turns.
+//
+// `dropped` may be NULL. It gets the number that were not kept, or in which the event had no turn.
+sluice_status sluice_perf_samples(const sluice_perf *perf,
+                                  const char *name,
+                                  sluice_perf_sample *samples,
+                                  size_t capacity,
+                                  size_t *count,
+                                  uint64_t *dropped);
+
+// Reports every counter of `count` handles, in one of `SLUICE_REPORT_...`. A counter without a
+// value has the reason instead. The text is Sluice's, and is valid until this thread's next report.
+sluice_status sluice_perf_report(sluice_perf *const *perfs,
+                                 size_t count,
+                                 uint32_t format,
+                                 const char **text);
+
+// The timer, or a total of Sluice's devices.
+#define SLUICE_EVENT_SLUICE 1
+// An event of the processor's, under the kernel's generic name.
+#define SLUICE_EVENT_HARDWARE 2
+// An event of the kernel's.
+#define SLUICE_EVENT_SOFTWARE 3
+// An event of the processor's caches, under the kernel's generic name.
+#define SLUICE_EVENT_CACHE 4
+// An event under a name that its PMU gives it.
+#define SLUICE_EVENT_PMU 5
+// A tracepoint of the kernel's.
+#define SLUICE_EVENT_TRACEPOINT 6
+
+// The events that have names on this machine.
+typedef struct sluice_event_list sluice_event_list;
+
+// An event. Its strings live as long as the list.
+typedef struct sluice_event_info {
   uint32_t struct_size;
-  uint32_t reserved;
-  void *data;
-  uint64_t size;
-  // NULL if the memory is pinned. Otherwise why it is not, for as long as the handle lives.
-  const char *refusal;
-} sluice_pinned_info;
+  // One of `SLUICE_EVENT_...`.
+  uint32_t kind;
+  const char *name;
+  // Why it cannot be counted, and the cure, or NULL if it can.
+  const char *unavailable;
+} sluice_event_info;
 
-// A device's Vulkan objects, valid while it lives. Those that Sluice made are Sluice's to destroy.
-typedef struct sluice_vulkan_info {
-  uint32_t struct_size;
-  // Non-zero if buffers have device addresses.
-  uint32_t device_address;
-  // `vkGetInstanceProcAddr`.
-  sluice_vk_function get_instance_proc_addr;
-  // The `VkInstance`.
-  void *instance;
-  // The `VkPhysicalDevice`.
-  void *physical_device;
-  // The `VkDevice`.
-  void *device;
-} sluice_vulkan_info;
+// Lists the events, tries them, and gives their number in `count`.
+sluice_status sluice_event_list_create(sluice_event_list **list, uint32_t *count);
 
-// A weight in host memory: ordinary, mapped from a file, or pinned.
-typedef struct sluice_weight {
-  const void *data;
-  uint64_t size;
-} sluice_weight;
+// Describes the event at `index`.
+sluice_status sluice_event_list_get(const sluice_event_list *list,
+                                    uint32_t index,
+                                    sluice_event_info *info);
 
-typedef struct sluice_stream_desc {
-  uint32_t struct_size;
-  // `SLUICE_STREAM_...` bits.
-  uint32_t flags;
-  // The weights in their order of use. The array is copied. The bytes must stay valid and
-  // unchanged until the stream has ended: see `sluice_stream_destroy`.
-  const struct sluice_weight *weights;
-  size_t weight_count;
-  // The most GPU memory to take. Default: the ring's size.
-  uint64_t budget;
-  // The part of the budget that streams; the rest keeps weights resident. Default: three times
-  // the largest weight and at least 256 MiB, or the whole budget with `SLUICE_STREAM_NO_RESIDENT`.
-  uint64_t ring_size;
-  // Offsets are multiples of this power of two. They always suit a storage buffer binding.
-  uint64_t alignment;
-  // The host's own buffers, to be the whole ring in place of `ring_size`. They count against the
-  // budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
-  struct sluice_buffer *const *ring_buffers;
-  size_t ring_buffer_count;
-  // The indices of the weights that get their room in turn, but no bytes until they are asked
-  // for: see `sluice_stream_request`. The host's ring buffers must then need no ownership moves.
-  const size_t *on_demand;
-  size_t on_demand_count;
-  // NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
-  // pieces and may exceed the budget. Only `sluice_matmul` can then take it.
-  const uint64_t *row_sizes;
-} sluice_stream_desc;
+// Frees the list and its strings.
+void sluice_event_list_destroy(sluice_event_list *list);
 
-// Some bytes of a weight.
-typedef struct sluice_range {
-  uint64_t offset;
-  uint64_t size;
-} sluice_range;
+// ---- Traces -------------------------------------------------------------------------------------
 
-// Where an acquired weight is, until it is released. Only read it.
-typedef struct sluice_slot {
-  uint32_t struct_size;
-  uint32_t reserved;
-  // The stream's own handle, valid as long as the stream.
-  struct sluice_buffer *buffer;
-  // The same buffer, as a `VkBuffer`. For a weight that does not stream, it is none of the ring's.
-  uint64_t vk_buffer;
-  uint64_t offset;
-  uint64_t size;
-  // The point from which the weight may be read.
-  struct sluice_point ready;
-} sluice_slot;
+// One run of a `sluice_perf`. Runs of different handles may overlap without nesting.
+#define SLUICE_SPAN_REGION 1
+// A worker's copy into or out of staging memory.
+#define SLUICE_SPAN_STAGING 2
+// A thread's time in `sluice_wait` or `sluice_flush`.
+#define SLUICE_SPAN_WAIT 3
+// One submission on a GPU queue. It has an `end` call only, some time after the fact.
+#define SLUICE_SPAN_GPU 4
 
-typedef struct sluice_stream_info {
-  uint32_t struct_size;
-  uint32_t reserved;
-  // The budget in force.
-  uint64_t budget;
-  // GPU memory taken by the ring.
-  uint64_t ring_bytes;
-  // GPU memory taken by resident weights.
-  uint64_t resident_bytes;
-  // The bytes that each pass sends after the first, with on-demand weights counted whole.
-  uint64_t bytes_per_pass;
-} sluice_stream_info;
+// The run ended with this sample.
+#define SLUICE_SAMPLE_LAST 1
+
+// A sink that gets the spans and samples of all handles and devices in the process.
+typedef struct sluice_trace sluice_trace;
 
 // A stretch of time on a thread or a GPU queue. Times are on `CLOCK_MONOTONIC`.
 typedef struct sluice_trace_span {
@@ -692,524 +1149,31 @@ typedef struct sluice_trace_sample {
 // They must not call Sluice. What they are given is valid during the call.
 typedef struct sluice_trace_desc {
   uint32_t struct_size;
+  uint32_t reserved;
   // Passed to each.
   void *user;
   // Called on a span's thread as it begins.
-  void (*begin)(void *user, const struct sluice_trace_span *span);
+  void (*begin)(void *user, const sluice_trace_span *span);
   // Called once a span has ended. Only a GPU span may have begun before the trace did.
-  void (*end)(void *user, const struct sluice_trace_span *span);
-  void (*sample)(void *user, const struct sluice_trace_sample *sample);
+  void (*end)(void *user, const sluice_trace_span *span);
+  void (*sample)(void *user, const sluice_trace_sample *sample);
 } sluice_trace_desc;
 
-// A range of `dst`, and the host memory to fill it from.
-typedef struct sluice_upload_region {
-  struct sluice_buffer *dst;
-  uint64_t offset;
-  const void *src;
-  uint64_t size;
-} sluice_upload_region;
-
-// A range of `src`, and the host memory to copy it to.
-typedef struct sluice_download_region {
-  struct sluice_buffer *src;
-  uint64_t offset;
-  void *dst;
-  uint64_t size;
-} sluice_download_region;
-
-// The call succeeded.
-#define SLUICE_OK 0
-
-// An argument or setting is wrong. Nothing was changed.
-#define SLUICE_ERROR_INVALID_ARGUMENT 1
-
-// The call does not fit the handle's state. Nothing was changed.
-#define SLUICE_ERROR_INVALID_STATE 2
-
-// The counter was never asked for.
-#define SLUICE_ERROR_NOT_ENABLED 3
-
-// The counter was asked for, and this machine cannot count it.
-#define SLUICE_ERROR_UNAVAILABLE 4
-
-// The time ran out. The work goes on.
-#define SLUICE_ERROR_TIMEOUT 5
-
-// GPU or host memory ran out. The device stays usable.
-#define SLUICE_ERROR_OUT_OF_MEMORY 6
-
-// There is no Vulkan driver, or no device that Sluice can use.
-#define SLUICE_ERROR_NO_DEVICE 7
-
-// The device, or this release of Sluice, cannot do what was asked.
-#define SLUICE_ERROR_UNSUPPORTED 8
-
-// The device has failed for good. Its unfinished work is void, and it can only be destroyed.
-#define SLUICE_ERROR_DEVICE_FAILED 9
-
-// A fault in Sluice.
-#define SLUICE_ERROR_INTERNAL 10
-
-// A file could not be written.
-#define SLUICE_ERROR_IO 11
-
-#ifdef __cplusplus
-extern "C" {
-#endif // __cplusplus
-
-// Lists the physical devices, and gives their number in `count`. With none, it fails with
-// `SLUICE_ERROR_NO_DEVICE`.
-sluice_status sluice_adapter_list_create(struct sluice_adapter_list **list, uint32_t *count);
-
-// Describes the adapter at `index`.
-sluice_status sluice_adapter_list_get(const struct sluice_adapter_list *list,
-                                      uint32_t index,
-                                      struct sluice_adapter_info *info);
-
-// Frees the list and its strings.
-void sluice_adapter_list_destroy(struct sluice_adapter_list *list);
-
-// Makes a buffer in GPU memory, with undefined contents: one `VkBuffer` for storage and transfers,
-// shared by all of the device's queue families. A size over `max_buffer_size` is an error.
-sluice_status sluice_buffer_create(struct sluice_device *device,
-                                   uint64_t size,
-                                   struct sluice_buffer **out);
-
-// Gives the buffer's size and its Vulkan handle.
-sluice_status sluice_buffer_get_info(const struct sluice_buffer *buffer,
-                                     struct sluice_buffer_info *info);
-
-// Gives up the buffer. Its memory is freed once Sluice's work on it is done.
-// On a buffer from `sluice_stream_acquire`, this does nothing.
-void sluice_buffer_destroy(struct sluice_buffer *buffer);
-
-// Times each transfer queue under compute load and several numbers of workers, and applies the
-// best. It blocks for about a second, and takes up to 256 MiB of GPU and of host memory meanwhile.
-// Call it while the GPU is idle, before you wrap exclusive buffers. `result` may be NULL.
-//
-// A queue or a number of workers that the host or the environment has set is kept.
-sluice_status sluice_device_calibrate(struct sluice_device *device,
-                                      struct sluice_calibration *result);
-
-// Says whether an op is worth moving to the GPU: from batch 32, or always if its weight is there.
-// After `sluice_device_calibrate`, and with `cpu_gflops`, a matmul goes where it should be faster.
-sluice_status sluice_should_offload(const struct sluice_device *device,
-                                    const struct sluice_offload_desc *desc,
-                                    struct sluice_offload_decision *decision);
-
-// Makes a Vulkan device of Sluice's own. `desc` may be NULL.
-sluice_status sluice_device_create(const struct sluice_device_desc *desc,
-                                   struct sluice_device **out);
-
-// Describes the device's adapter.
-sluice_status sluice_device_get_adapter(const struct sluice_device *device,
-                                        struct sluice_adapter_info *info);
-
-// Says what the device uses, and why.
-sluice_status sluice_device_get_info(const struct sluice_device *device,
-                                     struct sluice_device_info *info);
-
-// Gives the bytes moved so far, by direction and by route.
-sluice_status sluice_device_get_stats(const struct sluice_device *device,
-                                      struct sluice_device_stats *stats);
-
-// Sends the transfers of later calls over `queue`, one of `SLUICE_QUEUE_...`.
-// Fails with `SLUICE_ERROR_UNSUPPORTED` if the device has no such queue.
-// An exclusive buffer keeps the queue family that was in force when it was wrapped.
-sluice_status sluice_device_set_transfer_queue(struct sluice_device *device, uint32_t queue);
-
-// Cancels the work that has not started, waits for the rest, and frees every Vulkan object and
-// thread. The host first completes its own submissions that use the device's buffers or points.
-// Handles that outlive the device can only be destroyed, and memory that it pinned is gone.
-void sluice_device_destroy(struct sluice_device *device);
-
-// Takes GPU memory within the budget. Nothing is sent until a matmul names it.
-sluice_status sluice_experts_create(struct sluice_device *device,
-                                    const struct sluice_experts_desc *desc,
-                                    struct sluice_experts **out);
-
-// Multiplies each token by its experts. Those that are not resident are sent at once, even before
-// `after`, in place of the least recently used. So a call may wait for any earlier one on these
-// experts. If the budget cannot hold all that are in use, they take turns.
-sluice_status sluice_expert_matmul(struct sluice_device *device,
-                                   const struct sluice_expert_matmul_desc *desc,
-                                   const struct sluice_point *after,
-                                   struct sluice_point *done);
-
-// Gives the hits, and the bytes sent and saved.
-sluice_status sluice_experts_get_stats(const struct sluice_experts *experts,
-                                       struct sluice_experts_stats *stats);
-
-// Waits for the uploads that can finish without the host. Matmuls that were already called still run.
-void sluice_experts_destroy(struct sluice_experts *experts);
-
-// Says which extensions, features and queues Sluice wants, before the host creates its device.
-// Only timeline semaphores are a must. `desc`, as for `sluice_device_adopt`, may be NULL.
-//
-// `draft` is the host's own `VkDeviceCreateInfo`, or NULL. The result holds all of it, and what it
-// points to must outlive the result. Where its `pNext` chain has the struct of a wanted feature,
-// that feature is switched on there.
-sluice_status sluice_requirements_create(const struct sluice_host_desc *host,
-                                         const struct sluice_device_desc *desc,
-                                         void *draft,
-                                         struct sluice_requirements **out);
-
-// Gives the create info and the queues.
-sluice_status sluice_requirements_get_info(const struct sluice_requirements *requirements,
-                                           struct sluice_requirements_info *info);
-
-// Frees the requirements. An adopted device does not need them.
-void sluice_requirements_destroy(struct sluice_requirements *requirements);
-
-// Lives inside the host's device, which `sluice_device_destroy` leaves alive.
-// `desc` may be NULL, and its `adapter` is not read.
-sluice_status sluice_device_adopt(const struct sluice_host_desc *host,
-                                  const struct sluice_device_desc *desc,
-                                  struct sluice_device **out);
-
-// Gives the bytes of a row of one of `SLUICE_TYPE_...`. A row must have whole blocks.
-sluice_status sluice_row_size(uint32_t weight_type, uint64_t columns, uint64_t *size);
-
-// Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
-//
-// The first call for a weight type and a class of shapes compiles a pipeline before it returns.
-sluice_status sluice_matmul(struct sluice_device *device,
-                            const struct sluice_matmul_desc *desc,
-                            const struct sluice_point *after,
-                            struct sluice_point *done);
-
-// Makes a handle. The timer is always on. `desc` may be NULL.
-//
-// An event that this machine cannot count is no error here: its accessor says so.
-sluice_status sluice_perf_create(const struct sluice_perf_desc *desc, struct sluice_perf **out);
-
-// Begins a run.
-sluice_status sluice_perf_start(struct sluice_perf *perf);
-
-// Ends the run, and keeps its values.
-sluice_status sluice_perf_stop(struct sluice_perf *perf);
-
-// Adds to a value of the host's own, for the run under way. It is then read as an event is.
-// `bytes` also gives the rate `GB/s`, and `flops` gives `GFLOP/s`.
-sluice_status sluice_perf_add(struct sluice_perf *perf, const char *name, double amount);
-
-// Derives `numerator / denominator * scale` in each later run. It is then read as an event is.
-// A term is one of the handle's events or rates, `duration_time`, or a value of the host's.
-sluice_status sluice_perf_define_rate(struct sluice_perf *perf,
-                                      const char *name,
-                                      const char *numerator,
-                                      const char *denominator,
-                                      double scale);
-
-// Forgets all runs and samples. No run may be under way.
-sluice_status sluice_perf_reset(struct sluice_perf *perf);
-
-// Frees the handle and closes its counters.
-void sluice_perf_destroy(struct sluice_perf *perf);
-
-// Lists the events, tries them, and gives their number in `count`.
-sluice_status sluice_event_list_create(struct sluice_event_list **list, uint32_t *count);
-
-// Describes the event at `index`.
-sluice_status sluice_event_list_get(const struct sluice_event_list *list,
-                                    uint32_t index,
-                                    struct sluice_event_info *info);
-
-// Frees the list and its strings.
-void sluice_event_list_destroy(struct sluice_event_list *list);
-
-// Gives the mean and the sample standard deviation (N - 1) of an event, a value of the
-// host's or a rate, over all runs. One run has
-// deviation 0. `stdev` may be NULL. The name `duration_time` is the timer.
-//
-// Fails with `SLUICE_ERROR_NOT_ENABLED` for an event that was not asked for, and with
-// `SLUICE_ERROR_UNAVAILABLE` for one that this machine cannot count.
-sluice_status sluice_perf_counter(const struct sluice_perf *perf,
-                                  const char *name,
-                                  double *mean,
-                                  double *stdev);
-
-// Gives a counter's value in each of the first 65,536 runs. The array is Sluice's, and is valid
-// until the handle is next stopped, reset or destroyed.
-sluice_status sluice_perf_values(const struct sluice_perf *perf,
-                                 const char *name,
-                                 const double **values,
-                                 size_t *count);
-
-// `sluice_perf_counter` for the timer, in seconds.
-sluice_status sluice_perf_timer(const struct sluice_perf *perf, double *mean, double *stdev);
-
-// `sluice_perf_counter` for `cycles`.
-sluice_status sluice_perf_cycles(const struct sluice_perf *perf, double *mean, double *stdev);
-
-// `sluice_perf_counter` for `instructions`.
-sluice_status sluice_perf_instructions(const struct sluice_perf *perf, double *mean, double *stdev);
-
-// `sluice_perf_counter` for `cache-misses`.
-sluice_status sluice_perf_cache_miss(const struct sluice_perf *perf, double *mean, double *stdev);
-
-// `sluice_perf_counter` for `dTLB-load-misses`.
-sluice_status sluice_perf_tlb_miss(const struct sluice_perf *perf, double *mean, double *stdev);
-
-// `sluice_perf_counter` for `branch-misses`.
-sluice_status sluice_perf_branch_miss(const struct sluice_perf *perf, double *mean, double *stdev);
-
-// `sluice_perf_counter` for `page-faults`.
-sluice_status sluice_perf_page_faults(const struct sluice_perf *perf, double *mean, double *stdev);
-
-// `sluice_perf_counter` for `context-switches`.
-sluice_status sluice_perf_context_switches(const struct sluice_perf *perf,
-                                           double *mean,
-                                           double *stdev);
-
-// As `sluice_perf_counter`, with all statistics.
-sluice_status sluice_perf_get_stats(const struct sluice_perf *perf,
-                                    const char *name,
-                                    struct sluice_perf_stats *stats);
-
-// Copies up to `capacity` of an event's samples, the earliest first, and gives the number copied in
-// `count`. With a capacity of 0, it gives the number that are kept. A run's samples add up to its
-// value, unless events took turns.
-//
-// `dropped` may be NULL. It gets the number that were not kept, or in which the event had no turn.
-sluice_status sluice_perf_samples(const struct sluice_perf *perf,
-                                  const char *name,
-                                  struct sluice_perf_sample *samples,
-                                  size_t capacity,
-                                  size_t *count,
-                                  uint64_t *dropped);
-
-// Reports every counter of `count` handles, in one of `SLUICE_REPORT_...`. A counter without a
-// value has the reason instead. The text is Sluice's, and is valid until this thread's next report.
-sluice_status sluice_perf_report(struct sluice_perf *const *perfs,
-                                 size_t count,
-                                 uint32_t format,
-                                 const char **text);
-
-// Allocates pinned memory with undefined contents, and gives its address in `data`.
-// It is valid until the handle or the device is destroyed.
-sluice_status sluice_pinned_create(struct sluice_device *device,
-                                   uint64_t size,
-                                   void **data,
-                                   struct sluice_pinned **out);
-
-// Pins the whole pages of the host's own memory. The range must stay mapped until the handle is
-// destroyed, and all of it until each transfer and stream that uses a part of it has ended.
-//
-// Memory that cannot be pinned, such as a mapped file, is no error: it goes through staging, and
-// both the log and `sluice_pinned_get_info` say why.
-sluice_status sluice_pinned_register(struct sluice_device *device,
-                                     void *data,
-                                     uint64_t size,
-                                     struct sluice_pinned **out);
-
-// Treats the host's `VkBuffer`, which is mapped at `data`, as pinned memory. It must be bound to
-// coherent memory, and stay mapped as for `sluice_pinned_register`. Sluice never destroys it.
-//
-// `create_info` is its `VkBufferCreateInfo`. It needs both transfer usages, and must be shared
-// with the family of each queue that Sluice was given.
-sluice_status sluice_pinned_wrap(struct sluice_device *device,
-                                 uint64_t vk_buffer,
-                                 const void *create_info,
-                                 void *data,
-                                 struct sluice_pinned **out);
-
-// Gives the range, and whether it is pinned.
-sluice_status sluice_pinned_get_info(const struct sluice_pinned *pinned,
-                                     struct sluice_pinned_info *info);
-
-// Gives up the memory. It is freed or unpinned once the transfers and streams that use it have
-// ended. A stream that goes on reads it through staging.
-void sluice_pinned_destroy(struct sluice_pinned *pinned);
-
-// Waits until `point`, Sluice's or the host's, is reached. A timeout of 0 only asks.
-//
-// A failed device signals its points so that nothing hangs. Call this before you trust a result:
-// it gives `SLUICE_ERROR_DEVICE_FAILED` for such a point, once its memory is no longer touched.
-sluice_status sluice_wait(struct sluice_device *device,
-                          const struct sluice_point *point,
-                          uint64_t timeout_ns);
-
-// Waits until the work behind `point` is in a queue, or is done if the CPU ends it.
-//
-// Calls return before they submit. So flush a point before you wait for it on a queue that you
-// share with Sluice, before you present, and before you wait for a queue or the device to be idle.
-sluice_status sluice_flush(struct sluice_device *device,
-                           const struct sluice_point *point,
-                           uint64_t timeout_ns);
-
-// Gives a point that is reached once all `count` points are. `done` may be one of them.
-sluice_status sluice_join(struct sluice_device *device,
-                          const struct sluice_point *points,
-                          size_t count,
-                          struct sluice_point *done);
-
-// Gives the Vulkan objects, for the host's own work on the device.
-sluice_status sluice_device_get_vulkan(const struct sluice_device *device,
-                                       struct sluice_vulkan_info *info);
-
-// Keeps Sluice off one of its queues, and gives the `VkQueue` for the host to submit to.
-// Do not wait for Sluice, or destroy the device, before you unlock it.
-sluice_status sluice_device_lock_queue(struct sluice_device *device,
-                                       struct sluice_queue queue,
-                                       void **vk_queue);
-
-// Ends a `sluice_device_lock_queue`, on the same thread.
-sluice_status sluice_device_unlock_queue(struct sluice_device *device, struct sluice_queue queue);
-
-// Finishes the work that can run, then submits nothing until `sluice_device_resume`, so that the
-// host may call `vkDeviceWaitIdle`. Calls are still taken meanwhile. Pauses nest.
-// After an error, nothing is paused.
-//
-// First flush each point that your own submissions wait for. Otherwise its work may be held back,
-// and the device never becomes idle.
-sluice_status sluice_device_pause(struct sluice_device *device, uint64_t timeout_ns);
-
-// Ends one `sluice_device_pause`.
-sluice_status sluice_device_resume(struct sluice_device *device);
-
-// Makes a handle for the host's `VkBuffer`, which must be bound to memory and outlive Sluice's
-// work on it. Sluice never destroys it.
-//
-// `create_info` is a `VkBufferCreateInfo` with its size, usage and sharing. For an exclusive
-// buffer, `owner_family` is the queue family that the host uses it on: see `sluice_cmd_acquire`.
-sluice_status sluice_buffer_wrap(struct sluice_device *device,
-                                 uint64_t vk_buffer,
-                                 const void *create_info,
-                                 uint32_t owner_family,
-                                 struct sluice_buffer **out);
-
-// Records the host's half of taking back a range of an exclusive buffer, in a `VkCommandBuffer`
-// of the owner's family whose submission waits for `done` or `ready`.
-//
-// Each region of an upload or download, and each stream slot, needs one, with the same offset and
-// size, before its next use. Where no ownership moves, nothing is recorded: so always call it.
-sluice_status sluice_cmd_acquire(void *vk_command_buffer,
-                                 struct sluice_buffer *buffer,
-                                 uint64_t offset,
-                                 uint64_t size);
-
-// Records the host's half of lending a range of an exclusive buffer to a download, in a
-// submission that signals the download's `after`. Uploads need none.
-sluice_status sluice_cmd_release(void *vk_command_buffer,
-                                 struct sluice_buffer *buffer,
-                                 uint64_t offset,
-                                 uint64_t size);
-
-// This thread's last failure: its cause and, where there is one, its cure. Never NULL.
-//
-// The text is Sluice's, and is valid until this thread's next failing call.
-const char *sluice_last_error(void);
-
-// Takes GPU memory within the budget and starts to prefetch. After the last weight comes the
-// first again. A weight larger than the budget, or than `max_buffer_size`, needs a row size.
-sluice_status sluice_stream_create(struct sluice_device *device,
-                                   const struct sluice_stream_desc *desc,
-                                   struct sluice_stream **out);
-
-// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: the
-// experts that a router has chosen, say. Never blocks. The array is copied.
-//
-// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there was
-// no request for any byte: then the acquire sends all. Other weights are whole anyway.
-sluice_status sluice_stream_request(struct sluice_stream *stream,
-                                    size_t index,
-                                    const struct sluice_range *ranges,
-                                    size_t range_count);
-
-// Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
-//
-// Any order works, and the order given at creation is the fast one. Several weights may be held
-// at once. If those leave no room for this one, the call fails with `SLUICE_ERROR_INVALID_STATE`.
-sluice_status sluice_stream_acquire(struct sluice_stream *stream,
-                                    size_t index,
-                                    struct sluice_slot *slot);
-
-// Gives the weight at `index` back. Its space is reused once `after` is reached, so pass the point
-// at which its last reader is done. A semaphore of the host's must live until the stream has ended.
-//
-// Release only after you have submitted the work that signals `after`, since any later `ready` may
-// wait for it. To put several weights in one submission, hold them all: when an acquire finds no
-// room, submit, release them, and acquire again.
-sluice_status sluice_stream_release(struct sluice_stream *stream,
-                                    size_t index,
-                                    const struct sluice_point *after);
-
-// Says what the stream has taken of its budget, and what a pass sends.
-sluice_status sluice_stream_get_info(const struct sluice_stream *stream,
-                                     struct sluice_stream_info *info);
-
-// Cancels the prefetches that have not started, and waits for the uploads that can finish without
-// the host. Calls that were already given its weights still run. The host first completes its own
-// submissions that read them.
-//
-// The stream has ended once this has returned, every `ready` that it gave out is reached, and
-// every matmul that uses it is done. Only work that is blocked, by a point of the host's, a pause
-// or another device, can make that later than the return.
-void sluice_stream_destroy(struct sluice_stream *stream);
-
 // Starts to call a profiler's callbacks. `desc->user` must stay valid until the trace is destroyed.
-sluice_status sluice_trace_create(const struct sluice_trace_desc *desc, struct sluice_trace **out);
+sluice_status sluice_trace_create(const sluice_trace_desc *desc, sluice_trace **out);
 
 // Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces `path`, unless
 // another trace is writing there: then the process's number goes before the extension.
-sluice_status sluice_trace_create_file(const char *path, struct sluice_trace **out);
+sluice_status sluice_trace_create_file(const char *path, sluice_trace **out);
 
 // Writes out what is buffered. It fails with `SLUICE_ERROR_IO` if any of the trace has been lost.
-sluice_status sluice_trace_flush(struct sluice_trace *trace);
+sluice_status sluice_trace_flush(sluice_trace *trace);
 
 // Flushes and ends the trace. No callback runs once this has returned.
-void sluice_trace_destroy(struct sluice_trace *trace);
-
-// Copies `size` bytes from `src` into `dst` at `offset`. Any size and alignment will do.
-//
-// `src` is read only between `after` and `done`, and must not be written then.
-sluice_status sluice_upload(struct sluice_buffer *dst,
-                            uint64_t offset,
-                            const void *src,
-                            uint64_t size,
-                            const struct sluice_point *after,
-                            struct sluice_point *done);
-
-// Copies `size` bytes from `src` at `offset` into `dst`. Any size and alignment will do.
-//
-// `dst` is written only between `after` and `done`, and must not be used then.
-sluice_status sluice_download(struct sluice_buffer *src,
-                              uint64_t offset,
-                              void *dst,
-                              uint64_t size,
-                              const struct sluice_point *after,
-                              struct sluice_point *done);
-
-// Many uploads with one `after` and one `done`. They run in any order, so no two may write the
-// same bytes. If one is refused, none runs.
-sluice_status sluice_upload_batch(struct sluice_device *device,
-                                  const struct sluice_upload_region *regions,
-                                  size_t count,
-                                  const struct sluice_point *after,
-                                  struct sluice_point *done);
-
-// Many downloads, under the rules of `sluice_upload_batch`.
-sluice_status sluice_download_batch(struct sluice_device *device,
-                                    const struct sluice_download_region *regions,
-                                    size_t count,
-                                    const struct sluice_point *after,
-                                    struct sluice_point *done);
-
-// Copies `size` bytes between buffers, on one device or, through host memory, on two.
-//
-// `done` is on `dst`'s device. `after` is a point of Sluice's on either device, or one of the
-// host's on `src`'s. If one device fails or is destroyed before `done`, the other may fail too.
-sluice_status sluice_copy(struct sluice_buffer *dst,
-                          uint64_t dst_offset,
-                          struct sluice_buffer *src,
-                          uint64_t src_offset,
-                          uint64_t size,
-                          const struct sluice_point *after,
-                          struct sluice_point *done);
+void sluice_trace_destroy(sluice_trace *trace);
 
 #ifdef __cplusplus
-}  // extern "C"
-#endif  // __cplusplus
+}
+#endif
 
-#endif  /* SLUICE_H */
+#endif

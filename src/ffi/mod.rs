@@ -42,10 +42,11 @@ mod stream;
 mod trace;
 #[cfg(feature = "vulkan")]
 mod transfer;
+mod version;
 
 #[cfg(feature = "vulkan")]
 pub use {
     adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, host::*, matmul::*,
     pinned::*, point::*, sharing::*, stream::*, transfer::*,
 };
-pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*};
+pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*, version::*};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::pointers::{self, Versioned, borrow, destroy, read_versioned};
 use super::status::{guard, sluice_status};
+use crate::error::ensure;
 use crate::{Sample, Sink, Span, SpanKind, Trace};
 
 /// One run of a `sluice_perf`. Runs of different handles may overlap without nesting.
@@ -65,6 +66,7 @@ pub struct sluice_trace_sample {
 #[repr(C)]
 pub struct sluice_trace_desc {
     pub struct_size: u32,
+    pub reserved: u32,
     /// Passed to each.
     pub user: *mut c_void,
     /// Called on a span's thread as it begins.
@@ -145,6 +147,7 @@ pub unsafe extern "C" fn sluice_trace_create(
     // SAFETY: the header's contract.
     guard(|| unsafe {
         let (desc, out) = (read_versioned(desc, "desc")?, pointers::out(out, "out")?);
+        ensure!(desc.reserved == 0, InvalidArgument, "`desc->reserved` is not zero");
         out.set_handle(sluice_trace(Trace::to_sink(Arc::new(Callbacks(desc)))))
     })
 }

@@ -1,0 +1,131 @@
+// A thin C++17 layer over sluice.h: handles that free themselves, and a scoped region.
+// The calls are sluice.h's own. Nothing here throws but `check`, which needs exceptions to exist.
+#ifndef SLUICE_HPP
+#define SLUICE_HPP
+
+#include "sluice.h"
+
+#include <utility>
+#ifdef __cpp_exceptions
+#include <stdexcept>
+#endif
+
+namespace sluice {
+
+// Owns one handle, or none. It converts to the C pointer, so it goes wherever that does.
+template <class Raw, void (*Destroy)(Raw *)> class Handle {
+  public:
+    Handle() noexcept = default;
+    explicit Handle(Raw *raw) noexcept : raw_(raw) {}
+    Handle(Handle &&other) noexcept : raw_(other.release()) {}
+    Handle(const Handle &) = delete;
+    ~Handle() {
+        reset();
+    }
+
+    Handle &operator=(Handle &&other) noexcept {
+        reset(other.release());
+        return *this;
+    }
+    Handle &operator=(const Handle &) = delete;
+
+    [[nodiscard]] Raw *get() const noexcept {
+        return raw_;
+    }
+    operator Raw *() const &noexcept {
+        return raw_;
+    }
+    // The pointer would outlive its handle.
+    operator Raw *() const && = delete;
+
+    // Frees what it has, and gives the place for a _create function's result.
+    [[nodiscard]] Raw **out() noexcept {
+        reset();
+        return &raw_;
+    }
+
+    [[nodiscard]] Raw *release() noexcept {
+        return std::exchange(raw_, nullptr);
+    }
+
+    void reset(Raw *raw = nullptr) noexcept {
+        Destroy(std::exchange(raw_, raw));
+    }
+
+  private:
+    Raw *raw_ = nullptr;
+};
+
+using AdapterList = Handle<sluice_adapter_list, sluice_adapter_list_destroy>;
+using Buffer = Handle<sluice_buffer, sluice_buffer_destroy>;
+using Device = Handle<sluice_device, sluice_device_destroy>;
+using EventList = Handle<sluice_event_list, sluice_event_list_destroy>;
+using Experts = Handle<sluice_experts, sluice_experts_destroy>;
+using Perf = Handle<sluice_perf, sluice_perf_destroy>;
+using Pinned = Handle<sluice_pinned, sluice_pinned_destroy>;
+using Requirements = Handle<sluice_requirements, sluice_requirements_destroy>;
+using Stream = Handle<sluice_stream, sluice_stream_destroy>;
+using Trace = Handle<sluice_trace, sluice_trace_destroy>;
+
+// A descriptor or an output with its struct_size set, and all else zero.
+template <class Struct> [[nodiscard]] constexpr Struct sized() noexcept {
+    Struct value{};
+    value.struct_size = sizeof(Struct);
+    return value;
+}
+
+// One run of a sluice_perf, from here to the end of the scope. The handle must outlive it.
+class Region {
+  public:
+    explicit Region(sluice_perf *perf) noexcept : status_(sluice_perf_start(perf)) {
+        // A start that was refused must not stop the run that is under way.
+        perf_ = status_ == SLUICE_OK ? perf : nullptr;
+    }
+    Region(const Region &) = delete;
+    Region &operator=(const Region &) = delete;
+    ~Region() {
+        stop();
+    }
+
+    // Ends the run early. Gives the first failure, if there was one.
+    sluice_status stop() noexcept {
+        if (perf_ != nullptr) {
+            status_ = sluice_perf_stop(std::exchange(perf_, nullptr));
+        }
+        return status_;
+    }
+
+    [[nodiscard]] sluice_status status() const noexcept {
+        return status_;
+    }
+
+  private:
+    sluice_perf *perf_ = nullptr;
+    sluice_status status_;
+};
+
+#ifdef __cpp_exceptions
+// A status other than SLUICE_OK, with the text of sluice_last_error.
+class Error : public std::runtime_error {
+  public:
+    explicit Error(sluice_status status)
+        : std::runtime_error(sluice_last_error()), status_(status) {}
+
+    [[nodiscard]] sluice_status status() const noexcept {
+        return status_;
+    }
+
+  private:
+    sluice_status status_;
+};
+
+inline void check(sluice_status status) {
+    if (status != SLUICE_OK) {
+        throw Error(status);
+    }
+}
+#endif
+
+} // namespace sluice
+
+#endif

@@ -1,0 +1,40 @@
+// What the manual's samples take from the program round them.
+#include <sluice.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifndef __cplusplus
+extern sluice_device *device;
+extern sluice_buffer *buffer, *x, *y, *activations[2];
+extern sluice_stream *stream;
+extern sluice_point point;
+extern const sluice_weight *weights;
+extern const void *source, *from, *data;
+extern void *target, *to;
+extern const int32_t *ids;
+extern size_t size, count, layer, layers;
+extern uint64_t rows, columns, width, batch;
+#else
+#include "../../examples/engine/kernel.hpp"
+#include "../../examples/engine/queue.hpp"
+#include <vector>
+
+extern VkInstance instance;
+extern VkPhysicalDevice physical;
+extern VkDevice device;
+extern VkDeviceCreateInfo draft;
+extern VkBuffer buffer;
+extern VkBufferCreateInfo buffer_create_info;
+extern VkSubmitInfo submit;
+extern uint32_t family, layer;
+extern Queue queue;
+extern Kernel kernel;
+extern std::vector<sluice_weight> layers;
+extern sluice_queue_fn lock_queue, unlock_queue;
+extern sluice_requirements *requirements;
+extern sluice_device *sluice;
+extern sluice_device_info info;
+extern sluice_buffer *wrapped;
+extern sluice_stream *stream;
+extern sluice_point awaited, uploaded;
+#endif

@@ -1,0 +1,93 @@
+// sluice.hpp, built with and without exceptions.
+#include "../../c-tests/check.h"
+#include <sluice.hpp>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace {
+
+static_assert(!std::is_copy_constructible_v<sluice::Device>);
+static_assert(std::is_nothrow_move_constructible_v<sluice::Device>);
+static_assert(!std::is_convertible_v<sluice::Device, sluice_device *>);
+static_assert(sizeof(sluice::Device) == sizeof(sluice_device *));
+static_assert(sluice::sized<sluice_slot>().struct_size == sizeof(sluice_slot));
+
+void mark_destroyed(int *times) {
+    if (times != nullptr) {
+        ++*times;
+    }
+}
+
+void each_handle_is_destroyed_once() {
+    using Counted = sluice::Handle<int, mark_destroyed>;
+    int moved = 0, replaced = 0, overwritten = 0, released = 0;
+    {
+        Counted first(&moved), second(&replaced), third(&overwritten), &same = second;
+        second = std::move(first);
+        second = std::move(same);
+        CHECK(replaced == 1 && moved == 0 && second == &moved);
+        *third.out() = &released;
+        CHECK(overwritten == 1 && third.release() == &released && !third);
+    }
+    CHECK(moved == 1 && replaced == 1 && overwritten == 1 && released == 0);
+}
+
+void a_region_is_one_run() {
+    sluice::Perf perf;
+    OK(sluice_perf_create(nullptr, perf.out()));
+    {
+        const sluice::Region outer(perf);
+        FAILS(sluice::Region(perf).stop(), SLUICE_ERROR_INVALID_STATE, "already");
+        OK(sluice_perf_add(perf, "still running", 1));
+    }
+    {
+        sluice::Region early(perf);
+        OK(early.stop());
+    }
+    auto stats = sluice::sized<sluice_perf_stats>();
+    OK(sluice_perf_get_stats(perf, "duration_time", &stats));
+    CHECK(stats.count == 2);
+}
+
+void bytes_go_there_and_back() {
+    const std::string sent = "through the GPU";
+    std::string back(sent.size(), ' ');
+    std::vector<sluice::Buffer> buffers(1);
+    sluice::Device device;
+    OK(sluice_device_create(nullptr, device.out()));
+    OK(sluice_buffer_create(device, sent.size(), buffers[0].out()));
+    buffers.resize(100);
+    sluice_point point{};
+    OK(sluice_upload(buffers[0], 0, sent.data(), sent.size(), &point, &point));
+    OK(sluice_download(buffers[0], 0, back.data(), back.size(), &point, &point));
+    OK(sluice_wait(device, &point, SLUICE_FOREVER));
+    CHECK(back == sent);
+}
+
+#ifdef __cpp_exceptions
+void a_failure_can_be_thrown() {
+    sluice::check(SLUICE_OK);
+    try {
+        sluice::check(sluice_perf_start(nullptr));
+    } catch (const sluice::Error &error) {
+        CHECK(error.status() == SLUICE_ERROR_INVALID_ARGUMENT && strstr(error.what(), "NULL"));
+        return;
+    }
+    fail("nothing was thrown", __FILE__, __LINE__);
+}
+#endif
+
+} // namespace
+
+// NOLINTNEXTLINE(bugprone-exception-escape): that fails the test.
+int main() {
+    CHECK(sluice_version() == SLUICE_VERSION);
+    each_handle_is_destroyed_once();
+    a_region_is_one_run();
+    bytes_go_there_and_back();
+#ifdef __cpp_exceptions
+    a_failure_can_be_thrown();
+#endif
+    return 0;
+}
