@@ -87,6 +87,9 @@ static void the_batch_decides_until_there_are_rates(sluice_device *device) {
     sluice_offload_decision decision = {.struct_size = sizeof decision, .offload = 1};
     OK(sluice_should_offload(device, &desc, &decision));
     CHECK(!decision.offload);
+    desc.op = SLUICE_OP_MATMUL;
+    OK(sluice_should_offload(device, &desc, &decision));
+    CHECK(!decision.offload);
     INVALID(sluice_should_offload(device, &desc, NULL), "`decision` is NULL");
     desc.location = 9;
     INVALID(sluice_should_offload(device, &desc, &decision), "SLUICE_LOCATION_");

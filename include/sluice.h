@@ -138,7 +138,7 @@ void sluice_adapter_list_destroy(sluice_adapter_list *list);
 #define SLUICE_FEATURE_UNIFIED_MEMORY 1
 // The host's own memory can be pinned.
 #define SLUICE_FEATURE_HOST_IMPORT 2
-// Matmuls of 16-bit weights use cooperative matrices.
+// Matmuls of 16-bit and quantised weights use cooperative matrices.
 #define SLUICE_FEATURE_COOPERATIVE_MATRICES 4
 
 // The device has failed.
@@ -566,12 +566,12 @@ void sluice_stream_destroy(sluice_stream *stream);
 #define SLUICE_TYPE_MXFP4 9
 
 // Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
-// weights, and to F16 for F16 and quantised ones. Both must then lie within +-65504.
+// weights, and to F16 for F16 and quantised ones. What is rounded to F16 must lie within +-65504.
 #define SLUICE_MATMUL_FULL_PRECISION 1
 
 // `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
 //
-// All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
+// All three are dense and row-major, and x and y are F32. Offsets are multiples
 // of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
 typedef struct sluice_matmul_desc {
   uint32_t struct_size;
@@ -602,6 +602,8 @@ sluice_status sluice_row_size(uint32_t weight_type, uint64_t columns, uint64_t *
 // Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
 //
 // The first call for a weight type and a class of shapes compiles a pipeline before it returns.
+// If a call runs out of memory or of ring space midway through a weight in pieces, y is undefined
+// until the stream has ended.
 sluice_status sluice_matmul(sluice_device *device,
                             const sluice_matmul_desc *desc,
                             const sluice_point *after,
@@ -667,7 +669,8 @@ typedef struct sluice_expert_matmul_desc {
   uint64_t batch;
   sluice_experts *experts;
   size_t tensor_index;
-  // `batch * experts_per_token` ids, in host memory. They are read during the call.
+  // `batch * experts_per_token` ids with no gaps, at most 2^22, in host memory. Each must name an
+  // expert. They are read during the call.
   const int32_t *ids;
   sluice_buffer *x;
   uint64_t x_offset;
@@ -681,7 +684,7 @@ sluice_status sluice_experts_create(sluice_device *device,
                                     sluice_experts **out);
 
 // Multiplies each token by its experts. Those that are not resident are sent at once, even before
-// `after`, in place of the least recently used. So a call may wait for any earlier one on these
+// `after`, in place of others. So a call may wait for any earlier one on these
 // experts. If the budget cannot hold all that are in use, they take turns.
 sluice_status sluice_expert_matmul(sluice_device *device,
                                    const sluice_expert_matmul_desc *desc,
@@ -717,14 +720,16 @@ typedef struct sluice_offload_desc {
   uint32_t op;
   // One of `SLUICE_LOCATION_...`.
   uint32_t location;
-  // For either matmul, one of `SLUICE_TYPE_...`.
+  // For either matmul, one of `SLUICE_TYPE_...`, or 0 for a type that Sluice lacks.
   uint32_t weight_type;
   // Of the weight, or of one expert.
   uint64_t rows;
   uint64_t columns;
   uint64_t batch;
-  uint32_t expert_count;
+  uint64_t expert_count;
   uint32_t experts_per_token;
+  // The `SLUICE_MATMUL_...` bits that the matmul would have.
+  uint32_t flags;
   // What the host's own matmul reaches, in 10^9 operations per second. Default: the batch decides.
   double cpu_gflops;
   // How fast it reads weights, in 10^9 bytes per second. Default: reading is free.

@@ -31,6 +31,8 @@ pub struct Calibration {
     pub link_gbps: f64,
     /// What a large matmul reaches, in 10^9 operations a second.
     pub matmul_gflops: f64,
+    /// The same in full precision.
+    pub f32_gflops: f64,
     /// The seconds for an upload of next to nothing, and the wait for it.
     pub round_trip: f64,
     /// The queue that was applied.
@@ -64,6 +66,7 @@ impl Device {
             pinned: found.link_gbps * 1e9,
             staged: found.upload_gbps() * 1e9,
             operations: found.matmul_gflops * 1e9,
+            operations_in_f32: found.f32_gflops * 1e9,
             round_trip: found.round_trip,
         });
         Ok(found)
@@ -87,7 +90,7 @@ fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
     };
     let upload = |after| send(pinned.data(), target.size(), after);
     let load = Load::new(device)?;
-    let compute = |after| load.run(device, after);
+    let compute = |after| load.run(device, false, after);
     let (uploads, matmuls) = (repeats(device, &upload)?, repeats(device, &compute)?);
 
     let mut queue_seconds = Vec::new();
@@ -100,8 +103,12 @@ fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
     let link_gbps =
         (uploads * target.size()) as f64 / fastest(device, &[(&upload, uploads)])? / 1e9;
     let round_trip = fastest(device, &[(&|after| send(pinned.data(), 4, after), 1)])?;
-    let matmul_gflops =
-        2.0 * (load.size.pow(3) * matmuls) as f64 / fastest(device, &[(&compute, matmuls)])? / 1e9;
+    let gflops = |step: Step<'_>| -> Result<f64> {
+        let count = repeats(device, step)?;
+        Ok(2.0 * (load.size.pow(3) * count) as f64 / fastest(device, &[(step, count)])? / 1e9)
+    };
+    let (matmul_gflops, f32_gflops) =
+        (gflops(&compute)?, gflops(&|after| load.run(device, true, after))?);
     drop((target, pinned, load));
 
     let (bytes, worker_seconds) = time_workers(device, link_gbps, fixed.workers)?;
@@ -114,6 +121,7 @@ fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
         worker_gbps,
         link_gbps,
         matmul_gflops,
+        f32_gflops,
         round_trip,
         transfer_queue,
         workers: first_near_best(&worker_seconds),
@@ -214,7 +222,7 @@ impl Load {
             };
             // What fresh memory holds could be subnormal, which some devices are slow at.
             device.write(&load.inputs, 0, &vec![0x3c; bytes as usize], Point::REACHED)?;
-            let long_enough = fastest(device, &[(&|after| load.run(device, after), 1)])?
+            let long_enough = fastest(device, &[(&|after| load.run(device, false, after), 1)])?
                 > TRIAL.as_secs_f64() / 16.0;
             if long_enough || size == 4096 || 4 * bytes > device.info().max_buffer_size {
                 return Ok(load);
@@ -223,7 +231,7 @@ impl Load {
         }
     }
 
-    fn run(&self, device: &Device, after: Point) -> Result<Point> {
+    fn run(&self, device: &Device, full_precision: bool, after: Point) -> Result<Point> {
         let (size, weights, x, y) =
             (self.size, Weights::Buffer(&self.inputs, 0), (&self.inputs, 0), (&self.output, 0));
         let op = Matmul {
@@ -234,7 +242,7 @@ impl Load {
             batch: size,
             x,
             y,
-            full_precision: false,
+            full_precision,
         };
         device.matmul(&op, after)
     }

@@ -1,8 +1,9 @@
 //! Whether an op is worth moving to the GPU.
 
 use super::device::{live, sluice_device};
-use super::matmul::weight_type;
-use super::pointers::{Versioned, non_zero, read_versioned, write_versioned};
+use super::experts::SLUICE_MATMUL_X_PER_EXPERT;
+use super::matmul::{SLUICE_MATMUL_FULL_PRECISION, weight_type};
+use super::pointers::{Versioned, check_flags, non_zero, read_versioned, write_versioned};
 use super::status::{guard, sluice_status};
 use crate::error::error;
 use crate::{Decision, OffloadQuery, Op, WeightLocation, WeightType};
@@ -31,14 +32,16 @@ pub struct sluice_offload_desc {
     pub op: u32,
     /// One of `SLUICE_LOCATION_...`.
     pub location: u32,
-    /// For either matmul, one of `SLUICE_TYPE_...`.
+    /// For either matmul, one of `SLUICE_TYPE_...`, or 0 for a type that Sluice lacks.
     pub weight_type: u32,
     /// Of the weight, or of one expert.
     pub rows: u64,
     pub columns: u64,
     pub batch: u64,
-    pub expert_count: u32,
+    pub expert_count: u64,
     pub experts_per_token: u32,
+    /// The `SLUICE_MATMUL_...` bits that the matmul would have.
+    pub flags: u32,
     /// What the host's own matmul reaches, in 10^9 operations per second. Default: the batch decides.
     pub cpu_gflops: f64,
     /// How fast it reads weights, in 10^9 bytes per second. Default: reading is free.
@@ -71,10 +74,13 @@ pub unsafe extern "C" fn sluice_should_offload(
     // SAFETY: the header's contract.
     guard(|| unsafe {
         let (device, desc) = (&live(device)?.device, read_versioned(desc, "desc")?);
+        check_flags(desc.flags, SLUICE_MATMUL_FULL_PRECISION | SLUICE_MATMUL_X_PER_EXPERT)?;
         let op = match desc.op {
+            // The answer is a lookup's: no.
+            SLUICE_OP_MATMUL | SLUICE_OP_EXPERT_MATMUL if desc.weight_type == 0 => Op::RowLookup,
             SLUICE_OP_MATMUL => Op::Matmul,
             SLUICE_OP_EXPERT_MATMUL => Op::ExpertMatmul {
-                expert_count: desc.expert_count.into(),
+                expert_count: desc.expert_count,
                 experts_per_token: desc.experts_per_token.into(),
             },
             SLUICE_OP_ROW_LOOKUP => Op::RowLookup,
@@ -98,6 +104,8 @@ pub unsafe extern "C" fn sluice_should_offload(
             rows: desc.rows,
             columns: desc.columns,
             batch: desc.batch,
+            full_precision: desc.flags & SLUICE_MATMUL_FULL_PRECISION != 0,
+            x_per_expert: desc.flags & SLUICE_MATMUL_X_PER_EXPERT != 0,
             cpu_gflops: non_zero(desc.cpu_gflops),
             cpu_gbps: non_zero(desc.cpu_gbps),
         };

@@ -28,7 +28,7 @@ pub const SLUICE_QUEUE_COMPUTE: u32 = 4;
 pub const SLUICE_FEATURE_UNIFIED_MEMORY: u32 = 1;
 /// The host's own memory can be pinned.
 pub const SLUICE_FEATURE_HOST_IMPORT: u32 = 2;
-/// Matmuls of 16-bit weights use cooperative matrices.
+/// Matmuls of 16-bit and quantised weights use cooperative matrices.
 pub const SLUICE_FEATURE_COOPERATIVE_MATRICES: u32 = 4;
 
 /// The device has failed.

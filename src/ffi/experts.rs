@@ -80,7 +80,8 @@ pub struct sluice_expert_matmul_desc {
     pub batch: u64,
     pub experts: *mut sluice_experts,
     pub tensor_index: usize,
-    /// `batch * experts_per_token` ids, in host memory. They are read during the call.
+    /// `batch * experts_per_token` ids with no gaps, at most 2^22, in host memory. Each must name an
+    /// expert. They are read during the call.
     pub ids: *const i32,
     pub x: *mut sluice_buffer,
     pub x_offset: u64,
@@ -126,7 +127,7 @@ pub unsafe extern "C" fn sluice_experts_create(
 }
 
 /// Multiplies each token by its experts. Those that are not resident are sent at once, even before
-/// `after`, in place of the least recently used. So a call may wait for any earlier one on these
+/// `after`, in place of others. So a call may wait for any earlier one on these
 /// experts. If the budget cannot hold all that are in use, they take turns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_expert_matmul(

@@ -29,12 +29,12 @@ pub const SLUICE_TYPE_Q6_K: u32 = 8;
 pub const SLUICE_TYPE_MXFP4: u32 = 9;
 
 /// Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
-/// weights, and to F16 for F16 and quantised ones. Both must then lie within +-65504.
+/// weights, and to F16 for F16 and quantised ones. What is rounded to F16 must lie within +-65504.
 pub const SLUICE_MATMUL_FULL_PRECISION: u32 = 1;
 
 /// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
 ///
-/// All three are dense and row-major, and x and y are F32. Offsets count bytes, and are multiples
+/// All three are dense and row-major, and x and y are F32. Offsets are multiples
 /// of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
 #[repr(C)]
 pub struct sluice_matmul_desc {
@@ -82,6 +82,8 @@ pub unsafe extern "C" fn sluice_row_size(
 /// Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
 ///
 /// The first call for a weight type and a class of shapes compiles a pipeline before it returns.
+/// If a call runs out of memory or of ring space midway through a weight in pieces, y is undefined
+/// until the stream has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_matmul(
     device: *mut sluice_device,

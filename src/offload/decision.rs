@@ -52,6 +52,10 @@ pub struct OffloadQuery {
     pub columns: u64,
     /// See [`Op`].
     pub batch: u64,
+    /// Whether the matmul would ask for full precision.
+    pub full_precision: bool,
+    /// Whether x has a row for each choice of expert.
+    pub x_per_expert: bool,
     /// What the host's own matmul reaches, in 10^9 operations a second.
     pub cpu_gflops: Option<f64>,
     /// How fast it reads weights, in 10^9 bytes a second. Without it, reading is taken to be free.
@@ -74,6 +78,7 @@ pub(crate) struct Rates {
     pub pinned: f64,
     pub staged: f64,
     pub operations: f64,
+    pub operations_in_f32: f64,
     /// The seconds for a transfer of next to nothing.
     pub round_trip: f64,
 }
@@ -109,9 +114,12 @@ pub(crate) fn decide(query: &OffloadQuery, rates: Option<Rates>) -> Result<Decis
         WeightLocation::Gpu => 0.0,
     };
     // x goes up, the kernel runs, and y comes back. Weights cross the link during earlier ops.
+    let inputs = if query.x_per_expert { choices * columns } else { columns };
+    let is_f32 = query.full_precision || query.weight_type == WeightType::F32;
+    let kernel = operations / if is_f32 { rates.operations_in_f32 } else { rates.operations };
     let activations =
-        3.0 * rates.round_trip + 4.0 * batch * (columns + choices * rows) / rates.staged;
-    let on_gpu = activations + upload.max(operations / rates.operations);
+        3.0 * rates.round_trip + 4.0 * batch * (inputs + choices * rows) / rates.staged;
+    let on_gpu = activations + upload.max(kernel);
     let on_cpu =
         (operations / cpu_gflops).max(query.cpu_gbps.map_or(0.0, |gbps| bytes / gbps)) / 1e9;
     Ok(Decision { offload: on_gpu < on_cpu, seconds: Some([on_gpu, on_cpu]) })
@@ -121,7 +129,13 @@ pub(crate) fn decide(query: &OffloadQuery, rates: Option<Rates>) -> Result<Decis
 mod tests {
     use super::*;
 
-    const RATES: Rates = Rates { pinned: 40e9, staged: 20e9, operations: 1e14, round_trip: 50e-6 };
+    const RATES: Rates = Rates {
+        pinned: 40e9,
+        staged: 20e9,
+        operations: 1e14,
+        operations_in_f32: 1e11,
+        round_trip: 50e-6,
+    };
     const EXPERTS: Op = Op::ExpertMatmul { expert_count: 128, experts_per_token: 8 };
     const QUERY: OffloadQuery = OffloadQuery {
         op: Op::Matmul,
@@ -130,6 +144,8 @@ mod tests {
         rows: 14336,
         columns: 4096,
         batch: 32,
+        full_precision: false,
+        x_per_expert: false,
         cpu_gflops: Some(500.0),
         cpu_gbps: None,
     };
@@ -165,7 +181,8 @@ mod tests {
             with(OffloadQuery { op: EXPERTS, cpu_gflops: Some(2000.0), ..QUERY }),
             Some(475)
         );
-        assert_eq!(least_batch(QUERY, Some(Rates { operations: 1e11, ..RATES })), None);
+        assert_eq!(with(OffloadQuery { op: EXPERTS, x_per_expert: true, ..QUERY }), Some(115));
+        assert_eq!(with(OffloadQuery { full_precision: true, ..QUERY }), None);
     }
 
     #[test]

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use super::blocks::{self, Block, Bounds, Shape};
 use super::kernels::{self, Choice, Problem};
 use super::operand::Binding;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
 use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
+
+/// It silently ends a shader's loops after 65,535 rounds in all.
+const LONGEST_ROW_ON_LAVAPIPE: u64 = 1 << 17;
 
 pub(super) struct Dispatches {
     lane: LaneId,
@@ -39,6 +42,13 @@ pub(super) struct Dispatch {
 
 impl Dispatches {
     pub fn new(scheduler: &Scheduler, problem: &Problem) -> Result<Self> {
+        ensure!(
+            problem.columns <= LONGEST_ROW_ON_LAVAPIPE
+                || !scheduler.gpu.adapter.driver.starts_with("llvmpipe"),
+            Unsupported,
+            "lavapipe cannot sum a row of {} columns; its limit is {LONGEST_ROW_ON_LAVAPIPE}",
+            problem.columns
+        );
         let (limits, choice) = (&scheduler.gpu.limits, kernels::choose(&scheduler.gpu, problem));
         let bounds = Bounds {
             // Less the slack that aligning a binding adds, and within the shaders' 32-bit indices.

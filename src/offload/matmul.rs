@@ -92,6 +92,7 @@ impl Checked<'_> {
             InvalidArgument,
             "weight {index} was given another row size than this matmul's {row_bytes} bytes"
         );
+        let _turn = stream.matmul_turn.lock();
         let (mut done, mut first_row) = (after, 0);
         for (entry, size) in pieces {
             let end_row = first_row + size.checked_div(row_bytes).unwrap_or(rows);

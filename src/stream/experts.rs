@@ -1,12 +1,12 @@
 //! Sends experts when a router has chosen them, and keeps the recently used ones.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::holes::{ALIGNMENT, Holes, Taken};
 use super::layout::split;
+use super::residents::{Resident, Residents};
 use super::ring::Place;
 use super::types::{ExpertStats, ExpertTensor, ExpertsConfig};
 use crate::error::{Result, ensure, error};
@@ -17,6 +17,7 @@ use crate::transfer::{Direction, Mover, Region, Request, host_range};
 const DEFAULT_BUDGET: u64 = 256 << 20;
 /// A call's experts go in waves, so that one is multiplied while the next arrives.
 const LARGEST_WAVE: u64 = 64 << 20;
+const FEWEST_WAVES_IN_BUDGET: u64 = 8;
 
 /// Tensors of experts in host memory, and the GPU memory that those in use pass through.
 pub struct Experts {
@@ -36,24 +37,17 @@ pub(crate) struct PlacedExpert<'a> {
     pub offset: u64,
 }
 
-struct Resident {
-    tensor: usize,
-    id: u64,
-    place: Place,
-    ready: Point,
-    /// Its upload and its readers, as far as they may be unfinished.
-    users: Vec<Point>,
-}
-
 struct State {
     holes: Holes<Point>,
-    /// The least recently used is first. Those of the wave that is being made are not here.
-    by_age: BTreeMap<u64, Resident>,
-    /// By tensor and id, for the residents that may be used again.
-    ages: HashMap<(usize, u64), u64>,
-    clock: u64,
+    residents: Residents,
     uploads: Vec<Point>,
     stats: ExpertStats,
+}
+
+impl State {
+    fn wave_size(&self) -> u64 {
+        LARGEST_WAVE.min(self.stats.gpu_bytes / FEWEST_WAVES_IN_BUDGET)
+    }
 }
 
 /// The experts for one submission.
@@ -108,21 +102,14 @@ impl Experts {
         let buffers = sizes.iter().map(|&size| Buffer::allocate(gpu, size, Placement::DeviceExact));
         let buffers = buffers.collect::<Result<_>>();
         let stats = ExpertStats { gpu_bytes: sizes.iter().sum(), ..ExpertStats::default() };
-        let (by_age, ages, uploads) = Default::default();
+        let (residents, uploads) = Default::default();
         Ok(Self {
             mover: mover.clone(),
             tensors: tensors.to_vec(),
             buffers: buffers.map_err(|e| e.within("the experts' budget does not fit; lower it"))?,
             pinned: Arc::new(pinned),
             keeps_experts: !config.no_resident,
-            state: Mutex::new(State {
-                holes: Holes::new(&sizes),
-                by_age,
-                ages,
-                clock: 0,
-                uploads,
-                stats,
-            }),
+            state: Mutex::new(State { holes: Holes::new(&sizes), residents, uploads, stats }),
         })
     }
 
@@ -153,15 +140,16 @@ impl Experts {
     ) -> Result<()> {
         let (state, size) = (&mut *self.state.lock(), self.tensors[tensor].expert_size());
         let (mut wave, mut missing) = (Wave::default(), Vec::new());
+        state.residents.begin_call(tensor);
         // All that are resident go first, so that making room for the rest cannot lose them.
         for &id in ids {
-            match state.ages.remove(&(tensor, id)).and_then(|age| state.by_age.remove(&age)) {
+            match state.residents.take(tensor, id) {
                 Some(resident) => wave.experts.push(resident),
                 None => missing.push(id),
             }
         }
         let (hits, misses) = (wave.experts.len() as u64, missing.len() as u64);
-        let most = (LARGEST_WAVE.min(state.stats.gpu_bytes / 2) / size).max(1);
+        let most = (state.wave_size() / size).max(1);
         let mut missing = &missing[..];
         loop {
             let mut left = most;
@@ -186,18 +174,16 @@ impl Experts {
     /// Room for up to `count` experts. There is none only while the wave holds some.
     fn make_room(&self, state: &mut State, size: u64, count: u64) -> Option<Taken<Point>> {
         loop {
-            let is_last_try = state.by_age.is_empty();
+            let is_last_try = state.residents.is_empty();
             if state.holes.bytes >= size * count || is_last_try {
                 let room = state.holes.take(size, count);
                 if room.is_some() || is_last_try {
                     return room;
                 }
             }
-            let (age, Resident { tensor, id, place, users, .. }) = state.by_age.pop_first()?;
-            if state.ages.get(&(tensor, id)) == Some(&age) {
-                state.ages.remove(&(tensor, id));
-            }
-            self.give_back(state, place, self.tensors[tensor].expert_size(), &users);
+            let in_transit = 2 * state.wave_size().max(size);
+            let Resident { place, size, users, .. } = state.residents.evict(in_transit)?;
+            self.give_back(state, place, size, &users);
         }
     }
 
@@ -226,10 +212,7 @@ impl Experts {
         for mut expert in wave.experts {
             expert.users.retain(|&user| !self.mover.scheduler.is_done(user));
             expert.users.extend(done.as_ref().ok());
-            state.clock += 1;
-            // Without its age it cannot be found, but its room is still the last to be reused.
-            state.ages.extend(self.keeps_experts.then_some(((tensor, expert.id), state.clock)));
-            state.by_age.insert(state.clock, expert);
+            state.residents.put(expert, self.keeps_experts);
         }
         done.map(drop)
     }
@@ -263,7 +246,7 @@ impl Experts {
             state.stats.bytes_sent += count * size;
             wave.experts.extend((0..count).map(|step| {
                 let (id, place) = (first + step, (buffer, offset + step * size));
-                Resident { tensor, id, place, ready, users: vec![ready] }
+                Resident { tensor, id, place, size, ready, users: vec![ready] }
             }));
         }
         state.uploads.retain(|&upload| !self.mover.scheduler.is_done(upload));

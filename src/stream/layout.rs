@@ -4,9 +4,9 @@ use crate::error::{Result, ensure};
 use crate::settings::format_size;
 
 /// A ring this large rides out a few milliseconds of uneven compute at PCIe 5 speed.
-const LEAST_DEFAULT_RING: u64 = 256 << 20;
+pub(super) const LEAST_DEFAULT_RING: u64 = 256 << 20;
 /// One weight in use, one arriving, and room for what wrapping around leaves unused.
-const WEIGHTS_IN_DEFAULT_RING: u64 = 3;
+pub(super) const WEIGHTS_IN_DEFAULT_RING: u64 = 3;
 
 pub(super) struct Demand<'a> {
     /// Each weight's size, or zero for one that needs no room.

@@ -2,6 +2,7 @@ mod experts;
 mod holes;
 mod layout;
 mod parts;
+mod residents;
 mod ring;
 mod rows;
 mod types;

@@ -1,10 +1,9 @@
 //! Cuts large matrices into pieces of whole rows, which then stream as weights of their own.
 
+use super::layout::{LEAST_DEFAULT_RING, WEIGHTS_IN_DEFAULT_RING};
 use super::types::{StreamConfig, Weight};
 use crate::error::{Result, ensure};
 
-/// One piece in use, one arriving, and room for what wrapping around leaves unused.
-const PIECES_IN_RING: u64 = 3;
 /// Pieces of a multiple of this many rows leave no tile of a kernel half empty.
 const TILE_ROWS: u64 = 128;
 
@@ -21,9 +20,11 @@ pub(super) fn cut(
         config.row_sizes.len(),
         weights.len()
     );
-    let given = config.ring_buffers.iter().map(crate::Buffer::size);
-    let ring = given.chain(config.ring_size).chain(config.budget).min();
-    let limit = ring.map_or(largest_buffer, |ring| largest_buffer.min(ring / PIECES_IN_RING));
+    let given = config.ring_buffers.iter().map(crate::Buffer::size).chain(config.ring_size).min();
+    // Otherwise the ring is made to suit the pieces, and leaves the rest to resident weights.
+    let ring = given.or(config.budget.filter(|_| config.no_resident)).unwrap_or(LEAST_DEFAULT_RING);
+    let limit =
+        largest_buffer.min(ring.min(config.budget.unwrap_or(ring)) / WEIGHTS_IN_DEFAULT_RING);
     let mut pieces = Vec::with_capacity(weights.len());
     for (index, &Weight { data, size }) in weights.iter().enumerate() {
         let row = config.row_sizes.get(index).copied().unwrap_or(0);
@@ -53,7 +54,7 @@ fn rows_in_a_piece(rows: u64, most: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::rows_in_a_piece;
+    use super::*;
 
     #[test]
     fn pieces_are_even_and_within_their_limit() {
@@ -61,5 +62,14 @@ mod tests {
             [(1000, 900), (1000, 130), (10, 9), (10, 0)].map(|(r, m)| rows_in_a_piece(r, m)),
             [512, 128, 5, 1]
         );
+    }
+
+    #[test]
+    fn pieces_leave_most_of_a_large_budget_to_resident_weights() {
+        let weights = [Weight { data: std::ptr::null(), size: 200 << 20 }];
+        let config =
+            StreamConfig { budget: Some(600 << 20), row_sizes: vec![4096], ..Default::default() };
+        let count = |config: &StreamConfig| cut(&weights, config, u64::MAX).unwrap().len();
+        assert_eq!([count(&config), count(&StreamConfig { no_resident: true, ..config })], [3, 1]);
     }
 }

@@ -30,6 +30,8 @@ pub struct Stream {
     info: StreamInfo,
     wraps: bool,
     state: Mutex<State>,
+    /// Held by a matmul from its acquire to its release, so that threads can share a weight.
+    pub(crate) matmul_turn: Mutex<()>,
 }
 
 struct Entry {
@@ -194,6 +196,7 @@ impl Stream {
             info,
             wraps: !config.no_wrap,
             state: Mutex::new(state),
+            matmul_turn: Mutex::new(()),
         };
         stream.prefetch(&mut stream.state.lock());
         Ok(stream)

@@ -113,3 +113,33 @@ fn a_matrix_larger_than_the_budget_streams_in_pieces() {
         }
     });
 }
+
+#[test]
+fn a_very_long_row_is_summed_whole_or_refused() {
+    let device = device();
+    for (columns, batch) in [(1 << 17, 1), (1 << 17, 9), (1 << 17, 33), (1 << 18, 9)] {
+        let ones = filled(&device, &floats(&vec![1.0; columns * batch]));
+        let y = device.create_buffer(4 * batch as u64).unwrap();
+        let op = square(Weights::Buffer(&ones, 0), columns as u64, &ones, &y);
+        match device.matmul(&Matmul { rows: 1, ..op }, NOW) {
+            Ok(done) => {
+                assert_eq!(contents(&device, &y, done), floats(&vec![columns as f32; batch]))
+            }
+            Err(cause) => assert!(columns > 1 << 17 && cause.to_string().contains("lavapipe")),
+        }
+    }
+}
+
+#[test]
+fn threads_share_a_streamed_weight() {
+    let (weights, device) = (rotations(4, 1), device());
+    let stream = stream_of(&device, &weights, &streaming(1024)).unwrap();
+    let x = filled(&device, &floats(&[1.0, 2.0, 3.0, 4.0]));
+    let multiply = || {
+        let y = device.create_buffer(16).unwrap();
+        let op = square(Weights::Stream(&stream, 0), 4, &x, &y);
+        let done = (0..50).fold(NOW, |after, _| device.matmul(&op, after).unwrap());
+        assert_eq!(contents(&device, &y, done), floats(&[2.0, 3.0, 4.0, 1.0]));
+    };
+    std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(multiply)));
+}

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish};
 use sluice::{AdapterKind, Device, Series, Trace};
 
 use crate::DeviceOptions;
-use crate::model::{self, Model};
+use crate::model::{self, Matrix, Model};
 use activations::Activations;
 use budget::Budget;
 use passes::Passes;
@@ -126,6 +126,12 @@ fn measure<'a>(
     let (default_batch, default_passes) =
         if on_cpu(device) { (CPU_BATCH, 3) } else { (GPU_BATCH, 7) };
     let (info, budget) = (device.info(), Budget::new(options.budget, model)?);
+    let too_large = |m: &&Matrix| m.experts.is_none() && m.size() > info.max_buffer_size;
+    if let Some(Matrix { name, .. }) = model.matrices.iter().find(too_large) {
+        bail!(
+            "{name} is larger than a buffer of this device, which the passes without a stream need for it"
+        );
+    }
     progress.set_message("loading weights");
     let host = HostWeights::load(device, model, options.source)?;
     let count = options.passes.unwrap_or(default_passes) as usize;

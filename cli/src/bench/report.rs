@@ -163,7 +163,7 @@ impl Report<'_> {
         )?;
         writeln!(
             out,
-            "Run      batch {}, budget {budget}, {resident} resident, {} passes\n",
+            "Run      batch {}, budget {budget}, {resident} resident, passes: {}\n",
             self.batch,
             times.streamed.count()
         )?;
@@ -224,7 +224,7 @@ impl Report<'_> {
             let saved = format_size(saved);
             writeln!(
                 out,
-                "Experts in a pass: {hits} resident, {misses} sent in {copies} copies, {saved} saved."
+                "Experts in a pass: {hits} hits, {misses} sent in {copies} copies, {saved} saved."
             )?;
         }
         if let Some(slowdown) = self.tracing_slowdown() {

@@ -60,7 +60,7 @@ fn a_split_model_opens_from_any_part_or_its_folder() {
         write(&settings[..if number == 0 { 4 } else { 3 }], tensors)
     };
     let first = save(&folder, "m-00001-of-00002.gguf", &part(0, &EVERY_KIND[..5]));
-    bench(&first, &[]).fails(1, &["m-00002-of-00002.gguf", "No such file"]);
+    bench(&first, &[]).fails(1, &["m-00002-of-00002.gguf", "part 2 of 2 is missing"]);
     let second = save(&folder, "m-00002-of-00002.gguf", &part(1, &EVERY_KIND[5..]));
     for path in [&first, &second, folder.path()] {
         assert_eq!(bench(path, &[]).report()["matrices"], 7);
@@ -84,7 +84,7 @@ fn a_bad_file_is_refused_before_any_gpu_is_opened() {
         (with(8, &[0xff; 8]), "18446744073709551615 tensors"),
         (with(24, &[0xff; 7]), "its header wants"),
         (write(&[("m.expert_used_count", 17)], &EVERY_KIND), "17 of the 16 experts"),
-        (write(&[], &EVERY_KIND), "no expert_used_count"),
+        (write(&[], &EVERY_KIND[9..10]), "no one expert_used_count"),
         (write(&[], &[("w", 12, &[100, 256])]), "100 columns"),
         (write(&[], &[("w", 1, &[2, 2]), ("w", 1, &[2, 2])]), "w twice"),
         (write(&[], &[("w", 10, &[256, 2])]), "w is skipped: type Q2_K"),

@@ -29,7 +29,13 @@ pub(super) fn find(path: &Path) -> Result<Option<PathBuf>> {
     }
     let mut files: Vec<_> = files.into_iter().filter(|file| has_suffix(file, ".gguf")).collect();
     files.dedup_by(|a, b| stem_of_parts(a).is_some() && stem_of_parts(a) == stem_of_parts(b));
-    ensure!(files.len() <= 1, "there are {} GGUF models in this folder; name one", files.len());
+    if let [first, second, ..] = &files[..] {
+        let [first, second] = [first, second].map(|file| file.display());
+        bail!(
+            "there are {} GGUF models in this folder, such as {first} and {second}; name one",
+            files.len()
+        );
+    }
     Ok(files.pop())
 }
 
@@ -60,6 +66,7 @@ pub(super) fn add(model: &mut Model, path: &Path) -> Result<()> {
         parts.clear();
         for number in 1..=count {
             let name = path.with_file_name(format!("{stem}-{number:05}-of-{count:05}.gguf"));
+            ensure!(name.exists(), "part {number} of {count} is missing: {}", name.display());
             let part = read(&name)?;
             ensure!(
                 (part.0.part, part.0.parts) == (Some(number - 1), Some(count)),
@@ -85,7 +92,10 @@ fn add_tensors(model: &mut Model, headers: &[Header]) -> Result<()> {
     for (file, header) in headers.iter().enumerate() {
         for tensor in &header.tensors {
             let (name, offset) = (tensor.name.clone(), tensor.offset as usize);
-            match (why_skipped(tensor, names.contains("output.weight")), &tensor.weight_type) {
+            match (
+                why_skipped(tensor, names.contains("output.weight"), headers[0].experts_per_token),
+                &tensor.weight_type,
+            ) {
                 (None, &Ok(weight_type)) => {
                     let experts = expert_counts(tensor, headers[0].experts_per_token)?;
                     let (columns, rows) = (tensor.shape[0], tensor.shape[1]);
@@ -112,7 +122,7 @@ fn is_of_experts(tensor: &Tensor) -> bool {
     tensor.shape.len() == 3 && tensor.name.contains("exps")
 }
 
-fn why_skipped(tensor: &Tensor, has_output: bool) -> Option<String> {
+fn why_skipped(tensor: &Tensor, has_output: bool, per_token: Option<u64>) -> Option<String> {
     let Tensor { name, shape, weight_type, .. } = tensor;
     // A model without an output matrix multiplies by its embedding.
     let is_looked_up =
@@ -121,6 +131,10 @@ fn why_skipped(tensor: &Tensor, has_output: bool) -> Option<String> {
         _ if shape.len() != 2 && !is_of_experts(tensor) => format!("{}-dimensional", shape.len()),
         _ if shape.contains(&0) => "empty".into(),
         _ if name.ends_with(".bias") => "a bias".into(),
+        _ if name.contains("conv1d") => "a convolution".into(),
+        _ if is_of_experts(tensor) && per_token.is_none() => {
+            "experts, with no one expert_used_count".into()
+        }
         _ if is_looked_up => "a row lookup".into(),
         Err(kind) => format!("type {kind}"),
         Ok(_) => return None,
@@ -128,12 +142,8 @@ fn why_skipped(tensor: &Tensor, has_output: bool) -> Option<String> {
 }
 
 fn expert_counts(tensor: &Tensor, per_token: Option<u64>) -> Result<Option<ExpertCounts>> {
-    if !is_of_experts(tensor) {
-        return Ok(None);
-    }
+    let Some(per_token) = per_token.filter(|_| is_of_experts(tensor)) else { return Ok(None) };
     let (name, in_all) = (&tensor.name, tensor.shape[2]);
-    let per_token =
-        per_token.with_context(|| format!("it has {name}, but no expert_used_count"))?;
     ensure!(
         (1..=in_all).contains(&per_token) && in_all <= MOST_EXPERTS,
         "a token cannot take {per_token} of the {in_all} experts in {name}"
