@@ -51,6 +51,16 @@ run_stream_benchmark() {
     done
 }
 
+# Sluice's own kernels on a quantised 8B model, beside llama.cpp's with the model resident.
+run_matmul_benchmark() {
+    local model=$cache/models/llama-8b.gguf
+    run_llama_benchmark resident >/dev/null
+    say "sluice bench $model --source pinned $*"
+    "$release/sluice" bench "$model" --source pinned "$@"
+    say "sluice bench $model --batch 1 --budget 4G $*"
+    "$release/sluice" bench "$model" --batch 1 --budget 4G "$@"
+}
+
 run_engine_benchmark() {
     local source compute
     prepare_program
@@ -77,6 +87,7 @@ run_benchmarks() {
     stream) run_stream_benchmark "${@:2}" ;;
     engine) run_engine_benchmark "${@:2}" ;;
     perf) run_perf_benchmark ;;
+    matmul) run_matmul_benchmark "${@:2}" ;;
     llama) run_llama_benchmark "${@:2}" ;;
     '')
         run_stream_benchmark
@@ -86,6 +97,7 @@ run_benchmarks() {
             say "leaving out llama.cpp, whose models would take days on a CPU driver"
         else
             run_llama_benchmark >"$target/llama-bench.json"
+            run_matmul_benchmark
         fi
         ;;
     *) die "there is no benchmark '$1'; see ./dev help" ;;
