@@ -1,0 +1,91 @@
+"""Random weights in each format, and their values according to the gguf package."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
+from gguf.quants import dequantize
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Exponent:
+    """The exponent field of a number in a block. The sign and the mantissa stay random."""
+
+    first_bit: int
+    width: int
+    # The unbiased exponent that brings the block's values near 1.
+    usual: int = 0
+
+
+def half_at(byte: int, usual: int = 0) -> Exponent:
+    return Exponent(first_bit=8 * byte + 10, width=5, usual=usual)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    sluice_type: int
+    # The least alignment that Sluice asks of an offset.
+    alignment: int
+    exponents: tuple[Exponent, ...]
+
+    @property
+    def block_values(self) -> int:
+        return GGML_QUANT_SIZES[GGMLQuantizationType[self.name]][0]
+
+    @property
+    def block_bytes(self) -> int:
+        return GGML_QUANT_SIZES[GGMLQuantizationType[self.name]][1]
+
+    def whole_blocks(self, columns: int) -> int:
+        return -(-columns // self.block_values) * self.block_values
+
+
+FORMATS = (
+    Format("F32", 1, 4, (Exponent(first_bit=23, width=8),)),
+    Format("F16", 2, 2, (half_at(0),)),
+    Format("BF16", 3, 2, (Exponent(first_bit=7, width=8),)),
+    Format("Q8_0", 4, 2, (half_at(0, -6),)),
+    Format("Q4_0", 5, 2, (half_at(0, -2),)),
+    Format("Q4_K", 6, 2, (half_at(0, -8), half_at(2, -5))),
+    Format("Q5_K", 7, 2, (half_at(0, -9), half_at(2, -5))),
+    Format("Q6_K", 8, 2, (half_at(208, -10),)),
+    Format("MXFP4", 9, 1, (Exponent(first_bit=0, width=8, usual=-1),)),
+)
+
+
+@dataclass(frozen=True)
+class Weights:
+    format: Format
+    encoded: Bytes
+    values: Floats
+
+
+def set_field(blocks: Bytes, exponent: Exponent, fields: NDArray[np.int64]) -> None:
+    mask = ((1 << exponent.width) - 1) << exponent.first_bit % 8
+    bits = fields << exponent.first_bit % 8
+    for step in range((mask.bit_length() + 7) // 8):
+        column = blocks[:, exponent.first_bit // 8 + step]
+        column[:] = column & (~mask >> 8 * step & 0xFF) | bits >> 8 * step & 0xFF
+
+
+def random_weights(
+    rng: np.random.Generator, format: Format, shape: tuple[int, ...], tiny: bool = False
+) -> Weights:
+    """With `tiny`, many F16 scales are subnormal, as they are in real models."""
+    count = int(np.prod(shape)) // format.block_values
+    blocks = rng.integers(0, 256, (count, format.block_bytes), dtype=np.uint8)
+    for exponent in format.exponents:
+        bias = (1 << exponent.width - 1) - 1
+        # A narrow range, or the largest blocks would hide a fault in the others.
+        unbiased = (-15 if tiny else exponent.usual) + rng.integers(-2, 3, count)
+        set_field(blocks, exponent, np.maximum(unbiased + bias, 0))
+    encoded = blocks.reshape(*shape[:-1], -1)
+    values = dequantize(encoded, GGMLQuantizationType[format.name])
+    assert values.shape == shape
+    assert np.isfinite(values).all()
+    return Weights(format, encoded, values)
