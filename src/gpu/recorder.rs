@@ -129,6 +129,21 @@ impl Recorder<'_> {
         unsafe { self.barrier(vk::PipelineStageFlags::ALL_COMMANDS, to) };
     }
 
+    /// Makes the dispatches that follow wait for those so far.
+    ///
+    /// # Safety
+    /// The queue must compute.
+    pub unsafe fn finish_shaders(&mut self) {
+        let stage = vk::PipelineStageFlags::COMPUTE_SHADER;
+        // SAFETY: the caller's contract.
+        unsafe {
+            self.barrier(
+                stage,
+                (stage, vk::AccessFlags::SHADER_READ | vk::AccessFlags::SHADER_WRITE),
+            )
+        };
+    }
+
     /// Puts `words` at the start of a buffer, for the dispatches that follow.
     ///
     /// # Safety

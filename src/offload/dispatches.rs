@@ -7,8 +7,10 @@ use super::kernels::{self, Choice, Problem};
 use super::operand::Binding;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
-use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
+use crate::order::{Commands, LaneId, Need, Position, Scheduler, Ticket, Work};
 
+/// A few tokens by a large matrix: under half a millisecond on a large GPU.
+const MOST_PRODUCTS_IF_BRIEF: u64 = 1 << 29;
 /// It silently ends a shader's loops after 65,535 rounds in all.
 const LONGEST_ROW_ON_LAVAPIPE: u64 = 1 << 17;
 
@@ -72,19 +74,27 @@ impl Dispatches {
     }
 
     pub fn enqueue(self, scheduler: &Arc<Scheduler>, after: &[Point]) -> Result<Point> {
-        scheduler.enqueue(after, Need::Submitted, Box::new(self))
+        scheduler.enqueue(after, Need::QueuedOn(self.lane), Box::new(self))
     }
 }
 
 impl Work for Dispatches {
     fn start(self: Box<Self>, ticket: Ticket) {
-        ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
+        ticket.queue(self.lane, self);
     }
 }
 
 impl Commands for Dispatches {
     fn work(&self) -> Option<GpuWork> {
         Some(GpuWork::Compute(c"matmul"))
+    }
+
+    fn is_brief(&self) -> bool {
+        let products = |dispatch: &Dispatch| {
+            let tokens = u64::from(dispatch.token_tiles) * u64::from(self.choice.tile_tokens);
+            (dispatch.rows * dispatch.columns).saturating_mul(tokens)
+        };
+        self.list.iter().map(products).fold(0, u64::saturating_add) <= MOST_PRODUCTS_IF_BRIEF
     }
 
     fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {

@@ -21,6 +21,9 @@ pub(crate) trait Work: Send {
 pub(crate) enum Need {
     /// The job touches memory only from the GPU, behind a semaphore wait.
     Submitted,
+    /// The same, for a job of one urgent batch on this lane, which says when it has queued that.
+    /// Another such job need only be ahead of it in the lane, so that the two can go together.
+    QueuedOn(LaneId),
     /// The job touches memory from the CPU.
     Reached,
 }
@@ -37,17 +40,21 @@ pub(super) enum Task {
 enum Phase {
     Blocked,
     Running,
+    /// Its one batch is in this lane, which will submit it before any that follows.
+    Queued(LaneId),
     /// The signal is in this lane's queue.
     Submitted(LaneId),
 }
 
 struct Job {
     task: Task,
+    need: Need,
     phase: Phase,
     blockers: usize,
     done: Point,
     /// The job's `after` points that are Sluice's own.
     after: Vec<Point>,
+    unblock_when_queued: Vec<JobId>,
     unblock_when_submitted: Vec<JobId>,
     unblock_when_reached: Vec<JobId>,
 }
@@ -64,7 +71,7 @@ pub(super) struct Start {
     pub job: JobId,
     pub done: Point,
     pub task: Task,
-    /// Its points that are submitted and not yet known to be reached.
+    /// Its points that are submitted, or ahead of it in its lane, and not yet known to be reached.
     pub waits: Vec<(Point, LaneId)>,
 }
 
@@ -117,7 +124,7 @@ impl Graph {
     pub fn progress(&self, point: Point) -> Progress {
         match self.unfinished(point).map(|(_, job)| job.phase) {
             Some(Phase::Blocked) => Progress::Blocked,
-            Some(Phase::Running) => Progress::Running,
+            Some(Phase::Running | Phase::Queued(_)) => Progress::Running,
             Some(Phase::Submitted(_)) => Progress::Submitted,
             None => Progress::Done,
         }
@@ -147,10 +154,12 @@ impl Graph {
         self.by_point.insert(done, id);
         let job = Job {
             task,
+            need,
             phase: Phase::Blocked,
             blockers,
             done,
             after: own,
+            unblock_when_queued: Vec::new(),
             unblock_when_submitted: Vec::new(),
             unblock_when_reached: Vec::new(),
         };
@@ -205,9 +214,13 @@ impl Graph {
             let Some((earlier, _)) = self.unfinished(point) else { continue };
             let earlier = self.job(earlier);
             match (need, earlier.phase) {
-                (Need::Submitted, Phase::Submitted(_)) => continue,
-                (Need::Submitted, _) => earlier.unblock_when_submitted.push(id),
                 (Need::Reached, _) => earlier.unblock_when_reached.push(id),
+                (_, Phase::Submitted(_)) => continue,
+                (Need::QueuedOn(lane), Phase::Queued(other)) if lane == other => continue,
+                (Need::QueuedOn(_), _) if need == earlier.need => {
+                    earlier.unblock_when_queued.push(id)
+                }
+                _ => earlier.unblock_when_submitted.push(id),
             }
             blockers += 1;
         }
@@ -224,7 +237,18 @@ impl Graph {
         }
     }
 
+    /// The lane may have submitted the job already.
+    pub fn mark_queued(&mut self, id: JobId, lane: LaneId) {
+        let job = self.job(id);
+        if job.phase == Phase::Running {
+            job.phase = Phase::Queued(lane);
+        }
+        let waiting = std::mem::take(&mut job.unblock_when_queued);
+        self.unblock(waiting);
+    }
+
     pub fn mark_submitted(&mut self, id: JobId, lane: LaneId) {
+        self.mark_queued(id, lane);
         let job = self.job(id);
         job.phase = Phase::Submitted(lane);
         let waiting = std::mem::take(&mut job.unblock_when_submitted);
@@ -245,6 +269,7 @@ impl Graph {
         let job = self.jobs.remove(&id).expect("a job finishes once");
         self.by_point.remove(&job.done);
         self.timelines.give_back(job.done);
+        self.unblock(job.unblock_when_queued);
         self.unblock(job.unblock_when_submitted);
         self.unblock(job.unblock_when_reached);
     }
@@ -304,7 +329,7 @@ impl Graph {
 
     fn pending_on_gpu(&self, point: Point) -> Option<(Point, LaneId)> {
         match self.unfinished(point)?.1.phase {
-            Phase::Submitted(lane) => Some((point, lane)),
+            Phase::Queued(lane) | Phase::Submitted(lane) => Some((point, lane)),
             _ => None,
         }
     }

@@ -19,6 +19,8 @@ const PREFETCH_WINDOW: u64 = 128 << 20;
 /// Each submission leaves the link idle for some tens of microseconds, so waiting prefetches go
 /// together, up to this size.
 const MOST_MERGED: u64 = 64 << 20;
+/// A submission costs about as much as a brief kernel, so waiting ones go together too.
+const MOST_BRIEF_MERGED: usize = 32;
 
 /// An index into the device's queues.
 pub(crate) type LaneId = usize;
@@ -42,6 +44,11 @@ pub(crate) trait Commands: Send {
 
     /// What a trace calls it, unless it only waits and signals.
     fn work(&self) -> Option<GpuWork>;
+
+    /// Whether it only runs shaders, and so briefly that the batch before it may wait for its end.
+    fn is_brief(&self) -> bool {
+        false
+    }
 
     /// The bytes that cross the link.
     fn bytes(&self) -> u64 {
@@ -84,6 +91,19 @@ struct State {
 }
 
 impl State {
+    fn take_urgent(&mut self, lane: LaneId) -> Vec<Batch> {
+        let mut batches = Vec::from_iter(self.now.pop_front());
+        // One that waits for another queue would hold up those before it.
+        let can_follow = |next: &mut Batch| {
+            next.commands.is_brief() && next.ticket.waits.iter().all(|&(_, other)| other == lane)
+        };
+        if batches.first().is_some_and(|first| first.commands.is_brief()) {
+            let followers = std::iter::from_fn(|| self.now.pop_front_if(can_follow));
+            batches.extend(followers.take(MOST_BRIEF_MERGED - 1));
+        }
+        batches
+    }
+
     fn take_prefetches(&mut self) -> Vec<Batch> {
         if self.prefetch_in_flight >= PREFETCH_WINDOW {
             return Vec::new();
@@ -216,8 +236,11 @@ impl Lane {
         let mut state = self.state.lock();
         loop {
             if state.in_flight < MOST_IN_FLIGHT {
-                let batches =
-                    state.now.pop_front().map_or_else(|| state.take_prefetches(), |now| vec![now]);
+                let batches = if state.now.is_empty() {
+                    state.take_prefetches()
+                } else {
+                    state.take_urgent(self.id)
+                };
                 if !batches.is_empty() {
                     state.in_flight += 1;
                     state.prefetch_in_flight += prefetch_bytes(&batches);
@@ -244,8 +267,13 @@ impl Lane {
         let (mut signals, mut lap) = (vec![progress], None);
         let bytes = batches.iter().map(|batch| batch.commands.bytes()).sum();
         let work = batches[0].commands.work().map(|work| (work, bytes));
+        let is_inside = |point: Point| batches.iter().any(|batch| batch.ticket.done == point);
         let record_all = |recorder: &mut Recorder<'_>| {
             batches.iter().try_for_each(|Batch { commands, ticket, .. }| {
+                if ticket.waits.iter().any(|&(point, _)| is_inside(point)) {
+                    // SAFETY: only brief batches follow others of their submission, and they compute.
+                    unsafe { recorder.finish_shaders() };
+                }
                 let position = ticket.next_position();
                 // A signal covers all that came before it on its queue, so the job's other batches too.
                 if position.last && ticket.gpu_signals {
@@ -264,8 +292,17 @@ impl Lane {
             .map(|lane| lane.state.lock().finished)
             .filter(|point| point.value > 0);
         let waits = batches.iter().flat_map(|batch| &batch.ticket.waits);
-        let waits: Vec<_> = waits.map(|&(point, _)| point).chain(finished).collect();
-        let work = Submission { waits: &waits, commands, signals: &signals };
+        let waits: Vec<_> = waits
+            .map(|&(point, _)| point)
+            .filter(|&point| !is_inside(point))
+            .chain(finished)
+            .collect();
+        // A chain shares a timeline, whose highest value signals the rest.
+        let is_highest = |point: &Point| {
+            !signals.iter().any(|other| other.raw() == point.raw() && other.value > point.value)
+        };
+        let highest: Vec<_> = signals.iter().copied().filter(is_highest).collect();
+        let work = Submission { waits: &waits, commands, signals: &highest };
         // SAFETY: the batches live until they are retired.
         unsafe { self.queue.submit(&scheduler.gpu.device, &work) }?;
         Ok((signals, number, lap))

@@ -49,6 +49,13 @@ impl Ticket {
         self.scheduler.clone().lane(lane).push(self, priority, commands);
     }
 
+    /// Submits the whole of a job whose need is [`super::Need::QueuedOn`] this lane.
+    pub fn queue(self, lane: LaneId, commands: Box<dyn Commands>) {
+        let ticket = self.expecting(1, true);
+        ticket.clone().submit(lane, Priority::Now, commands);
+        ticket.scheduler.update(|graph| graph.mark_queued(ticket.job, lane));
+    }
+
     /// Whether the device has failed, so that further work is pointless.
     pub fn is_void(&self) -> bool {
         self.scheduler.has_failed()

@@ -34,6 +34,11 @@ fn every_type_and_shape_on_every_kernel() {
 }
 
 #[test]
+fn a_product_with_many_tiles_takes_the_largest() {
+    check_product(&device(), F16, [8330, 128, 70], 0, false);
+}
+
+#[test]
 fn streamed_layers_chain_on_the_gpu_through_a_ring_that_wraps() {
     let (size, layers, passes) = (64, 5, 3);
     let weights = rotations(size, layers);

@@ -183,3 +183,49 @@ fn a_pause_that_times_out_pauses_nothing() {
         assert_eq!(contents(&device, &buffer, done), [2; 4]);
     });
 }
+
+#[test]
+fn a_chain_of_brief_matmuls_goes_in_few_submissions_and_in_order() {
+    under("", |layer| {
+        let (device, weights) = (device(), rotations(4, 1));
+        let [w, x, y] = [&weights[0], &floats(&X), &floats(&X)].map(|bytes| filled(&device, bytes));
+        let (queue, buffers) = (device.info().compute_queue, [&x, &y]);
+        let submits = || layer.count(&format!("submits_family_{}", queue.family));
+        let before = submits();
+        // The lane can submit nothing meanwhile, so the chain piles up.
+        device.lock_queue(queue).unwrap();
+        let step = |after, step: usize| {
+            let op = square(Weights::Buffer(&w, 0), 4, buffers[step % 2], buffers[1 - step % 2]);
+            device.matmul(&op, after).unwrap()
+        };
+        let middle = (0..21).fold(NOW, step);
+        let done = (21..65).fold(middle, step);
+        device.unlock_queue(queue).unwrap();
+        device.wait(middle, LONG).unwrap();
+        assert_eq!(contents(&device, &y, done), floats(&[1.0, 2.0, 3.0, 0.0]));
+        assert_eq!(submits() - before, 3);
+    });
+}
+
+#[test]
+fn a_matmul_that_waits_for_its_weights_does_not_hold_up_the_one_before() {
+    under("", |layer| {
+        let (device, weights) = (device(), rotations(4, 1));
+        let [w, x, y] = [&weights[0], &floats(&X), &floats(&X)].map(|bytes| filled(&device, bytes));
+        let queue = device.info().compute_queue;
+        layer.set("hold=transfer");
+        let run =
+            |w, after| device.matmul(&square(Weights::Buffer(w, 0), 4, &x, &y), after).unwrap();
+        let stream = stream_of(&device, &weights, &streaming(64)).unwrap();
+        device.lock_queue(queue).unwrap();
+        let first = run(&w, NOW);
+        std::thread::sleep(BRIEF);
+        let before = run(&w, first);
+        let held = device.matmul(&square(Weights::Stream(&stream, 0), 4, &x, &y), before).unwrap();
+        std::thread::sleep(BRIEF);
+        device.unlock_queue(queue).unwrap();
+        let early = device.wait(before, LONG / 10);
+        layer.set("hold=none");
+        early.and(device.wait(held, LONG)).unwrap();
+    });
+}
