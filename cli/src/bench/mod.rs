@@ -166,9 +166,10 @@ fn measure<'a>(
     let batch = activations.batch;
     let large = if batch == 1 { passes.large_matrices(&activations)? } else { None };
     let memory = large.map(|large| device.memory_bandwidth(SHADER_COPY).map(|rate| (large, rate)));
+    // Before the reference, during which an idle GPU lowers its clocks.
+    let compute_only = passes.compute_only(&activations)?;
     progress.set_message("computing the reference");
     let mut checker = verify::Checker::new(device, model, &activations)?;
-    let compute_only = passes.compute_only(&activations)?;
     let (streamed, experts) = passes.streamed(&activations, Some(&mut checker))?;
     let one_queue = passes.one_queue(&activations, Some(&mut checker))?;
     let traced =
