@@ -1,0 +1,45 @@
+# A place outside the checkout, in which Sluice is installed as a user would. Sourced by ./dev.
+# shellcheck shell=bash
+
+# Moves to the new folder $outside, which has the working tree as the repository $sluice_source.
+leave_checkout() {
+    share_outside_target
+    outside=$(mktemp -d --tmpdir sluice-outside-XXXXXXXX)
+    trap remove_outside EXIT
+    # Cargo names its copy of a repository after the folder.
+    sluice_source=$outside/${outside##*/}
+    commit_working_tree
+    cd "$outside" || exit
+}
+
+# All routes share one folder that starts as a copy, so that glslang is not compiled again.
+share_outside_target() {
+    local shared=$target/outside
+    if [[ ! -d $shared/release ]]; then
+        build_release
+        mkdir -p "$shared"
+        rm -rf "$shared/partial"
+        cp -a --reflink=auto "$release" "$shared/partial"
+        mv "$shared/partial" "$shared/release"
+    fi
+    export CARGO_TARGET_DIR=$shared
+}
+
+remove_outside() {
+    rm -rf "$outside" "${CARGO_HOME:-$HOME/.cargo}"/git/{db,checkouts}/"${outside##*/}"-*
+}
+
+commit_working_tree() {
+    git init -q -b main "$sluice_source"
+    # A tracked file may have been deleted. With new times, cargo cannot take an old build for this one.
+    tracked | tar -c --null --ignore-failed-read -T - | tar -x --touch -C "$sluice_source"
+    git -C "$sluice_source" add --force .
+    git -C "$sluice_source" -c user.name=test -c user.email= -c commit.gpgsign=false \
+        commit -q --no-verify -m 'Copy the working tree'
+}
+
+expect_untouched() {
+    local changes
+    changes=$(git -C "$1" status --porcelain --ignored)
+    [[ -z $changes ]] || die "the build wrote into its source tree: $changes"
+}

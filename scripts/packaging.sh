@@ -1,0 +1,185 @@
+# Builds a host outside the checkout by each route of docs/install.md, and runs it. Sourced by ./dev.
+# shellcheck shell=bash
+
+check_packaging() {
+    local step started
+    install_commands cmake:cmake pkg-config:pkg-config dpkg-shlibdeps:dpkg-dev file:file
+    use_system_lavapipe
+    leave_checkout
+    # The space is meant.
+    moved="$outside/moved install"
+    for step in refusals install find_package pkg_config rust_host packages fetch_content perf_only cargo_install; do
+        started=$SECONDS
+        "packaging_$step"
+        echo "--- $step: $((SECONDS - started)) s"
+    done
+    expect_untouched "$sluice_source"
+}
+
+quietly() {
+    "$@" >"$outside/log" 2>&1 || {
+        cat "$outside/log" >&2
+        die "failed: $*"
+    }
+}
+
+# The command after $1 must fail, and say $1. CMake wraps its messages.
+expect_refusal() {
+    ! "${@:2}" >"$outside/log" 2>&1 || die "not refused: ${*:2}"
+    [[ $(tr -s ' \n' ' ' <"$outside/log") == *"$1"* ]] || die "no '$1' in: $(<"$outside/log")"
+}
+
+# $1 is nm's option for the symbols that a host sees in the library $2.
+expect_only_sluice_symbols() {
+    local symbols
+    symbols=$(nm "$1" --defined-only --just-symbols "$2")
+    grep -q '^sluice_perf_create$' <<<"$symbols" || die "$2 lacks Sluice's symbols"
+    ! grep -v '^sluice_' <<<"$symbols" || die "$2 has the foreign symbols above"
+}
+
+# Runs with_shared and with_static in the folder $1.
+run_both_hosts() {
+    [[ $(readelf --dynamic "$1/with_shared") == *'[libsluice.so.0]'* ]] || die "$1 does not need the SONAME"
+    [[ $(readelf --dynamic "$1/with_static") != *'[libsluice'* ]] || die "$1 is not linked statically"
+    timeout 300 "$1/with_shared"
+    timeout 300 "$1/with_static"
+}
+
+# In the folder $1, by the route $2.
+configure_consumer() {
+    cmake -S "$sluice_source/tests/consumers/cmake" -B "$1" -DROUTE="$2" \
+        -DMAIN="$sluice_source/examples/stream_matmul.c" "${@:3}"
+}
+
+run_consumer() {
+    quietly configure_consumer "$@"
+    quietly cmake --build "$1" --parallel 2
+    run_both_hosts "$1"
+}
+
+# The program under the prefix $1 must load its own plug-in.
+expect_plug_in() {
+    local maps
+    maps=$(XDG_RUNTIME_DIR=$outside "$1/bin/sluice" run -- cat /proc/self/maps)
+    [[ $maps == *"$(realpath "$1")/lib/sluice/libsluice_llama.so"* ]] || die "$1 does not load its plug-in"
+}
+
+packaging_refusals() {
+    local configure=(cmake -S "$sluice_source" -B refused)
+    printf '#!/bin/sh\necho cargo 1.70.0\n' >old-cargo
+    chmod +x old-cargo
+    expect_refusal 'cargo 1.70.0 is too old' "${configure[@]}" -DSLUICE_CARGO="$outside/old-cargo"
+    expect_refusal 'cargo does not run' "${configure[@]}" -DSLUICE_CARGO="$outside/no-cargo"
+    expect_refusal 'cargo was not found' "${configure[@]}" -DSLUICE_CARGO=
+    expect_refusal 'needs SLUICE_RUST_TARGET' cmake -S "$sluice_source" -B cross -DCMAKE_SYSTEM_NAME=Linux
+}
+
+packaging_install() {
+    local file
+    # On Debian, this prefix gives the multiarch folder.
+    quietly cmake -S "$sluice_source" -B build -DCMAKE_INSTALL_PREFIX=/usr
+    quietly cmake --build build --parallel 2
+    quietly cmake --build build
+    ! grep 'with cargo' "$outside/log" || die "cargo ran again, though nothing had changed"
+    quietly cmake --install build --prefix "$outside/installed"
+    mv installed "$moved"
+    libdir=$moved/$(sed -n 's/^CMAKE_INSTALL_LIBDIR:PATH=//p' build/CMakeCache.txt)
+    version=$("$moved/bin/sluice" --version | cut -d' ' -f2)
+
+    diff -r "$sluice_source/include" "$moved/include"
+    for file in LICENSE-APACHE LICENSE-MIT; do
+        cmp "$sluice_source/$file" "$moved/share/doc/sluice/$file"
+    done
+    [[ $(readlink "$libdir/libsluice.so") == libsluice.so.0 &&
+        $(readlink "$libdir/libsluice.so.0") == "libsluice.so.$version" ]] || die "the version links are wrong"
+    ! grep -rIF "$outside" "$moved" || die "the install names the folders above"
+    expect_only_sluice_symbols --dynamic "$libdir/libsluice.so"
+    expect_only_sluice_symbols --extern-only "$libdir/libsluice.a"
+    diff <(nm -Dj --defined-only "$libdir/libsluice.so") <(nm -gj --defined-only "$libdir/libsluice.a")
+    expect_plug_in "$moved"
+}
+
+packaging_find_package() {
+    run_consumer found find_package -DCMAKE_PREFIX_PATH="$moved" -DVERSION=0.1 '-DCOMPONENTS=vulkan;static'
+    grep -qF "sluice_DIR:PATH=$moved" found/CMakeCache.txt || die "another Sluice was found"
+    quietly configure_consumer found find_package -DVERSION=0.0.1
+    expect_refusal "version: $version" configure_consumer found find_package -DVERSION=999
+}
+
+packaging_pkg_config() {
+    local -x PKG_CONFIG_PATH=$libdir/pkgconfig
+    local main=$sluice_source/examples/stream_matmul.c needed library
+    mkdir pc
+    pkg-config --exact-version="$version" sluice || die "sluice.pc has another version"
+    # xargs undoes the quoting of the space.
+    pkg-config --cflags --libs sluice | xargs cc "$main" -o pc/with_shared "-Wl,-rpath,$libdir" -lm
+    pkg-config --cflags --libs sluice-static | xargs cc "$main" -o pc/with_static
+    run_both_hosts pc
+
+    # A new glibc has most of these in libc, so linking alone would not show that one is missing.
+    rustc --crate-type=staticlib --print=native-static-libs=needed -o empty.a - </dev/null 2>/dev/null
+    needed=$(<needed)
+    [[ $needed == *-lc* ]] || die "rustc named no libraries"
+    for library in $needed; do
+        [[ " -lc -lgcc_s $(pkg-config --static --libs sluice) " == *" $library "* ]] ||
+            die "the static link line lacks $library"
+    done
+}
+
+packaging_rust_host() {
+    local folder=$sluice_source/tests/consumers/rust
+    rustc --edition=2024 --crate-type=staticlib "$folder/catcher.rs" -o host.a
+    rustc --edition=2024 --crate-type=staticlib "$folder/catcher.rs" -o whole.a --cfg=localised
+    cmake -DINPUT=whole.a -DOUTPUT=localised.a -DLINKER=ld.bfd -DREADELF=readelf -DOBJCOPY=objcopy -DAR=ar \
+        -P "$sluice_source/cmake/localise.cmake"
+    # A linker keeps the first group of a name, so both orders are tried.
+    link_rust_host host.a localised.a "$libdir/libsluice.a"
+    link_rust_host "$libdir/libsluice.a" localised.a host.a
+}
+
+link_rust_host() {
+    cc "$sluice_source/tests/consumers/rust/main.c" "-I$moved/include" "$@" -lpthread -ldl -lm -o rust-host
+    ./rust-host || die "a panic was not caught with: $*"
+}
+
+packaging_packages() {
+    local prefix
+    quietly cpack --config build/CPackConfig.cmake -B packages
+    mkdir tarball
+    tar -xf packages/sluice-"$version"-*.tar.gz --strip-components=1 -C tarball
+    dpkg-deb --extract packages/sluice_"$version"_*.deb deb
+    [[ $(dpkg-deb --field packages/*.deb Depends) == *libvulkan1*libc6* ]] || die "the .deb lacks dependencies"
+    [[ $(dpkg-deb --info packages/*.deb postinst) == *ldconfig* ]] || die "the .deb does not run ldconfig"
+    # From here on, nothing can lean on the build.
+    rm -r build
+    for prefix in tarball deb/usr; do
+        diff -r --no-dereference "$moved" "$prefix"
+        expect_plug_in "$prefix"
+        run_consumer "from-${prefix%/*}" find_package -DCMAKE_PREFIX_PATH="$outside/$prefix"
+    done
+}
+
+packaging_fetch_content() {
+    run_consumer fetched FetchContent -DSLUICE_GIT_URL="file://$sluice_source"
+    expect_untouched fetched/_deps/sluice-src
+    quietly cmake --install fetched --prefix "$outside/unasked"
+    [[ ! -e unasked && ! -e fetched/CPackConfig.cmake && ! -e fetched/_deps/sluice-build/bin/sluice ]] ||
+        die "as a subproject, Sluice made more than its library"
+}
+
+packaging_perf_only() {
+    local timer=-DMAIN=$sluice_source/tests/consumers/timer.c found=-DCMAKE_PREFIX_PATH=$outside/perf
+    run_consumer vendored add_subdirectory "$timer" -DSLUICE_SOURCE="$sluice_source" \
+        -DSLUICE_VULKAN=OFF -DSLUICE_INSTALL=ON -DCMAKE_INSTALL_LIBDIR=lib
+    quietly cmake --install vendored --prefix "$outside/perf"
+    expect_only_sluice_symbols --dynamic perf/lib/libsluice.so
+    expect_only_sluice_symbols --extern-only perf/lib/libsluice.a
+    [[ $(nm --dynamic perf/lib/libsluice.so) != *sluice_device_create* ]] || die "the GPU half was built"
+    run_consumer from-perf find_package "$timer" "$found"
+    expect_refusal 'no component vulkan' configure_consumer from-perf find_package "$timer" -DCOMPONENTS=vulkan
+}
+
+packaging_cargo_install() {
+    quietly cargo install --locked --git "file://$sluice_source" --root cargo sluice-cli
+    quietly timeout 300 cargo/bin/sluice bench --layers 1
+}
