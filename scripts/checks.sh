@@ -7,7 +7,7 @@ stages=(
     rust_format rust_lint shell c_format c_lint python
     rust_tests c_tests c_sanitized symbols
     rust_validated c_validated planted_bugs faults rust_starved c_starved llama mlir
-    arm_pmu formats smollm headers abi samples licences
+    arm_pmu formats smollm headers abi samples licences packaging python_package
 )
 
 skipped_status=77

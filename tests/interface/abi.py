@@ -75,7 +75,7 @@ def compare(library: Path, *, records: bool) -> None:
 
 
 def varied(*, is_larger: bool) -> str:
-    """The header of a later release, or of an earlier one: a field more, or less, in each struct."""
+    """The header of a later or an earlier release: a field more, or less, in each struct."""
 
     def vary(match: re.Match[str]) -> str:
         name, fields = match[1], declarations(match[2])

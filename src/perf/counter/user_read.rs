@@ -123,7 +123,7 @@ impl Drop for Page {
 
 #[cfg(target_arch = "x86_64")]
 mod processor {
-    pub const IS_KNOWN: bool = true;
+    pub(super) const IS_KNOWN: bool = true;
 
     /// A counter and the clock's cycles.
     ///
@@ -142,7 +142,7 @@ mod processor {
 
 #[cfg(target_arch = "aarch64")]
 mod processor {
-    pub const IS_KNOWN: bool = true;
+    pub(super) const IS_KNOWN: bool = true;
 
     /// A counter and the clock's cycles.
     ///
@@ -174,7 +174,7 @@ mod processor {
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod processor {
-    pub const IS_KNOWN: bool = false;
+    pub(super) const IS_KNOWN: bool = false;
 
     /// # Safety
     /// None is needed, since no counter is read.

@@ -1,0 +1,61 @@
+"""Streams weights from host memory to a Vulkan GPU while it computes, and measures regions."""
+
+from ._buffer import Buffer
+from ._device import Device, DeviceStats
+from ._errors import (
+    DeviceFailedError,
+    Error,
+    FileError,
+    InternalError,
+    InvalidArgumentError,
+    InvalidStateError,
+    NoDeviceError,
+    NotEnabledError,
+    OutOfMemoryError,
+    TimeoutError,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._matmul import WeightType, expert_matmul, matmul
+from ._native import lib as _lib
+from ._perf import Perf, PerfStats, report
+from ._pinned import Pinned
+from ._point import Point, join
+from ._trace import Trace
+from ._weights import Experts, ExpertsStats, Stream, StreamInfo, Weight
+
+__all__ = [
+    "Buffer",
+    "Device",
+    "DeviceFailedError",
+    "DeviceStats",
+    "Error",
+    "Experts",
+    "ExpertsStats",
+    "FileError",
+    "InternalError",
+    "InvalidArgumentError",
+    "InvalidStateError",
+    "NoDeviceError",
+    "NotEnabledError",
+    "OutOfMemoryError",
+    "Perf",
+    "PerfStats",
+    "Pinned",
+    "Point",
+    "Stream",
+    "StreamInfo",
+    "TimeoutError",
+    "Trace",
+    "UnavailableError",
+    "UnsupportedError",
+    "Weight",
+    "WeightType",
+    "expert_matmul",
+    "join",
+    "matmul",
+    "report",
+]
+
+_number = _lib.sluice_version()
+__version__: str = f"{_number // 1_000_000}.{_number // 1000 % 1000}.{_number % 1000}"

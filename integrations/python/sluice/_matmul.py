@@ -1,0 +1,140 @@
+"""The matmuls."""
+
+import enum
+from array import array
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+from ._buffer import Buffer
+from ._convert import instance, struct, unsigned
+from ._errors import InvalidArgumentError, check
+from ._ledger import Work
+from ._native import ffi, lib
+from ._point import Point, start
+from ._weights import Experts, Stream, Weight
+
+
+class WeightType(enum.Enum):
+    """How weights are stored. Quantised blocks are GGUF's."""
+
+    F32 = lib.SLUICE_TYPE_F32
+    F16 = lib.SLUICE_TYPE_F16
+    BF16 = lib.SLUICE_TYPE_BF16
+    Q8_0 = lib.SLUICE_TYPE_Q8_0
+    Q4_0 = lib.SLUICE_TYPE_Q4_0
+    Q4_K = lib.SLUICE_TYPE_Q4_K
+    Q5_K = lib.SLUICE_TYPE_Q5_K
+    Q6_K = lib.SLUICE_TYPE_Q6_K
+    MXFP4 = lib.SLUICE_TYPE_MXFP4
+
+    def row_size(self, columns: int) -> int:
+        """The bytes of a row, which must have whole blocks."""
+        size = ffi.new("uint64_t *")
+        check(lib.sluice_row_size(self.value, unsigned("columns", columns), size))
+        return int(size[0])
+
+
+def matmul(
+    weights: Weight[Stream] | Buffer,
+    x: Buffer,
+    y: Buffer,
+    *,
+    weight_type: WeightType,
+    rows: int,
+    columns: int,
+    batch: int,
+    weights_offset: int = 0,
+    x_offset: int = 0,
+    y_offset: int = 0,
+    full_precision: bool = False,
+    after: Point | None = None,
+) -> Point:
+    """Starts `y = x @ W.T`. W is (rows, columns); x and y are float32, with `batch` rows."""
+    desc = struct(
+        "sluice_matmul_desc",
+        flags=lib.SLUICE_MATMUL_FULL_PRECISION if full_precision else 0,
+        **_operands(weight_type, x, y),
+        **_numbers(rows=rows, columns=columns, batch=batch, weights_offset=weights_offset),
+        **_numbers(x_offset=x_offset, y_offset=y_offset),
+    )
+    if isinstance(weights, Buffer):
+        source, work = weights._handle, Work()
+        desc.weights = source.pointer
+    elif isinstance(weights, Weight) and isinstance(weights.owner, Stream):
+        if weights_offset:
+            raise InvalidArgumentError("weights_offset is only for weights in a Buffer")
+        source = weights.owner._handle
+        work = Work(source=source)
+        desc.stream, desc.weight_index = source.pointer, weights.index
+    else:
+        raise TypeError("weights must be a Buffer or stream[index]")
+    device, handles = x._device, [source, x._handle, y._handle]
+    return start(device, work, handles, after, lib.sluice_matmul, device._handle.pointer, desc)
+
+
+def expert_matmul(
+    weights: Weight[Experts],
+    x: Buffer,
+    y: Buffer,
+    *,
+    ids: Iterable[Iterable[SupportsIndex]],
+    weight_type: WeightType,
+    rows: int,
+    columns: int,
+    x_per_expert: bool = False,
+    x_offset: int = 0,
+    y_offset: int = 0,
+    full_precision: bool = False,
+    after: Point | None = None,
+) -> Point:
+    """Starts `y[token][choice] = W[ids[token][choice]] @ x[token]`. `ids` is read at once.
+
+    With `x_per_expert`, x has a row for each choice, as an earlier call's y does.
+    """
+    if not (isinstance(weights, Weight) and isinstance(weights.owner, Experts)):
+        raise TypeError("weights must be experts[index]")
+    source = weights.owner._handle
+    flat, batch, choices = _flatten(ids)
+    desc = struct(
+        "sluice_expert_matmul_desc",
+        flags=(lib.SLUICE_MATMUL_FULL_PRECISION if full_precision else 0)
+        | (lib.SLUICE_MATMUL_X_PER_EXPERT if x_per_expert else 0),
+        experts=source.pointer,
+        tensor_index=weights.index,
+        ids=flat,
+        batch=batch,
+        experts_per_token=choices,
+        **_operands(weight_type, x, y),
+        **_numbers(rows=rows, columns=columns, x_offset=x_offset, y_offset=y_offset),
+    )
+    device, handles, work = x._device, [source, x._handle, y._handle], Work(source=source)
+    function = lib.sluice_expert_matmul
+    return start(device, work, handles, after, function, device._handle.pointer, desc)
+
+
+def _operands(weight_type: WeightType, x: Buffer, y: Buffer) -> dict[str, Any]:
+    return {
+        "weight_type": instance("weight_type", weight_type, WeightType).value,
+        "x": instance("x", x, Buffer)._handle.pointer,
+        "y": instance("y", y, Buffer)._handle.pointer,
+    }
+
+
+def _numbers(**values: int) -> dict[str, int]:
+    return {name: unsigned(name, value) for name, value in values.items()}
+
+
+def _flatten(ids: Any) -> tuple[Any, int, int]:
+    """A copy as int32, the number of tokens, and the choices of each."""
+    try:
+        # Walking an array item by item is several times as slow.
+        tokens = [list(token) for token in (ids.tolist() if hasattr(ids, "tolist") else ids)]
+        flat = array("i", [choice for token in tokens for choice in token])
+    except TypeError:
+        raise TypeError("ids must have a row of integers for each token") from None
+    except OverflowError:
+        raise InvalidArgumentError("ids has a number that does not fit in 32 bits") from None
+    choices = len(tokens[0]) if tokens else 1
+    if any(len(token) != choices for token in tokens):
+        raise InvalidArgumentError("ids must have as many choices for each token")
+    return ffi.from_buffer("int32_t[]", flat), len(tokens), choices
