@@ -23,7 +23,7 @@ static void adapters_and_devices(void) {
     sluice_adapter_list_destroy(list);
 
     sluice_device_info info = {.struct_size = sizeof info};
-    sluice_device_stats stats = {.struct_size = sizeof stats, .uploaded = 7};
+    sluice_device_stats stats = {.struct_size = sizeof stats, .uploaded_bytes = 7};
     REFUSES_NULL(sluice_device_create(NULL, NULL), "out");
     REFUSES_NULL(sluice_device_get_adapter(NULL, &adapter), "device");
     REFUSES_NULL(sluice_device_get_adapter(device, NULL), "info");
@@ -32,7 +32,7 @@ static void adapters_and_devices(void) {
     REFUSES_NULL(sluice_device_get_stats(NULL, &stats), "device");
     REFUSES_NULL(sluice_device_get_stats(device, NULL), "stats");
     REFUSES_NULL(sluice_device_set_transfer_queue(NULL, SLUICE_QUEUE_COMPUTE), "device");
-    CHECK(adapter.name == NULL && info.workers == 0 && stats.uploaded == 7);
+    CHECK(adapter.name == NULL && info.workers == 0 && stats.uploaded_bytes == 7);
 }
 
 static void buffers_and_pinned_memory(void) {
@@ -88,7 +88,7 @@ static void transfers(void) {
     REFUSES_NULL(sluice_download_batch(device, down, 1, NULL, NULL), "done");
     REFUSES_NULL(sluice_download_batch(device, down + 1, 1, NULL, &done), "src");
     INVALID(sluice_download_batch(device, down + 2, 1, NULL, &done), "host pointer is NULL");
-    CHECK(stats_of(device).uploaded == 0 && stats_of(device).downloaded == 0);
+    CHECK(stats_of(device).uploaded_bytes == 0 && stats_of(device).downloaded_bytes == 0);
 }
 
 static void points(void) {

@@ -52,7 +52,7 @@ static void experts_multiply_and_outlive_their_handle(sluice_device *device) {
     sluice_experts_stats stats = {.struct_size = sizeof stats};
     INVALID(sluice_experts_get_stats(NULL, &stats), "`experts` is NULL");
     OK(sluice_experts_get_stats(experts, &stats));
-    CHECK(stats.misses == 2 && stats.hits == 0 && stats.bytes_sent == 16 && stats.bytes_saved == 8);
+    CHECK(stats.misses == 2 && stats.hits == 0 && stats.sent_bytes == 16 && stats.saved_bytes == 8);
     sluice_experts_destroy(experts);
     sluice_experts_destroy(NULL);
     OK(sluice_download(y, 0, output, sizeof output, &point, &point));

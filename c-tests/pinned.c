@@ -11,8 +11,8 @@ static uint64_t staged_by_upload(sluice_device *device, const uint8_t *source, s
     sluice_device_stats before = stats_of(device);
     write_buffer(device, buffer, 1, source, size);
     sluice_device_stats after = stats_of(device);
-    uint64_t staged = after.staged - before.staged, direct = after.direct - before.direct;
-    uint64_t in_place = after.in_place - before.in_place;
+    uint64_t staged = after.staged_bytes - before.staged_bytes, direct = after.direct_bytes - before.direct_bytes;
+    uint64_t in_place = after.in_place_bytes - before.in_place_bytes;
     CHECK(staged + direct + in_place == size);
     CHECK(in_place == 0 || (info_of(device).features & SLUICE_FEATURE_UNIFIED_MEMORY));
     CHECK(holds(device, buffer, 1, source, size, NULL));
@@ -50,11 +50,11 @@ static void allocated_memory_goes_direct_both_ways(sluice_device *device) {
 
     sluice_buffer *buffer = new_buffer(device, SIZE);
     write_buffer(device, buffer, 0, source, SIZE);
-    uint64_t staged = stats_of(device).staged;
+    uint64_t staged = stats_of(device).staged_bytes;
     sluice_point done;
     OK(sluice_download(buffer, 0, copy, SIZE, NULL, &done));
     finish(device, done);
-    CHECK(memcmp(copy, source, SIZE) == 0 && stats_of(device).staged == staged);
+    CHECK(memcmp(copy, source, SIZE) == 0 && stats_of(device).staged_bytes == staged);
     sluice_buffer_destroy(buffer);
     sluice_pinned_destroy(pinned);
 }

@@ -42,7 +42,7 @@ static void check_pass(sluice_device *device, sluice_stream *stream, size_t stri
 }
 
 static void passes_repeat_under_a_tight_budget(sluice_device *device) {
-    uint64_t uploaded = stats_of(device).uploaded;
+    uint64_t uploaded = stats_of(device).uploaded_bytes;
     sluice_stream *stream = new_stream(device, weights, WEIGHTS, TIGHT_BUDGET);
     sluice_stream_info info = stream_info(stream);
     CHECK(info.budget == TIGHT_BUDGET && info.resident_bytes == 0);
@@ -50,7 +50,7 @@ static void passes_repeat_under_a_tight_budget(sluice_device *device) {
     for (int pass = 0; pass < PASSES; pass++) {
         check_pass(device, stream, 1);
     }
-    uploaded = stats_of(device).uploaded - uploaded;
+    uploaded = stats_of(device).uploaded_bytes - uploaded;
     CHECK(uploaded >= PASSES * total_size && uploaded <= PASSES * total_size + TIGHT_BUDGET);
     sluice_stream_destroy(stream);
 }
@@ -68,14 +68,14 @@ static void resident_weights_are_sent_once(sluice_device *device) {
                                .weight_count = WEIGHTS,
                                .budget = 2 * total_size,
                                .alignment = 4096};
-    uint64_t uploaded = stats_of(device).uploaded;
+    uint64_t uploaded = stats_of(device).uploaded_bytes;
     sluice_stream *stream;
     OK(sluice_stream_create(device, &desc, &stream));
     CHECK(stream_info(stream).bytes_per_pass == 0);
     for (int pass = 0; pass < PASSES; pass++) {
         check_pass(device, stream, 1);
     }
-    CHECK(stats_of(device).uploaded - uploaded == total_size);
+    CHECK(stats_of(device).uploaded_bytes - uploaded == total_size);
     CHECK(acquire(stream, 1).offset % desc.alignment == 0);
     sluice_stream_destroy(stream);
 }
@@ -120,7 +120,7 @@ static void only_requested_ranges_are_sent(sluice_device *device) {
                                      .weight_count = 1,
                                      .on_demand = &first,
                                      .on_demand_count = 1};
-    const uint64_t uploaded = stats_of(device).uploaded;
+    const uint64_t uploaded = stats_of(device).uploaded_bytes;
     sluice_stream *stream;
     OK(sluice_stream_create(device, &desc, &stream));
     uint8_t copy[777];
@@ -133,7 +133,7 @@ static void only_requested_ranges_are_sent(sluice_device *device) {
                        &read));
     finish(device, read);
     CHECK(memcmp(copy, bytes[0] + part.offset, part.size) == 0);
-    CHECK(stats_of(device).uploaded - uploaded == part.size);
+    CHECK(stats_of(device).uploaded_bytes - uploaded == part.size);
     sluice_stream_destroy(stream);
 }
 

@@ -201,14 +201,14 @@ typedef struct sluice_device_info {
 typedef struct sluice_device_stats {
   uint32_t struct_size;
   uint32_t reserved;
-  uint64_t uploaded;
-  uint64_t downloaded;
+  uint64_t uploaded_bytes;
+  uint64_t downloaded_bytes;
   // Of both, those that the GPU copied from or to pinned memory.
-  uint64_t direct;
+  uint64_t direct_bytes;
   // Of both, those that went through staging.
-  uint64_t staged;
+  uint64_t staged_bytes;
   // Of both, those that the CPU copied in unified memory.
-  uint64_t in_place;
+  uint64_t in_place_bytes;
 } sluice_device_stats;
 
 // Makes a Vulkan device of Sluice's own. `desc` may be NULL.
@@ -650,9 +650,9 @@ typedef struct sluice_experts_stats {
   uint64_t misses;
   // The copies that those took, with neighbours merged.
   uint64_t copies;
-  uint64_t bytes_sent;
+  uint64_t sent_bytes;
   // What sending the whole tensor for each call would have taken beyond that.
-  uint64_t bytes_saved;
+  uint64_t saved_bytes;
 } sluice_experts_stats;
 
 // `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.

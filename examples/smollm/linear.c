@@ -128,7 +128,7 @@ void offload_report(const Offload *offload) {
     check(sluice_device_get_stats(offload->device, &moved));
     printf("%zu of %zu matmuls ran on %s\n", offload->calls_on_gpu, offload->calls, adapter.name);
     printf("%.1f MiB went up and %.1f MiB came down; weights took %.1f MiB of GPU memory\n",
-           (double)moved.uploaded / mib, (double)moved.downloaded / mib,
+           (double)moved.uploaded_bytes / mib, (double)moved.downloaded_bytes / mib,
            (double)(stream.ring_bytes + stream.resident_bytes) / mib);
 }
 

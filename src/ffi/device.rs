@@ -100,14 +100,14 @@ pub struct sluice_device_info {
 pub struct sluice_device_stats {
     pub struct_size: u32,
     pub reserved: u32,
-    pub uploaded: u64,
-    pub downloaded: u64,
+    pub uploaded_bytes: u64,
+    pub downloaded_bytes: u64,
     /// Of both, those that the GPU copied from or to pinned memory.
-    pub direct: u64,
+    pub direct_bytes: u64,
     /// Of both, those that went through staging.
-    pub staged: u64,
+    pub staged_bytes: u64,
     /// Of both, those that the CPU copied in unified memory.
-    pub in_place: u64,
+    pub in_place_bytes: u64,
 }
 
 // SAFETY: integers, pointers and a nullable function pointer, after the size.
@@ -257,16 +257,15 @@ pub unsafe extern "C" fn sluice_device_get_stats(
 ) -> sluice_status {
     guard(|| {
         // SAFETY: the header's contract.
-        let crate::TransferStats { uploaded, downloaded, direct, staged, in_place } =
-            unsafe { live(device) }?.device.stats();
+        let moved = unsafe { live(device) }?.device.stats();
         let value = sluice_device_stats {
             struct_size: 0,
             reserved: 0,
-            uploaded,
-            downloaded,
-            direct,
-            staged,
-            in_place,
+            uploaded_bytes: moved.uploaded_bytes,
+            downloaded_bytes: moved.downloaded_bytes,
+            direct_bytes: moved.direct_bytes,
+            staged_bytes: moved.staged_bytes,
+            in_place_bytes: moved.in_place_bytes,
         };
         // SAFETY: the header's contract.
         unsafe { write_versioned(stats, "stats", value) }

@@ -60,9 +60,9 @@ pub struct sluice_experts_stats {
     pub misses: u64,
     /// The copies that those took, with neighbours merged.
     pub copies: u64,
-    pub bytes_sent: u64,
+    pub sent_bytes: u64,
     /// What sending the whole tensor for each call would have taken beyond that.
-    pub bytes_saved: u64,
+    pub saved_bytes: u64,
 }
 
 /// `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.
@@ -167,7 +167,7 @@ pub unsafe extern "C" fn sluice_experts_get_stats(
 ) -> sluice_status {
     // SAFETY: the header's contract.
     guard(|| unsafe {
-        let ExpertStats { gpu_bytes, hits, misses, copies, bytes_sent, bytes_saved } =
+        let ExpertStats { gpu_bytes, hits, misses, copies, sent_bytes, saved_bytes } =
             borrow(experts, "experts")?.experts.stats()?;
         let (struct_size, reserved) = (0, 0);
         let value = sluice_experts_stats {
@@ -177,8 +177,8 @@ pub unsafe extern "C" fn sluice_experts_get_stats(
             hits,
             misses,
             copies,
-            bytes_sent,
-            bytes_saved,
+            sent_bytes,
+            saved_bytes,
         };
         write_versioned(stats, "stats", value)
     })

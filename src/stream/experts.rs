@@ -167,7 +167,7 @@ impl Experts {
         }
         state.stats.hits += hits;
         state.stats.misses += misses;
-        state.stats.bytes_saved += self.tensors[tensor].weight.size - misses * size;
+        state.stats.saved_bytes += self.tensors[tensor].weight.size - misses * size;
         Ok(())
     }
 
@@ -243,7 +243,7 @@ impl Experts {
                 continue;
             };
             state.stats.copies += 1;
-            state.stats.bytes_sent += count * size;
+            state.stats.sent_bytes += count * size;
             wave.experts.extend((0..count).map(|step| {
                 let (id, place) = (first + step, (buffer, offset + step * size));
                 Resident { tensor, id, place, size, ready, users: vec![ready] }

@@ -122,7 +122,7 @@ pub struct ExpertStats {
     /// The copies that those took, with neighbours merged.
     pub copies: u64,
     /// Their bytes.
-    pub bytes_sent: u64,
+    pub sent_bytes: u64,
     /// What sending the whole tensor for each call would have taken beyond that.
-    pub bytes_saved: u64,
+    pub saved_bytes: u64,
 }

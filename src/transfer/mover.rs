@@ -34,15 +34,15 @@ const DEFAULT_UNIFIED_STAGING: u64 = 32 << 20;
 #[non_exhaustive]
 pub struct TransferStats {
     /// To the GPU.
-    pub uploaded: u64,
+    pub uploaded_bytes: u64,
     /// From the GPU.
-    pub downloaded: u64,
+    pub downloaded_bytes: u64,
     /// Of both, those that the GPU copied from or to pinned memory.
-    pub direct: u64,
+    pub direct_bytes: u64,
     /// Of both, those that went through staging.
-    pub staged: u64,
+    pub staged_bytes: u64,
     /// Of both, those that the CPU copied in unified memory.
-    pub in_place: u64,
+    pub in_place_bytes: u64,
 }
 
 pub(crate) struct MoverOptions {
@@ -310,13 +310,13 @@ impl TransferStats {
     fn count(&mut self, direction: Direction, piece: &Spans) {
         let bytes = piece.bytes();
         *match direction {
-            Direction::Upload => &mut self.uploaded,
-            Direction::Download => &mut self.downloaded,
+            Direction::Upload => &mut self.uploaded_bytes,
+            Direction::Download => &mut self.downloaded_bytes,
         } += bytes;
         *match piece.route {
-            Route::Direct => &mut self.direct,
-            Route::Staged => &mut self.staged,
-            Route::InPlace => &mut self.in_place,
+            Route::Direct => &mut self.direct_bytes,
+            Route::Staged => &mut self.staged_bytes,
+            Route::InPlace => &mut self.in_place_bytes,
         } += bytes;
     }
 }

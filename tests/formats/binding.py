@@ -107,7 +107,7 @@ class ExpertsDesc(Sized):
 
 class ExpertsStats(Sized):
     _fields_ = fields(c_uint32, "reserved") + fields(
-        c_uint64, "gpu_bytes hits misses copies bytes_sent bytes_saved"
+        c_uint64, "gpu_bytes hits misses copies sent_bytes saved_bytes"
     )
 
 

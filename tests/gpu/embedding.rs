@@ -232,5 +232,5 @@ fn the_hosts_mapped_buffer_is_copied_without_staging() {
     let (buffer, tail) = (device.create_buffer(size - 3).unwrap(), unsafe { data.add(3) });
     let sent = upload(device, &buffer, 0, std::ptr::slice_from_raw_parts(tail, 100_000), NOW);
     assert!(contents(device, &buffer, sent) == bytes[3..]);
-    assert_eq!(device.stats().direct, 100_000);
+    assert_eq!(device.stats().direct_bytes, 100_000);
 }

@@ -81,13 +81,13 @@ impl<'a> Layer<'a> {
 #[test]
 fn only_the_experts_in_use_cross_the_link_with_neighbours_in_one_copy() {
     on_each_route(|device| {
-        let (layer, before) = (Layer::new(device, 24, true), device.stats().uploaded);
+        let (layer, before) = (Layer::new(device, 24, true), device.stats().uploaded_bytes);
         assert_eq!(layer.run(&[4, 3, 5, 9, 3, 3]), [0, 4, 2]);
         assert_eq!(layer.run(&[9, 10, 2, 4]), [2, 2, 2]);
         assert_eq!(layer.run(&[]), [0, 0, 0]);
         let stats = layer.experts.stats().unwrap();
-        assert_eq!((stats.bytes_sent, stats.bytes_saved), (6 * EXPERT_BYTES, 18 * EXPERT_BYTES));
-        assert_eq!(device.stats().uploaded - before, stats.bytes_sent);
+        assert_eq!((stats.sent_bytes, stats.saved_bytes), (6 * EXPERT_BYTES, 18 * EXPERT_BYTES));
+        assert_eq!(device.stats().uploaded_bytes - before, stats.sent_bytes);
     });
 }
 

@@ -25,7 +25,7 @@ fn a_source_offset_past_4_gib_is_kept_whole() {
     let pinned =
         unsafe { device.register_pinned(memory.as_mut_ptr(), memory.len() as u64) }.unwrap();
     assert!(contents(&device, &filled(&device, &memory[across]), NOW) == bytes);
-    assert_eq!((pinned.refusal(), device.stats().direct), (None, bytes.len() as u64));
+    assert_eq!((pinned.refusal(), device.stats().direct_bytes), (None, bytes.len() as u64));
 }
 
 #[test]

@@ -17,14 +17,14 @@ fn a_registered_range_is_copied_directly_except_at_its_ragged_ends() {
     assert_eq!(pinned.refusal(), None);
     let buffer = filled(&device, range);
     let stats = device.stats();
-    assert_eq!((stats.direct, stats.staged), ((1 << 20) - 8192, 8192 - 300));
+    assert_eq!((stats.direct_bytes, stats.staged_bytes), ((1 << 20) - 8192, 8192 - 300));
     assert!(contents(&device, &buffer, NOW) == range);
 
     let twice = unsafe { device.register_pinned(range.as_mut_ptr(), 20_000) }.unwrap();
     assert!(twice.refusal().unwrap().contains("pinned already"));
     drop(pinned);
     filled(&device, range);
-    assert_eq!(device.stats().direct, stats.direct);
+    assert_eq!(device.stats().direct_bytes, stats.direct_bytes);
 }
 
 #[test]

@@ -32,11 +32,11 @@ fn check_reads(
 /// The bytes uploaded, once they have reached `least` and have had time to pass it.
 fn uploaded(device: &Device, least: u64) -> u64 {
     let start = std::time::Instant::now();
-    while device.stats().uploaded < least && start.elapsed() < LONG {
+    while device.stats().uploaded_bytes < least && start.elapsed() < LONG {
         std::thread::sleep(BRIEF / 10);
     }
     std::thread::sleep(BRIEF);
-    device.stats().uploaded
+    device.stats().uploaded_bytes
 }
 
 #[test]
@@ -135,8 +135,8 @@ fn pinned_weights_are_copied_directly_or_with_unified_memory_not_at_all() {
         drop(stream);
         let stats = device.stats();
         assert_eq!(
-            (stats.direct, stats.uploaded == 0),
-            (stats.uploaded, device.info().unified_memory)
+            (stats.direct_bytes, stats.uploaded_bytes == 0),
+            (stats.uploaded_bytes, device.info().unified_memory)
         );
     });
 }

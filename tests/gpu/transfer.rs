@@ -64,8 +64,11 @@ fn the_route_follows_the_memory() {
         device.wait(download(device, &buffer, 0, pinned, NOW), LONG).unwrap();
         let stats = device.stats();
         let (staged, in_place) = if device.info().unified_memory { (0, 5000) } else { (5000, 0) };
-        assert_eq!((stats.uploaded, stats.downloaded), (5000, 300));
-        assert_eq!((stats.direct, stats.staged, stats.in_place), (300, staged, in_place));
+        assert_eq!((stats.uploaded_bytes, stats.downloaded_bytes), (5000, 300));
+        assert_eq!(
+            (stats.direct_bytes, stats.staged_bytes, stats.in_place_bytes),
+            (300, staged, in_place)
+        );
     });
 }
 

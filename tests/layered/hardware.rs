@@ -95,8 +95,8 @@ fn rings_and_pinned_memory_span_allocations_and_a_buffer_does_not() {
         let stats = device.stats();
         assert!(
             stream.info().ring_bytes == 3 << 20
-                && stats.direct >= 5_600_000
-                && stats.staged == stats.downloaded
+                && stats.direct_bytes >= 5_600_000
+                && stats.staged_bytes == stats.downloaded_bytes
         );
     });
 }

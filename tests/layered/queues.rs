@@ -145,7 +145,7 @@ fn a_copy_between_devices_waits_for_a_slow_destination() {
         b.pause(LONG).unwrap();
         let done = b.copy_from((&to, 0), &a, (&from, 0), 65 << 20, NOW).unwrap();
         a.pause(LONG).unwrap();
-        let fetched = a.stats().downloaded;
+        let fetched = a.stats().downloaded_bytes;
         a.resume().and(b.resume()).unwrap();
         assert!(contents(&b, &to, done) == bytes);
         assert_eq!(fetched, 64 << 20, "only two pieces fit between the devices");

@@ -79,7 +79,7 @@ impl Report<'_> {
 
     /// The hits, misses, copies, bytes sent and bytes saved of one pass.
     fn experts_in_a_pass(&self) -> Option<[u64; 5]> {
-        let counts = |s: ExpertStats| [s.hits, s.misses, s.copies, s.bytes_sent, s.bytes_saved];
+        let counts = |s: ExpertStats| [s.hits, s.misses, s.copies, s.sent_bytes, s.saved_bytes];
         let [before, after] = self.experts?.map(counts);
         Some(std::array::from_fn(|index| after[index] - before[index]))
     }
@@ -131,7 +131,7 @@ impl Report<'_> {
             "compute_tflops": self.tflops(),
             "overlap": self.overlap(),
             "experts": self.experts_in_a_pass().map(|[hits, misses, copies, sent, saved]| json!({
-                "hits": hits, "misses": misses, "copies": copies, "bytes_sent": sent, "bytes_saved": saved,
+                "hits": hits, "misses": misses, "copies": copies, "sent_bytes": sent, "saved_bytes": saved,
             })),
             "memory_gbps": self.memory_gbps().map(|(copy, large, kernels)| json!({
                 "copy_shader": copy, "large_matrices": large, "large_matrix_kernels": kernels,

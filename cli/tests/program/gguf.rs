@@ -43,7 +43,7 @@ fn only_the_experts_in_use_are_sent_and_resident_ones_are_hits() {
     let folder = tempfile::tempdir().unwrap();
     let model = save(&folder, "m.gguf", &write(&[USED], &EVERY_KIND));
     let counts = |report: Value| {
-        ["hits", "misses", "bytes_sent", "bytes_saved"].map(|key| report["experts"][key].clone())
+        ["hits", "misses", "sent_bytes", "saved_bytes"].map(|key| report["experts"][key].clone())
     };
     let streamed = counts(bench(&model, &["--batch", "1"]).report());
     assert_eq!(streamed, [0, 4, 2 * EXPERT_BYTES, 14 * EXPERT_BYTES].map(|n| json!(n)));

@@ -42,7 +42,7 @@ impl Report {
 
     pub fn say(&self, seat: &Seat, device: &Device) {
         let (stats, seconds) = (device.stats(), self.running.as_secs_f64());
-        let rate = stats.uploaded as f64 / seconds.max(f64::MIN_POSITIVE);
+        let rate = stats.uploaded_bytes as f64 / seconds.max(f64::MIN_POSITIVE);
         let link = link_rate(device).map_or_else(
             || "the link could not be timed".to_owned(),
             |link| {
@@ -56,8 +56,8 @@ impl Report {
         crate::say(format_args!(
             "{}: moved {} bytes ({} from pinned memory) on the {} queue in {} passes, {seconds:.3} s; {link}; waited {:.3} s for weights",
             seat.name.to_string_lossy(),
-            stats.uploaded,
-            stats.direct,
+            stats.uploaded_bytes,
+            stats.direct_bytes,
             device.info().transfer_kind,
             self.passes,
             self.waiting.as_secs_f64(),
