@@ -11,7 +11,8 @@ static uint64_t staged_by_upload(sluice_device *device, const uint8_t *source, s
     sluice_device_stats before = stats_of(device);
     write_buffer(device, buffer, 1, source, size);
     sluice_device_stats after = stats_of(device);
-    uint64_t staged = after.staged_bytes - before.staged_bytes, direct = after.direct_bytes - before.direct_bytes;
+    uint64_t staged = after.staged_bytes - before.staged_bytes,
+             direct = after.direct_bytes - before.direct_bytes;
     uint64_t in_place = after.in_place_bytes - before.in_place_bytes;
     CHECK(staged + direct + in_place == size);
     CHECK(in_place == 0 || (info_of(device).features & SLUICE_FEATURE_UNIFIED_MEMORY));

@@ -144,7 +144,8 @@ static void the_stats_name_the_route(sluice_device *device) {
     CHECK(holds(device, buffer, 0, source, KIB, NULL));
     sluice_device_stats after = stats_of(device);
     bool unified = info_of(device).features & SLUICE_FEATURE_UNIFIED_MEMORY;
-    CHECK(after.uploaded_bytes - before.uploaded_bytes == MIB && after.downloaded_bytes - before.downloaded_bytes == KIB);
+    CHECK(after.uploaded_bytes - before.uploaded_bytes == MIB &&
+          after.downloaded_bytes - before.downloaded_bytes == KIB);
     CHECK(after.in_place_bytes - before.in_place_bytes == (unified ? MIB + KIB : 0));
     CHECK(after.staged_bytes - before.staged_bytes == (unified ? 0 : MIB + KIB));
     CHECK(after.direct_bytes == before.direct_bytes);
