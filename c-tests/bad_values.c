@@ -115,6 +115,12 @@ static void a_matmul_checks_its_descriptor(sluice_device *device) {
     SPOILED(x_offset, KIB + 2, sluice_matmul(device, &desc, NULL, &done), "multiple of 4");
     SPOILED(y_offset, KIB + 4, sluice_matmul(device, &desc, NULL, &done), "y overlaps x");
     SPOILED(y_offset, 4, sluice_matmul(device, &desc, NULL, &done), "y overlaps the weights");
+    SPOILED(weight_index, 1, sluice_matmul(device, &desc, NULL, &done), "weight_index");
+    const sluice_weight weight = {bytes, 64};
+    good.weights = NULL;
+    good.stream = new_stream(device, &weight, 1, SIZE);
+    SPOILED(weights_offset, 16, sluice_matmul(device, &desc, NULL, &done), "weights_offset");
+    sluice_stream_destroy(good.stream);
     sluice_buffer_destroy(buffer);
 }
 
@@ -123,6 +129,8 @@ static void a_device_checks_its_descriptor(sluice_device *device) {
     sluice_device *made = NULL;
     SPOILED(struct_size, 0, sluice_device_create(&desc, &made), "struct_size");
     SPOILED(struct_size, UINT32_MAX, sluice_device_create(&desc, &made), "struct_size");
+    SPOILED(struct_size, offsetof(sluice_device_desc, adapter) + 4,
+            sluice_device_create(&desc, &made), "struct_size");
     SPOILED(staging_size, 1, sluice_device_create(&desc, &made), "too small");
     SPOILED(transfer_queue, 99, sluice_device_create(&desc, &made), "queue 99");
     SPOILED(adapter, "\xff", sluice_device_create(&desc, &made), "UTF-8");

@@ -51,7 +51,7 @@ pub struct sluice_matmul_desc {
     /// For W in host memory: its stream. The call acquires and releases the weight.
     pub stream: *mut sluice_stream,
     pub weight_index: usize,
-    /// For W on the GPU: its buffer. Set either this or `stream`.
+    /// For W on the GPU: its buffer. Set either these two or the two above.
     pub weights: *mut sluice_buffer,
     pub weights_offset: u64,
     pub x: *mut sluice_buffer,
@@ -98,8 +98,22 @@ pub unsafe extern "C" fn sluice_matmul(
         check_flags(desc.flags, SLUICE_MATMUL_FULL_PRECISION)?;
         ensure!(desc.reserved == 0, InvalidArgument, "`desc->reserved` is not zero");
         let weights = match (desc.stream.as_ref(), desc.weights.as_ref()) {
-            (Some(handle), None) => Weights::Stream(&handle.stream, desc.weight_index),
-            (None, Some(handle)) => Weights::Buffer(&handle.buffer, desc.weights_offset),
+            (Some(handle), None) => {
+                ensure!(
+                    desc.weights_offset == 0,
+                    InvalidArgument,
+                    "`desc->weights_offset` is only for weights in a buffer"
+                );
+                Weights::Stream(&handle.stream, desc.weight_index)
+            }
+            (None, Some(handle)) => {
+                ensure!(
+                    desc.weight_index == 0,
+                    InvalidArgument,
+                    "`desc->weight_index` is only for weights in a stream"
+                );
+                Weights::Buffer(&handle.buffer, desc.weights_offset)
+            }
             _ => {
                 return Err(error!(
                     InvalidArgument,

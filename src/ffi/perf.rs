@@ -39,6 +39,7 @@ pub struct sluice_perf_desc {
 
 // SAFETY: integers and pointers, after the size.
 unsafe impl Versioned for sluice_perf_desc {
+    // Each field has a default.
     const LEAST_SIZE: usize = 4;
 }
 

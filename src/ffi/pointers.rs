@@ -106,8 +106,10 @@ pub(super) unsafe fn destroy<T>(handle: *mut T, last_words: impl FnOnce(&T)) {
 pub(super) unsafe fn struct_size<T: Versioned>(pointer: *const T, name: &str) -> Result<usize> {
     // SAFETY: the module's contract, and every such struct starts with its size.
     let size = unsafe { non_null(pointer, name)?.cast::<u32>().read() } as usize;
+    // Any other size could end in the middle of a pointer.
+    let is_whole = size == size_of::<u32>() || size.is_multiple_of(align_of::<T>());
     ensure!(
-        (T::LEAST_SIZE..=LARGEST_STRUCT).contains(&size) && size.is_multiple_of(4),
+        (T::LEAST_SIZE..=LARGEST_STRUCT).contains(&size) && is_whole,
         InvalidArgument,
         "`{name}->struct_size` is {size}; set it to the size of the struct"
     );
