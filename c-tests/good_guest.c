@@ -87,8 +87,25 @@ static void a_forked_child_gets_errors(void) {
     sluice_buffer_destroy(buffer);
     sluice_device_destroy(device);
     if (child == 0) {
+        // A device of its own would meet the driver's state for threads that the child lacks.
+        sluice_adapter_list *list;
+        uint32_t count;
+        INHERITED(sluice_device_create(NULL, &device));
+        INHERITED(sluice_adapter_list_create(&list, &count));
         _Exit(0);
     }
+}
+
+static void a_child_forked_after_the_last_device_makes_its_own(void) {
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(20);
+        sluice_device *device = open_device(0);
+        check_usable(device);
+        sluice_device_destroy(device);
+        _Exit(0);
+    }
+    expect_success(child);
 }
 
 static cpu_set_t one_cpu;
@@ -116,6 +133,7 @@ int main(void) {
     nothing_is_printed();
     an_idle_device_uses_no_cpu_and_leaves_no_thread();
     a_forked_child_gets_errors();
+    a_child_forked_after_the_last_device_makes_its_own();
     workers_keep_to_the_allowed_cpus();
     return 0;
 }

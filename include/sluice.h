@@ -10,9 +10,11 @@
 // - Handles. The caller owns what a _create, _adopt, _register or _wrap function gives, and frees
 //   it with the matching _destroy, in any order and with work in flight. Destroying NULL does nothing.
 // - Threads. Any number of threads may use a handle at once, until one of them destroys it.
-//   After fork, the child gets an error from the parent's handles.
+//   After fork, the child gets an error from the parent's handles. If a device existed at the fork,
+//   it cannot make one of its own either.
 // - Structs. Zero a struct that starts with struct_size, and set that field to its sizeof, for
-//   outputs too. A zero field means the default.
+//   outputs too. A zero field means the default. An older library zeroes the outputs that it lacks,
+//   and refuses a field that is set (UNSUPPORTED) or a constant (INVALID_ARGUMENT) that it lacks.
 // - Units. Sizes and offsets count bytes. Times are seconds, unless their name ends in _ns.
 // - Order. A call that takes `after` and `done` returns at once. Its work starts once `after` is
 //   reached (NULL: now), and has ended when `done` is. Nothing else orders two calls. `done` always
@@ -587,7 +589,7 @@ typedef struct sluice_matmul_desc {
   // For W in host memory: its stream. The call acquires and releases the weight.
   sluice_stream *stream;
   size_t weight_index;
-  // For W on the GPU: its buffer. Set either this or `stream`.
+  // For W on the GPU: its buffer. Set either these two or the two above.
   sluice_buffer *weights;
   uint64_t weights_offset;
   sluice_buffer *x;

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use ash::vk;
 use parking_lot::Mutex;
 
+use super::in_use::InUse;
 use super::{AdapterInfo, During, functions};
 use crate::error::{Result, ensure, error};
 use crate::os;
@@ -19,10 +20,12 @@ pub(crate) struct Instance {
     api_version: u32,
     /// Whether Sluice made it, and the device on it, and so destroys both.
     pub owned: bool,
+    _in_use: InUse,
 }
 
 impl Instance {
     pub fn create() -> Result<Self> {
+        let _in_use = InUse::begin()?;
         let entry = loader()?.clone();
         // SAFETY: the call takes no handles.
         let version = unsafe { entry.try_enumerate_instance_version() };
@@ -45,7 +48,7 @@ impl Instance {
             }
             other => other.during("vkCreateInstance")?,
         };
-        let instance = Self { entry, raw, api_version, owned: true };
+        let instance = Self { entry, raw, api_version, owned: true, _in_use };
         // SAFETY: the instance was just made through this function.
         unsafe {
             functions::check_instance(
@@ -64,6 +67,7 @@ impl Instance {
         raw: vk::Instance,
         api_version: u32,
     ) -> Result<Self> {
+        let _in_use = InUse::begin()?;
         ensure!(raw != vk::Instance::null(), InvalidArgument, "the VkInstance is NULL");
         ensure!(
             api_version >= vk::API_VERSION_1_2,
@@ -83,7 +87,7 @@ impl Instance {
             ash::EntryFnV1_0::load(none),
             ash::EntryFnV1_1::load(none),
         );
-        Ok(Self { entry, raw, api_version, owned: false })
+        Ok(Self { entry, raw, api_version, owned: false, _in_use })
     }
 
     /// The highest Vulkan version that may be used on the adapter.

@@ -7,6 +7,7 @@ mod create_info;
 mod feature_chain;
 mod features;
 mod functions;
+mod in_use;
 mod instance;
 mod kernel;
 mod memory;

@@ -24,6 +24,12 @@ impl Process {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
+    /// The forks that lie between the first process and this one.
+    #[cfg(feature = "vulkan")]
+    pub fn generation(self) -> u64 {
+        self.0
+    }
+
     #[inline]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
@@ -34,7 +40,7 @@ impl Process {
         ensure!(
             self.is_current(),
             InvalidState,
-            "this handle was made before fork; create a new one in the child"
+            "this handle was made before fork, and only the parent can use it"
         );
         Ok(())
     }

@@ -6,11 +6,10 @@ use std::fmt::{self, Write as _};
 use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
+use super::locks::{locked, locked_within};
 use super::{Sample, Sink, Span, SpanKind};
 use crate::error::{Result, error};
 use crate::os;
@@ -168,7 +167,7 @@ fn write_at(mut file: &File, offset: u64, text: &str) -> io::Result<()> {
 impl Sink for FileSink {
     fn end(&self, span: &Span<'_>) {
         let Span { id, bytes, begin_ns, end_ns, .. } = *span;
-        let (name, writer) = (span.name.to_string_lossy(), &mut *self.writer.lock());
+        let (name, writer) = (span.name.to_string_lossy(), &mut *locked(self.writer.lock()));
         let thread = span.queue.map_or(span.thread, |queue| self.queue_thread(writer, queue));
         if span.kind == SpanKind::Region {
             // Regions may overlap, which slices of one thread may not.
@@ -199,7 +198,8 @@ impl Sink for FileSink {
     /// As a rate, since a late sample covers a longer time.
     fn sample(&self, sample: &Sample<'_>) {
         let Sample { begin_ns, end_ns, value, .. } = *sample;
-        let (mut region, writer) = (sample.region.to_string_lossy(), &mut *self.writer.lock());
+        let (mut region, writer) =
+            (sample.region.to_string_lossy(), &mut *locked(self.writer.lock()));
         // Handles of one name on several threads would take turns to overwrite one track.
         if *writer.regions.entry(sample.region.to_owned()).or_insert(sample.thread) != sample.thread
         {
@@ -221,11 +221,13 @@ impl Sink for FileSink {
     }
 
     fn flush_within(&self, patience: Duration) {
-        self.writer.try_lock_for(patience).iter_mut().for_each(|writer| writer.write());
+        locked_within(patience, || self.writer.try_lock())
+            .iter_mut()
+            .for_each(|writer| writer.write());
     }
 
     fn flush(&self) -> Result<()> {
-        let mut writer = self.writer.lock();
+        let mut writer = locked(self.writer.lock());
         writer.write();
         writer.failure.as_ref().map_or(Ok(()), |cause| {
             Err(error!(Io, "the trace in {} is cut short: {cause}", self.path.display()))

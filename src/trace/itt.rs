@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use ittapi_sys as itt;
-use parking_lot::Mutex;
 
+use super::locks::locked;
 use super::{Sample, Sink, Span, SpanKind};
 
 const DOMAIN: &CStr = c"sluice";
@@ -72,7 +72,7 @@ impl Sink for IttSink {
     fn sample(&self, sample: &Sample<'_>) {
         let name = [sample.region.to_bytes(), sample.counter.to_bytes()].join(&b' ');
         let name = CString::new(name).unwrap_or_default();
-        let counter = *self.counters.lock().entry(name).or_insert_with_key(|name| {
+        let counter = *locked(self.counters.lock()).entry(name).or_insert_with_key(|name| {
             let kind = itt::__itt_metadata_type___itt_metadata_double;
             call!(__itt_counter_create_typed_ptr__3_0(name.as_ptr(), DOMAIN.as_ptr(), kind))
                 .unwrap_or_default()

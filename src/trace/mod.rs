@@ -4,6 +4,7 @@ mod event;
 mod file;
 #[cfg(feature = "itt")]
 mod itt;
+mod locks;
 mod sinks;
 mod startup;
 pub(crate) mod totals;

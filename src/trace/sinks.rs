@@ -2,13 +2,12 @@
 
 use std::ffi::CStr;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-
 use super::file::FileSink;
+use super::locks::{locked, locked_within};
 use super::{Sample, Span, SpanKind};
 use crate::error::Result;
 use crate::os::{self, Process};
@@ -78,7 +77,7 @@ impl Trace {
     /// Sends everything to `sink`.
     pub fn to_sink(sink: Arc<dyn Sink>) -> Self {
         let sinks = Sinks::get();
-        let mut list = sinks.list.write();
+        let mut list = locked(sinks.list.write());
         list.push((next_id(), sink.clone()));
         sinks.has_any.store(true, Ordering::Relaxed);
         Self { sinks, sink }
@@ -99,7 +98,7 @@ impl Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         if self.sinks.process.is_current() {
-            let mut list = self.sinks.list.write();
+            let mut list = locked(self.sinks.list.write());
             list.retain(|(_, sink)| !Arc::ptr_eq(sink, &self.sink));
             self.sinks.has_any.store(!list.is_empty(), Ordering::Relaxed);
             drop(list);
@@ -120,7 +119,7 @@ pub(crate) fn next_id() -> u64 {
 
 fn tell_each(id: u64, tell: impl Fn(&dyn Sink)) {
     if let Some(sinks) = Sinks::existing() {
-        let list = sinks.list.read();
+        let list = locked(sinks.list.read());
         list.iter().filter(|(first, _)| *first <= id).for_each(|(_, sink)| tell(&**sink));
     }
 }
@@ -154,7 +153,7 @@ pub(crate) fn flush_all() {
 pub(super) fn flush_at_exit() {
     const PATIENCE: Duration = Duration::from_millis(200);
     if let Some(list) =
-        Sinks::existing().and_then(|sinks| sinks.list.try_read_recursive_for(PATIENCE))
+        Sinks::existing().and_then(|sinks| locked_within(PATIENCE, || sinks.list.try_read()))
     {
         list.iter().for_each(|(_, sink)| sink.flush_within(PATIENCE));
     }

@@ -4,13 +4,14 @@ use std::env;
 use std::path::Path;
 
 use super::Trace;
+use super::locks::locked;
 use super::sinks::Sinks;
 use crate::error::{Result, ensure};
 use crate::settings::parse_switch;
 
 /// Starts them unless that has been done. They last as long as the process.
 pub(crate) fn start_from_environment() -> Result<()> {
-    let mut started = Sinks::get().from_environment.lock();
+    let mut started = locked(Sinks::get().from_environment.lock());
     if started.is_some() {
         return Ok(());
     }
