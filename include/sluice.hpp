@@ -67,6 +67,18 @@ using Requirements = Handle<sluice_requirements, sluice_requirements_destroy>;
 using Stream = Handle<sluice_stream, sluice_stream_destroy>;
 using Trace = Handle<sluice_trace, sluice_trace_destroy>;
 
+// The handle would free it again: call reset instead.
+void sluice_adapter_list_destroy(const AdapterList &) = delete;
+void sluice_buffer_destroy(const Buffer &) = delete;
+void sluice_device_destroy(const Device &) = delete;
+void sluice_event_list_destroy(const EventList &) = delete;
+void sluice_experts_destroy(const Experts &) = delete;
+void sluice_perf_destroy(const Perf &) = delete;
+void sluice_pinned_destroy(const Pinned &) = delete;
+void sluice_requirements_destroy(const Requirements &) = delete;
+void sluice_stream_destroy(const Stream &) = delete;
+void sluice_trace_destroy(const Trace &) = delete;
+
 // A descriptor or an output with its struct_size set, and all else zero.
 template <class Struct> [[nodiscard]] constexpr Struct sized() noexcept {
     Struct value{};
@@ -77,7 +89,7 @@ template <class Struct> [[nodiscard]] constexpr Struct sized() noexcept {
 // One run of a sluice_perf, from here to the end of the scope. The handle must outlive it.
 class Region {
   public:
-    explicit Region(sluice_perf *perf) noexcept : status_(sluice_perf_start(perf)) {
+    [[nodiscard]] explicit Region(sluice_perf *perf) noexcept : status_(sluice_perf_start(perf)) {
         // A start that was refused must not stop the run that is under way.
         perf_ = status_ == SLUICE_OK ? perf : nullptr;
     }

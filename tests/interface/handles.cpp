@@ -13,6 +13,11 @@ static_assert(!std::is_convertible_v<sluice::Device, sluice_device *>);
 static_assert(sizeof(sluice::Device) == sizeof(sluice_device *));
 static_assert(sluice::sized<sluice_slot>().struct_size == sizeof(sluice_slot));
 
+template <class Owner, class = void> constexpr bool can_destroy = false;
+template <class Owner>
+constexpr bool can_destroy<Owner, decltype(sluice_perf_destroy(std::declval<Owner &>()))> = true;
+static_assert(can_destroy<sluice_perf *> && !can_destroy<sluice::Perf>);
+
 void mark_destroyed(int *times) {
     if (times != nullptr) {
         ++*times;
