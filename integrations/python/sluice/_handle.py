@@ -10,7 +10,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from ._errors import InvalidStateError, check
 from ._native import ffi, lib
@@ -119,10 +119,17 @@ def using(handles: Sequence[Handle], body: Callable[[], T]) -> T:
             handle.destroy_if_due()
 
 
-class Resource:
-    """Closed by `close`, at the end of a `with` block, when it is collected, or at exit."""
+class Owner:
+    """The one object whose collection closes a handle."""
 
     _handle: Handle
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")
+
+
+class Resource(Owner):
+    """Closed by `close`, at the end of a `with` block, when it is collected, or at exit."""
 
     def close(self) -> None:
         """Frees it. Pending work is not harmed, and closing twice does nothing."""

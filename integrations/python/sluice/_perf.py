@@ -1,5 +1,6 @@
 """Measuring a region."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -7,8 +8,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from ._convert import c_string, instance, read, struct, text, unsigned
-from ._errors import InvalidArgumentError, check
-from ._handle import Handle, using
+from ._errors import InvalidArgumentError, InvalidStateError, check
+from ._handle import Handle, Owner, using
 from ._native import ffi, lib
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class PerfStats:
     user_only: bool
 
 
-class Perf:
+class Perf(Owner):
     """Times a region and counts events in it. Each `with` block is one run.
 
     `events` are spelt as for `perf stat`. The timer, `duration_time`, is always on.
@@ -67,7 +68,12 @@ class Perf:
         self._handle.create(self, lib.sluice_perf_create, desc)
 
     def __enter__(self) -> "Perf":
-        self._call(lib.sluice_perf_start)
+        def start(pointer: object) -> int:
+            if (status := int(lib.sluice_perf_start(pointer))) == lib.SLUICE_ERROR_INVALID_STATE:
+                raise InvalidStateError("a run is under way; if Ctrl-C cut it short, call reset()")
+            return status
+
+        self._call(start)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -99,7 +105,9 @@ class Perf:
         return _alone([self], copy)
 
     def reset(self) -> None:
-        """Forgets all runs."""
+        """Forgets all runs, and one that Ctrl-C has left under way."""
+        with contextlib.suppress(InvalidStateError):
+            self._call(lib.sluice_perf_stop)
         self._call(lib.sluice_perf_reset)
 
     def close(self) -> None:

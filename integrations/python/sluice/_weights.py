@@ -1,5 +1,6 @@
 """Weights in host memory: the stream and the experts."""
 
+import contextlib
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -51,6 +52,15 @@ class Weights(Resource):
             if work.source is self._handle and work.point.semaphore:
                 ledger.has_ended(work)
 
+    @contextlib.contextmanager
+    def _closed_on_error(self) -> Iterator[None]:
+        """Or the traceback would hold the weights, and their owner could not be closed."""
+        try:
+            yield
+        except BaseException:
+            self._handle.close()
+            raise
+
     def _spans(self) -> list[tuple[Any, int]]:
         return [span(view) for view in self._handle.holds]
 
@@ -90,19 +100,20 @@ class Stream(Weights):
         wrap: bool = True,
     ) -> None:
         super().__init__("stream", device, "weights", weights)
-        listed = ffi.new("sluice_weight[]", self._spans())
-        rows = ffi.new("uint64_t[]", self._one_each("row_sizes", row_sizes))
-        desc = struct(
-            "sluice_stream_desc",
-            flags=(0 if resident else lib.SLUICE_STREAM_NO_RESIDENT)
-            | (0 if wrap else lib.SLUICE_STREAM_NO_WRAP),
-            weights=listed,
-            weight_count=len(listed),
-            budget=setting("budget", budget),
-            ring_size=setting("ring_size", ring_size),
-            row_sizes=rows,
-        )
-        self._handle.create(self, lib.sluice_stream_create, desc)
+        with self._closed_on_error():
+            listed = ffi.new("sluice_weight[]", self._spans())
+            rows = ffi.new("uint64_t[]", self._one_each("row_sizes", row_sizes))
+            desc = struct(
+                "sluice_stream_desc",
+                flags=(0 if resident else lib.SLUICE_STREAM_NO_RESIDENT)
+                | (0 if wrap else lib.SLUICE_STREAM_NO_WRAP),
+                weights=listed,
+                weight_count=len(listed),
+                budget=setting("budget", budget),
+                ring_size=setting("ring_size", ring_size),
+                row_sizes=rows,
+            )
+            self._handle.create(self, lib.sluice_stream_create, desc)
 
     def info(self) -> StreamInfo:
         """How the budget is used."""
@@ -138,16 +149,18 @@ class Experts(Weights):
         resident: bool = True,
     ) -> None:
         super().__init__("experts", device, "tensors", tensors)
-        pairs = zip(self._spans(), self._one_each("expert_counts", expert_counts), strict=True)
-        listed = ffi.new("sluice_expert_tensor[]", [(*where, count) for where, count in pairs])
-        desc = struct(
-            "sluice_experts_desc",
-            flags=0 if resident else lib.SLUICE_EXPERTS_NO_RESIDENT,
-            tensors=listed,
-            tensor_count=len(listed),
-            budget=setting("budget", budget),
-        )
-        self._handle.create(self, lib.sluice_experts_create, desc)
+        with self._closed_on_error():
+            counts = self._one_each("expert_counts", expert_counts)
+            pairs = zip(self._spans(), counts, strict=True)
+            listed = ffi.new("sluice_expert_tensor[]", [(*at, count) for at, count in pairs])
+            desc = struct(
+                "sluice_experts_desc",
+                flags=0 if resident else lib.SLUICE_EXPERTS_NO_RESIDENT,
+                tensors=listed,
+                tensor_count=len(listed),
+                budget=setting("budget", budget),
+            )
+            self._handle.create(self, lib.sluice_experts_create, desc)
 
     def stats(self) -> ExpertsStats:
         """The hits, and the bytes sent and saved."""

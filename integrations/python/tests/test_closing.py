@@ -1,6 +1,8 @@
 import contextlib
+import copy
 import gc
 import itertools
+import mmap
 import os
 from pathlib import Path
 
@@ -123,7 +125,31 @@ def test_a_forked_child_gets_errors_and_exits():
             except sluice.InvalidStateError as error:
                 print(error)
             device.close()
+            try:
+                sluice.Device()
+            except sluice.InvalidStateError as error:
+                print("forked" in str(error))
             sys.exit()
         print(os.wait()[1], fetch(buffer, point).tobytes())
     """)
-    assert output == "the device handle belongs to the parent process\n0 b'abcd'"
+    assert output == "the device handle belongs to the parent process\nTrue\n0 b'abcd'"
+
+
+def test_an_owner_cannot_be_copied(device):
+    for owner in (device, sluice.Buffer(device, 4), sluice.Perf()):
+        with pytest.raises(TypeError, match="copied"):
+            copy.copy(owner)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda device, memory: sluice.Stream(device, [memory], budget=0),
+        lambda device, memory: sluice.Stream(device, [memory, "text"]),
+        lambda device, memory: sluice.Experts(device, [memory], expert_counts=[1, 2]),
+    ],
+)
+def test_a_refusal_holds_no_memory(device, make):
+    with pytest.raises((sluice.InvalidArgumentError, TypeError)), mmap.mmap(-1, 4096) as memory:
+        make(device, memory)
+    assert memory.closed

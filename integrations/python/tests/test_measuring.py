@@ -31,6 +31,16 @@ def test_an_exception_ends_the_run():
     assert perf.stats().count == 1
 
 
+def test_reset_drops_a_run_that_was_cut_short():
+    perf = sluice.Perf().__enter__()
+    with pytest.raises(sluice.InvalidStateError, match="reset"), perf:
+        pass
+    perf.reset()
+    with perf:
+        pass
+    assert perf.stats().count == 1
+
+
 def test_reports():
     outer, inner = sluice.Perf("äußere", scope="process"), sluice.Perf("inner")
     with outer, inner:
