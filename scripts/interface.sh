@@ -34,12 +34,31 @@ check_headers() {
     done
 }
 
+# The guard must say $2 of the header that the sed script $1 makes.
+expect_abi_verdict() {
+    local header=$target/interface/edited.h verdict
+    sed -z "$1" include/sluice.h >"$header"
+    verdict=$(python3 "$interface/abi.py" compare "$release/libsluice.so" --header "$header" 2>&1) || true
+    [[ $verdict == *"$2"* ]] || die "the ABI guard did not say '$2' of $1: $verdict"
+}
+
+test_abi_guard() {
+    mkdir -p "$target/interface"
+    expect_abi_verdict 's/SLUICE_TYPE_F16 2/SLUICE_TYPE_F16 20/' 'lost: constant SLUICE_TYPE_F16'
+    expect_abi_verdict 's/dst_offset,/@/; s/src_offset,/dst_offset,/; s/@/src_offset,/' 'lost: sluice_status sluice_copy('
+    expect_abi_verdict 's/\(perf_desc {\s*uint32_t struct_size;\)/\1 uint32_t in_padding;/' 'inside the recorded size'
+    expect_abi_verdict 's/} sluice_range;/uint64_t more; &/' 'lost: struct sluice_range size'
+    expect_abi_verdict 's/} sluice_perf_desc;/uint64_t more; &/' 'has grown'
+    expect_abi_verdict 's/uint32_t reserved;/uint32_t named;/' 'has grown'
+}
+
 check_abi() {
     local size
     install_commands python3:python3
     build_release
     use_system_lavapipe
     python3 "$interface/abi.py" compare "$release/libsluice.so"
+    test_abi_guard
     for size in smaller larger; do
         mkdir -p "$target/interface/$size"
         python3 "$interface/abi.py" "$size" "$target/interface/$size/sluice.h"
