@@ -6,19 +6,21 @@ set(sluice_static "${PROJECT_BINARY_DIR}/lib/libsluice.a")
 set(sluice_rust_archive "${PROJECT_BINARY_DIR}/libsluice-rust.a")
 set(sluice_program "${PROJECT_BINARY_DIR}/bin/sluice")
 set(sluice_plug_in "${PROJECT_BINARY_DIR}/bin/libsluice_llama.so")
+set(sluice_library_notices "${PROJECT_BINARY_DIR}/NOTICES-library")
+set(sluice_program_notices "${PROJECT_BINARY_DIR}/NOTICES-program")
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib" "${PROJECT_BINARY_DIR}/bin")
 
-# Cargo runs only when a source has changed. The library's and the program's runs compile the crate
-# with different flags, so each would otherwise undo the other in every build.
+# Cargo runs only when a source has changed, since each run compiles Sluice anew.
 function(sluice_add_cargo_rule)
-    cmake_parse_arguments(PARSE_ARGV 0 rule "" COMMENT "ARGUMENTS;NAMES;OUTPUTS;SOURCES")
+    cmake_parse_arguments(PARSE_ARGV 0 rule "" "COMMENT;NOTICES" "ARGUMENTS;OURS;NAMES;OUTPUTS;SOURCES")
     set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/run-cargo.cmake")
     list(TRANSFORM rule_SOURCES PREPEND "${PROJECT_SOURCE_DIR}/")
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${rule_SOURCES})
-    add_custom_command(OUTPUT ${rule_OUTPUTS}
+    add_custom_command(OUTPUT ${rule_OUTPUTS} "${rule_NOTICES}"
         COMMAND "${CMAKE_COMMAND}" "-DCARGO=${SLUICE_CARGO}" "-DTARGET_DIR=${SLUICE_CARGO_TARGET_DIR}"
             "-DRUST_TARGET=${SLUICE_RUST_TARGET}" "-DC_COMPILER=${sluice_cross_compiler}"
-            "-DARGUMENTS=${rule_ARGUMENTS}" "-DNAMES=${rule_NAMES}" "-DOUTPUTS=${rule_OUTPUTS}" -P "${script}"
+            "-DARGUMENTS=${rule_ARGUMENTS}" "-DOURS=${rule_OURS}" "-DNOTICES=${rule_NOTICES}"
+            "-DNAMES=${rule_NAMES}" "-DOUTPUTS=${rule_OUTPUTS}" -P "${script}"
         DEPENDS ${sources} Cargo.toml Cargo.lock build.rs "${script}"
         WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" COMMENT "${rule_COMMENT}" USES_TERMINAL VERBATIM)
 endfunction()
@@ -35,6 +37,8 @@ endif()
 sluice_add_cargo_rule(COMMENT "Building Sluice's library with cargo"
     ARGUMENTS rustc --package=sluice-vk --lib --crate-type=cdylib,staticlib --no-default-features ${features}
         -- "-Clink-arg=-Wl,-soname,${sluice_soname}"
+    OURS sluice-vk
+    NOTICES "${sluice_library_notices}"
     NAMES libsluice.so libsluice.a
     OUTPUTS "${sluice_shared}" "${sluice_rust_archive}"
     SOURCES src/* shaders/*)
@@ -73,7 +77,9 @@ endif()
 
 if(SLUICE_PROGRAM)
     sluice_add_cargo_rule(COMMENT "Building Sluice's program and plug-in with cargo"
-        ARGUMENTS build --package=sluice-cli --package=sluice-llama
+        ARGUMENTS build --package=sluice-vk --package=sluice-cli --package=sluice-llama
+        OURS sluice-vk sluice-cli sluice-llama sluice-layer-base
+        NOTICES "${sluice_program_notices}"
         NAMES sluice libsluice_llama.so
         OUTPUTS "${sluice_program}" "${sluice_plug_in}"
         SOURCES src/* shaders/* cli/*.rs cli/Cargo.toml integrations/*.rs integrations/Cargo.toml)

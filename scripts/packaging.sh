@@ -8,7 +8,9 @@ check_packaging() {
     leave_checkout
     # The space is meant.
     moved="$outside/moved install"
-    for step in refusals install find_package pkg_config rust_host packages fetch_content perf_only cargo_install; do
+    make_consumer
+    for step in refusals install find_package pkg_config rust_host packages fetch_content perf_only \
+        two_checkouts cargo_install; do
         started=$SECONDS
         "packaging_$step"
         echo "--- $step: $((SECONDS - started)) s"
@@ -45,9 +47,18 @@ run_both_hosts() {
     timeout 300 "$1/with_static"
 }
 
+make_consumer() {
+    cp -r "$sluice_source/tests/consumers/cmake" consumer
+    mkdir consumer/manual consumer/third_party
+    ln -s "$sluice_source" consumer/third_party/sluice
+    # shellcheck disable=SC2016 # The backquotes are Markdown's.
+    sed -n '/^```cmake/,/^```$/{s/^```.*//; s|SLUICE_GIT_URL|file://'"$sluice_source"'|; p}' "$sluice_source/docs/install.md" |
+        awk -v RS= -F '\n' '{ split($NF, call, "("); print > ("consumer/manual/" call[1] ".cmake") }'
+}
+
 # In the folder $1, by the route $2.
 configure_consumer() {
-    cmake -S "$sluice_source/tests/consumers/cmake" -B "$1" -DROUTE="$2" \
+    cmake -S consumer -B "$1" -DROUTE="$2" \
         -DMAIN="$sluice_source/examples/stream_matmul.c" "${@:3}"
 }
 
@@ -90,6 +101,8 @@ packaging_install() {
     for file in LICENSE-APACHE LICENSE-MIT; do
         cmp "$sluice_source/$file" "$moved/share/doc/sluice/$file"
     done
+    grep -A20 '^==== libloading-' "$moved/share/doc/sluice/NOTICES-library" | grep Copyright >/dev/null &&
+        grep -q '^==== clap-' "$moved/share/doc/sluice/NOTICES-program" || die "the notices lack a crate"
     [[ $(readlink "$libdir/libsluice.so") == libsluice.so.0 &&
         $(readlink "$libdir/libsluice.so.0") == "libsluice.so.$version" ]] || die "the version links are wrong"
     ! grep -rIF "$outside" "$moved" || die "the install names the folders above"
@@ -100,10 +113,10 @@ packaging_install() {
 }
 
 packaging_find_package() {
-    run_consumer found find_package -DCMAKE_PREFIX_PATH="$moved" -DVERSION=0.1 '-DCOMPONENTS=vulkan;static'
+    run_consumer found checked -DCMAKE_PREFIX_PATH="$moved" -DVERSION=0.1 '-DCOMPONENTS=vulkan;static'
     grep -qF "sluice_DIR:PATH=$moved" found/CMakeCache.txt || die "another Sluice was found"
-    quietly configure_consumer found find_package -DVERSION=0.0.1
-    expect_refusal "version: $version" configure_consumer found find_package -DVERSION=999
+    quietly configure_consumer found checked -DVERSION=0.0.1
+    expect_refusal "version: $version" configure_consumer found checked -DVERSION=999
 }
 
 packaging_pkg_config() {
@@ -160,7 +173,7 @@ packaging_packages() {
 }
 
 packaging_fetch_content() {
-    run_consumer fetched FetchContent -DSLUICE_GIT_URL="file://$sluice_source"
+    run_consumer fetched FetchContent_MakeAvailable
     expect_untouched fetched/_deps/sluice-src
     quietly cmake --install fetched --prefix "$outside/unasked"
     [[ ! -e unasked && ! -e fetched/CPackConfig.cmake && ! -e fetched/_deps/sluice-build/bin/sluice ]] ||
@@ -169,14 +182,24 @@ packaging_fetch_content() {
 
 packaging_perf_only() {
     local timer=-DMAIN=$sluice_source/tests/consumers/timer.c found=-DCMAKE_PREFIX_PATH=$outside/perf
-    run_consumer vendored add_subdirectory "$timer" -DSLUICE_SOURCE="$sluice_source" \
+    run_consumer vendored add_subdirectory "$timer" \
         -DSLUICE_VULKAN=OFF -DSLUICE_INSTALL=ON -DCMAKE_INSTALL_LIBDIR=lib
     quietly cmake --install vendored --prefix "$outside/perf"
     expect_only_sluice_symbols --dynamic perf/lib/libsluice.so
     expect_only_sluice_symbols --extern-only perf/lib/libsluice.a
     [[ $(nm --dynamic perf/lib/libsluice.so) != *sluice_device_create* ]] || die "the GPU half was built"
     run_consumer from-perf find_package "$timer" "$found"
-    expect_refusal 'no component vulkan' configure_consumer from-perf find_package "$timer" -DCOMPONENTS=vulkan
+    expect_refusal 'no component vulkan' configure_consumer from-perf checked "$timer" -DCOMPONENTS=vulkan
+}
+
+# The second is older than the first's build, which is still in cargo's folder.
+packaging_two_checkouts() {
+    cp -a "$sluice_source" other
+    sed -i 's/no run has been started"/the other checkout"/' other/src/perf/region.rs
+    touch -r other/Cargo.toml other/src/perf/region.rs
+    quietly cmake -S other -B other-build -DSLUICE_VULKAN=OFF -DSLUICE_STATIC=OFF
+    quietly cmake --build other-build
+    grep -qF 'the other checkout' other-build/lib/libsluice.so || die "another checkout's library was taken"
 }
 
 packaging_cargo_install() {
