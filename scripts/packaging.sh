@@ -101,8 +101,9 @@ packaging_install() {
     for file in LICENSE-APACHE LICENSE-MIT; do
         cmp "$sluice_source/$file" "$moved/share/doc/sluice/$file"
     done
-    grep -A20 '^==== libloading-' "$moved/share/doc/sluice/NOTICES-library" | grep Copyright >/dev/null &&
-        grep -q '^==== clap-' "$moved/share/doc/sluice/NOTICES-program" || die "the notices lack a crate"
+    [[ $(grep -A20 '^==== libloading-' "$moved/share/doc/sluice/NOTICES-library") == *Copyright* ]] ||
+        die "the library's notices lack libloading's"
+    grep -q '^==== clap-' "$moved/share/doc/sluice/NOTICES-program" || die "the program's notices lack clap's"
     [[ $(readlink "$libdir/libsluice.so") == libsluice.so.0 &&
         $(readlink "$libdir/libsluice.so.0") == "libsluice.so.$version" ]] || die "the version links are wrong"
     ! grep -rIF "$outside" "$moved" || die "the install names the folders above"

@@ -1,5 +1,9 @@
 // What the manual's samples take from the program round them.
+#ifdef __cplusplus
+#include <sluice.hpp>
+#else
 #include <sluice.h>
+#endif
 #include <stdio.h>
 #include <string.h>
 
@@ -32,7 +36,7 @@ extern Kernel kernel;
 extern std::vector<sluice_weight> layers;
 extern sluice_queue_fn lock_queue, unlock_queue;
 extern sluice_requirements *requirements;
-extern sluice_device *sluice;
+extern sluice_device *adopted;
 extern sluice_device_info info;
 extern sluice_buffer *wrapped;
 extern sluice_stream *stream;
