@@ -41,6 +41,8 @@ pub(super) struct Sinks {
     list: RwLock<Vec<(u64, Arc<dyn Sink>)>>,
     /// The sinks that the environment asked for, once they have started.
     pub from_environment: Mutex<Option<Vec<Trace>>>,
+    /// A forked child cannot free its parent's. This keeps a leak checker from reporting them.
+    _inherited: AtomicPtr<Sinks>,
 }
 
 static SINKS: AtomicPtr<Sinks> = AtomicPtr::new(std::ptr::null_mut());
@@ -64,6 +66,7 @@ impl Sinks {
                 has_any: AtomicBool::new(false),
                 list: RwLock::default(),
                 from_environment: Mutex::default(),
+                _inherited: AtomicPtr::new(earlier),
             }));
             if SINKS.compare_exchange(earlier, new, Ordering::AcqRel, Ordering::Acquire).is_err() {
                 // SAFETY: no other thread has seen it.
