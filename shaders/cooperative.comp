@@ -28,6 +28,8 @@ layout(constant_id = 9) const uint TOKEN_GROUPS = 2;
 // The columns that pass through shared memory in one step, and whether rows have whole steps.
 layout(constant_id = 10) const uint DEPTH = 32;
 layout(constant_id = 11) const bool WHOLE_STEPS = false;
+// Lavapipe abandons a subgroup that meets more barriers than another, even its own subgroup barriers.
+layout(constant_id = 12) const bool EQUAL_BARRIERS = false;
 
 const uint ROW_BLOCKS = TILE_ROWS / ROW_GROUPS / N;
 const uint TOKEN_BLOCKS = TILE_TOKENS / TOKEN_GROUPS / M;
@@ -123,6 +125,7 @@ void store_block(Tile tile, SUMS block, uint token, uint row) {
     if (!ROUTED && token + M <= tile.tokens && y_row + N <= rows && (y_start | y_stride) % 4 == 0) {
         uint at = y_start + (tile.first_token + token) * y_stride + y_row;
         coopMatStore(block, y, at, y_stride, gl_CooperativeMatrixLayoutRowMajor);
+        if (EQUAL_BARRIERS) subgroupBarrier(), subgroupBarrier();
         return;
     }
     // Through shared memory, since y ends inside the block, is scattered, or is not aligned.

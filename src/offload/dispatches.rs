@@ -45,8 +45,7 @@ pub(super) struct Dispatch {
 impl Dispatches {
     pub fn new(scheduler: &Scheduler, problem: &Problem) -> Result<Self> {
         ensure!(
-            problem.columns <= LONGEST_ROW_ON_LAVAPIPE
-                || !scheduler.gpu.adapter.driver.starts_with("llvmpipe"),
+            problem.columns <= LONGEST_ROW_ON_LAVAPIPE || !kernels::is_lavapipe(&scheduler.gpu),
             Unsupported,
             "lavapipe cannot sum a row of {} columns; its limit is {LONGEST_ROW_ON_LAVAPIPE}",
             problem.columns

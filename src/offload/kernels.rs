@@ -35,6 +35,10 @@ pub(super) struct Choice {
     pub tile_tokens: u32,
 }
 
+pub(super) fn is_lavapipe(gpu: &Gpu) -> bool {
+    gpu.adapter.driver.starts_with("llvmpipe")
+}
+
 fn cooperative_shape(gpu: &Gpu, weight_type: WeightType) -> Option<MatrixShape> {
     let limits = &gpu.limits;
     let fits = limits.max_workgroup_size >= COOPERATIVE_SUBGROUPS * limits.subgroup_size
@@ -90,8 +94,9 @@ fn cooperative(gpu: &Gpu, problem: &Problem, MatrixShape { m, n, k }: MatrixShap
     // The kernel's shared memory must hold a block of y for each subgroup, which at depth 32 the
     // smallest tile's does not.
     let tile = if depth == 32 { [tile[0], tile[1].max(64)] } else { tile };
-    let rest =
-        [m, n, k, row_groups, COOPERATIVE_SUBGROUPS / row_groups, depth, divides(depth).into()];
+    let token_groups = COOPERATIVE_SUBGROUPS / row_groups;
+    let (whole_steps, equal_barriers) = (divides(depth).into(), is_lavapipe(gpu).into());
+    let rest = [m, n, k, row_groups, token_groups, depth, whole_steps, equal_barriers];
     let subgroup = gpu.limits.subgroup_size;
     let mut choice = problem.choice("cooperative", COOPERATIVE_SUBGROUPS * subgroup, tile, &rest);
     choice.source.subgroup_size = Some(subgroup);

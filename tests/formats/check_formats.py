@@ -39,6 +39,8 @@ GUARD = 0x7FA5C3E1
 # be. Each has its own shape of the vector kernel. The last two allow loads of 16 bytes.
 SHORT_ROW, MEDIUM_ROW, LONG_ROW = 531, 1040, 8208
 NARROW_BATCH, WIDE_BATCH = 29, 139
+# It ends among the tokens of a wide tile's last subgroups.
+NEARLY_WHOLE_BATCH = 61
 
 EXPERT_COUNT = 8
 EXPERTS_IN_BUDGET = 3
@@ -303,7 +305,8 @@ class Checker:
         self.check_random(self.random_weights(1, 1), [1, NARROW_BATCH, WIDE_BATCH], shifted)
         # With a multiple of 4 rows, cooperative matrices are stored straight into y.
         weights = self.random_weights(140, MEDIUM_ROW)
-        self.check_random(weights, [1, NARROW_BATCH, WIDE_BATCH], ALIGNED)
+        batches = [1, NARROW_BATCH, MAX_NARROW_BATCH, NEARLY_WHOLE_BATCH, WIDE_BATCH]
+        self.check_random(weights, batches, ALIGNED)
         self.check_random(weights, [WIDE_BATCH], replace(ALIGNED, weights=shifted.weights))
         self.check_random(self.random_weights(7, LONG_ROW), [3], AT_START)
 
