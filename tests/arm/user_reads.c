@@ -75,6 +75,10 @@ void user_space_reads_survive_other_threads(void) {
     CHECK(pthread_join(other, NULL) == 0);
     FAILS(sluice_perf_counter(perf, instructions, &(double){0}, NULL), SLUICE_ERROR_UNAVAILABLE,
           "thread that created");
+    run_instructions(perf, 1000000);
+    NEAR(values_of(perf, instructions, 1)[0], 1000000, MOST_OVERHEAD);
+    CHECK(statistics(perf, "duration_time").count == 2);
+    OK(sluice_perf_reset(perf));
     check_exact_instructions(perf, instructions);
     sluice_perf_destroy(perf);
 }
