@@ -154,7 +154,15 @@ int main(void) {
     printf("%s; medians of %d alternating rounds\n", events->names, ROUNDS);
     printf("%-32s %10s %12s %6s  %-11s %7s\n", "", "Sluice, ns", "Baseline, ns", "Ratio",
            "Quartiles", "Target");
-    compare("Start and stop / PAPI's", sluice_counters, papi_counters, events, 0.5);
+    // PAPI turns itself off on a CPU that is newer than its tables.
+    const PAPI_component_info_t *papi = PAPI_get_component_info(0);
+    CHECK(papi != NULL);
+    if (papi->disabled) {
+        printf("Start and stop are not compared, since PAPI is off here: %s\n",
+               papi->disabled_reason);
+    } else {
+        compare("Start and stop / PAPI's", sluice_counters, papi_counters, events, 0.5);
+    }
     compare("Timer alone / two clock reads", sluice_timer, two_clock_reads, events, 2);
     compare("Sampled at 1 kHz / not sampled", sampled_region, plain_region, events, 1.02);
     return 0;
