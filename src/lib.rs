@@ -22,6 +22,7 @@ mod error;
 pub mod ffi;
 #[cfg(feature = "vulkan")]
 mod gpu;
+mod locks;
 #[cfg(feature = "vulkan")]
 mod log;
 #[cfg(feature = "vulkan")]

@@ -1,12 +1,13 @@
 //! A thread that reads a handle's counters at intervals while a run is under way.
 
 use std::ffi::CString;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::counter::{Counter, Counters, Edge, Reading};
 use crate::error::{Result, error};
+use crate::locks::locked;
 use crate::{os, panics, trace};
 
 /// How much a counter rose in a stretch of a run.
@@ -73,7 +74,7 @@ struct Shared {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(self.state.lock())
     }
 }
 
@@ -132,14 +133,10 @@ fn sample_until_closed(shared: &Shared, interval: Duration) {
         match state.due {
             None => {
                 state.is_asleep = true;
-                state = shared.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state = locked(shared.changed.wait(state));
             }
             Some(due) if now < due => {
-                state = shared
-                    .changed
-                    .wait_timeout(state, due - now)
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .0;
+                state = locked(shared.changed.wait_timeout(state, due - now)).0;
             }
             Some(due) => {
                 if let Some(work) = &mut state.work {

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once};
 use std::time::Duration;
 
-use super::locks::{locked, locked_within};
 use super::{Sample, Sink, Span, SpanKind};
 use crate::error::{Result, error};
+use crate::locks::{locked, locked_within};
 use crate::os;
 
 /// The buffer is written with the first event that finds it this large or this old.

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use ittapi_sys as itt;
 
-use super::locks::locked;
 use super::{Sample, Sink, Span, SpanKind};
+use crate::locks::locked;
 
 const DOMAIN: &CStr = c"sluice";
 

@@ -4,7 +4,6 @@ mod event;
 mod file;
 #[cfg(feature = "itt")]
 mod itt;
-mod locks;
 mod sinks;
 mod startup;
 pub(crate) mod totals;

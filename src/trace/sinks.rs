@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
 use super::file::FileSink;
-use super::locks::{locked, locked_within};
 use super::{Sample, Span, SpanKind};
 use crate::error::Result;
+use crate::locks::{locked, locked_within};
 use crate::os::{self, Process};
 
 /// Takes spans and samples. Any thread may call it, several at once. It must not call Sluice.

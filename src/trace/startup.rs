@@ -4,9 +4,9 @@ use std::env;
 use std::path::Path;
 
 use super::Trace;
-use super::locks::locked;
 use super::sinks::Sinks;
 use crate::error::{Result, ensure};
+use crate::locks::locked;
 use crate::settings::parse_switch;
 
 /// Starts them unless that has been done. They last as long as the process.

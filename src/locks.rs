@@ -1,15 +1,15 @@
-//! Traces use the standard library's locks, since a forked child may trace too. The table of waiting
-//! threads that parking_lot keeps would still list the parent's.
+//! The measuring half uses the standard library's locks, since a forked child may measure too. The
+//! table of waiting threads that parking_lot keeps would still list the parent's.
 
 use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 use std::time::{Duration, Instant};
 
-/// A panic in one sink's call must not silence the trace.
-pub(super) fn locked<Guard>(result: LockResult<Guard>) -> Guard {
+/// A panic in one sink's call must not silence the trace, or the sampler that called it.
+pub(crate) fn locked<Guard>(result: LockResult<Guard>) -> Guard {
     result.unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(super) fn locked_within<Guard>(
+pub(crate) fn locked_within<Guard>(
     patience: Duration,
     attempt: impl Fn() -> TryLockResult<Guard>,
 ) -> Option<Guard> {
