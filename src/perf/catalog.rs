@@ -1,7 +1,7 @@
 //! The events that have names on this machine, and whether each can be counted.
 
 use super::counter::{Counters, Scope};
-use super::event::{Event, Generic, Machine, TOTALS, generic_events};
+use super::event::{Event, Generic, Machine, TIMER, TOTALS, generic_events};
 
 /// Where an event comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +54,7 @@ pub fn list_events() -> Vec<EventInfo> {
         let aliases = pmu.aliases().unwrap_or_default().into_iter();
         aliases.map(move |alias| (format!("{}/{alias}/", pmu.name), EventKind::Pmu))
     });
-    let timer =
-        EventInfo { name: "duration_time".into(), kind: EventKind::Sluice, unavailable: None };
+    let timer = EventInfo { name: TIMER.into(), kind: EventKind::Sluice, unavailable: None };
     let tried = own.chain(generic).chain(of_pmus);
     let tried = tried.map(|(name, kind)| EventInfo { unavailable: obstacle(&name), name, kind });
 

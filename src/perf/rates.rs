@@ -1,6 +1,6 @@
 //! The rates that a handle derives when it has both of their terms.
 
-use super::event::{TOTALS, squashed};
+use super::event::{TIMER, TOTALS, squashed};
 
 pub(super) struct KnownRate {
     pub name: &'static str,
@@ -18,7 +18,7 @@ const fn ratio(
 }
 
 const fn billions_a_second(name: &'static str, numerator: &'static str) -> KnownRate {
-    KnownRate { name, numerator, denominator: "duration_time", scale: 1e-9 }
+    KnownRate { name, numerator, denominator: TIMER, scale: 1e-9 }
 }
 
 /// Rates of events, which a list of events may name in place of their terms.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::counter::{Counters, Edge, Reading, Scope};
-use super::event::{BASIC_EVENTS, Event, Target, split_list};
+use super::event::{BASIC_EVENTS, Event, TIMER, Target, split_list};
 use super::rates;
 use super::results::{Measurement, Origin, Results};
 use super::sampler::{Sampler, Samples, Track};
@@ -264,7 +264,7 @@ impl Perf {
 
     /// The runs' times in seconds.
     pub fn timer(&self) -> Result<&Series> {
-        self.counter("duration_time")
+        self.counter(TIMER)
     }
 
     /// The runs' values of an event, of a value of the host's or of a rate.

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 
 use super::counter::{Opened, Reading, Rise};
-use super::event::{Event, Machine, Target, nearest, squashed};
+use super::event::{Event, Machine, TIMER, Target, nearest, squashed};
 use super::rates;
 use super::series::Series;
 use crate::ErrorKind;
@@ -72,7 +72,7 @@ fn whole(value: f64) -> Rise {
 impl Results {
     pub fn new(events: impl Iterator<Item = (Event, Opened)>) -> Self {
         let mut results = Self { quantities: Vec::with_capacity(16), has_new_value: false };
-        results.push("duration_time", Origin::Timer);
+        results.push(TIMER, Origin::Timer);
         for (event, opened) in events {
             let name = event.label.clone().unwrap_or_else(|| event.to_string());
             results.push(&name, Origin::Event(event, opened));

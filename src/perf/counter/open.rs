@@ -7,7 +7,7 @@ use super::usage::Usage;
 use super::{Counter, Counters, Scope};
 use crate::ErrorKind;
 use crate::error::Result;
-use crate::perf::event::{Event, Machine, Modes, Part, Pool, Recipe, Target};
+use crate::perf::event::{Event, Machine, Modes, Part, Pool, Recipe, Target, lack_of_descriptors};
 use crate::trace::totals::{Reader, Total};
 
 /// A thread that starts while counters are opened may be missed, so then it is done again.
@@ -210,11 +210,6 @@ fn is_not_offered(cause: &io::Error) -> bool {
         cause.raw_os_error(),
         Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL)
     )
-}
-
-fn lack_of_descriptors(cause: &io::Error) -> Option<&'static str> {
-    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
-        .then_some("no file descriptor is left; raise ulimit -n")
 }
 
 fn explain(cause: &io::Error, recipe: &Recipe) -> String {

@@ -11,6 +11,6 @@ mod resolve_tests;
 
 pub(super) use machine::Machine;
 pub use names::BASIC_EVENTS;
-pub(super) use names::{Generic, TOTALS, generic_events, nearest, squashed};
+pub(super) use names::{Generic, TIMER, TOTALS, generic_events, nearest, squashed};
 pub(super) use parse::{Event, Modes, Target, split_list};
-pub(super) use resolve::{Part, Pool, Recipe};
+pub(super) use resolve::{Part, Pool, Recipe, lack_of_descriptors};

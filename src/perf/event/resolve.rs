@@ -64,12 +64,17 @@ impl Recipe {
     }
 }
 
+pub fn lack_of_descriptors(cause: &io::Error) -> Option<&'static str> {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        .then_some("no file descriptor is left; raise ulimit -n")
+}
+
 fn unreadable(cause: io::Error) -> Error {
-    match cause.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE) => {
-            error!(Unavailable, "no file descriptor is left; raise ulimit -n")
+    match lack_of_descriptors(&cause) {
+        Some(reason) => error!(Unavailable, "{reason}"),
+        None => {
+            error!(Unavailable, "the kernel's list of PMUs cannot be read ({cause}); mount /sys")
         }
-        _ => error!(Unavailable, "the kernel's list of PMUs cannot be read ({cause}); mount /sys"),
     }
 }
 
