@@ -1,5 +1,6 @@
 // A profiler's callbacks, and the trace that the environment asks for, all with no Vulkan driver.
 #include "fixtures.h"
+#include "perf_fixtures.h"
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -35,10 +36,7 @@ static void on_sample(void *user, const sluice_trace_sample *sample) {
 }
 
 static sluice_perf *new_region(const char *name) {
-    sluice_perf_desc desc = {.struct_size = sizeof desc, .events = "", .name = name};
-    sluice_perf *perf;
-    OK(sluice_perf_create(&desc, &perf));
-    return perf;
+    return new_perf_from((sluice_perf_desc){.events = "", .name = name});
 }
 
 static void run(sluice_perf *perf) {
