@@ -130,8 +130,8 @@ class Device:
     """A device on which every call is waited for."""
 
     def __init__(self, library_path: str) -> None:
-        self.library = ctypes.CDLL(library_path)
-        self.library.sluice_last_error.restype = c_char_p
+        self.lib = ctypes.CDLL(library_path)
+        self.lib.sluice_last_error.restype = c_char_p
         self.handle = c_void_p()
         self.call("device_create", None, byref(self.handle))
         adapter, info = AdapterInfo(), DeviceInfo()
@@ -144,11 +144,11 @@ class Device:
         return bool(self.cooperative_types >> sluice_type & 1)
 
     def close(self) -> None:
-        self.library.sluice_device_destroy(self.handle)
+        self.lib.sluice_device_destroy(self.handle)
 
     def call(self, name: str, *arguments: object) -> None:
-        if getattr(self.library, f"sluice_{name}")(*arguments) != 0:
-            raise SluiceError(f"sluice_{name}: {self.library.sluice_last_error().decode()}")
+        if getattr(self.lib, f"sluice_{name}")(*arguments) != 0:
+            raise SluiceError(f"sluice_{name}: {self.lib.sluice_last_error().decode()}")
 
     def finish(self, name: str, *arguments: object) -> None:
         done = Point()
@@ -167,7 +167,7 @@ class Device:
         try:
             yield handle
         finally:
-            getattr(self.library, f"sluice_{kind}_destroy")(handle)
+            getattr(self.lib, f"sluice_{kind}_destroy")(handle)
 
     @contextmanager
     def buffer(self, contents: NDArray[Any]) -> Iterator[c_void_p]:

@@ -341,7 +341,7 @@ def report(checker: Checker) -> None:
 def parse_arguments() -> argparse.Namespace:
     names = [format.name for format in FORMATS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", help="the path of libsluice.so")
+    parser.add_argument("path", help="the path of libsluice.so")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--types", nargs="+", choices=names, default=names, metavar="TYPE")
     parser.add_argument("--large", action="store_true", help="add shapes of real models, for a GPU")
@@ -355,7 +355,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    device = Device(os.path.abspath(arguments.library))
+    device = Device(os.path.abspath(arguments.path))
     print(f"{device.name}, seed {arguments.seed}: the worst error over its bound")
     print(f"{'type':7}{'path':19}" + "".join(f"{group:>10}" for group in GROUPS))
     misses = 0
