@@ -357,6 +357,27 @@ static void calibration_applies_what_it_reports(void) {
     close_host(&self);
 }
 
+static void destroy_returns_while_the_host_blocks_the_queue(void) {
+    // Not closed: on a CPU driver, Sluice has to leave a fence on it.
+    static host self;
+    open_host(&self);
+    sluice_device *device = adopt_as_required(&self, &self.draft);
+    sluice_buffer *buffer = new_buffer(device, SIZE);
+    write_buffer(device, buffer, 0, bytes, SIZE);
+    CHECK(holds(device, buffer, 0, bytes, SIZE, NULL) && self.locks_by_sluice > 0);
+    const batch gate = begin_batch(self.desc.device, self.desc.compute_queue.family);
+    const batch blocked = begin_batch(self.desc.device, self.desc.compute_queue.family);
+    submit_as_host(&self, blocked, (sluice_point){(uint64_t)gate.timeline, 1});
+    sluice_buffer_destroy(buffer);
+    sluice_device_destroy(device);
+    const VkSemaphoreSignalInfo open = {
+        .sType = VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO, .semaphore = gate.timeline, .value = 1};
+    VK(vkSignalSemaphore(self.desc.device, &open));
+    VK(vkDeviceWaitIdle(self.desc.device));
+    finish_batch(blocked);
+    finish_batch(gate);
+}
+
 int main(void) {
     bytes = random_bytes(SIZE, 1);
     requirements_without_a_draft_make_a_whole_device();
@@ -373,6 +394,7 @@ int main(void) {
                                  copies_within_and_between_devices,
                                  another_devices_buffer_or_point_is_refused};
     run_on_both_routes(tests, COUNT(tests));
+    destroy_returns_while_the_host_blocks_the_queue();
     free(bytes);
     return 0;
 }

@@ -12,14 +12,16 @@ const OF_INSTANCE: &str = "EnumeratePhysicalDevices EnumerateDeviceExtensionProp
     GetPhysicalDeviceFeatures2 GetPhysicalDeviceMemoryProperties GetPhysicalDeviceProperties \
     GetPhysicalDeviceProperties2 GetPhysicalDeviceQueueFamilyProperties";
 
-const OF_DEVICE: &str = "AllocateCommandBuffers AllocateDescriptorSets AllocateMemory BeginCommandBuffer \
-    BindBufferMemory CmdBindDescriptorSets CmdBindPipeline CmdCopyBuffer CmdDispatch CmdPipelineBarrier \
-    CmdPushConstants CmdUpdateBuffer CreateBuffer CreateCommandPool CreateComputePipelines CreateDescriptorPool \
-    CreateDescriptorSetLayout CreatePipelineLayout CreateSemaphore CreateShaderModule DestroyBuffer \
-    DestroyCommandPool DestroyDescriptorPool DestroyDescriptorSetLayout DestroyPipeline \
+const OF_DEVICE: &str = "AllocateCommandBuffers AllocateDescriptorSets AllocateMemory \
+    BeginCommandBuffer BindBufferMemory CmdBindDescriptorSets CmdBindPipeline CmdCopyBuffer \
+    CmdDispatch CmdPipelineBarrier CmdPushConstants CmdUpdateBuffer CreateBuffer CreateCommandPool \
+    CreateComputePipelines CreateDescriptorPool CreateDescriptorSetLayout CreateFence \
+    CreatePipelineLayout CreateSemaphore CreateShaderModule DestroyBuffer DestroyCommandPool \
+    DestroyDescriptorPool DestroyDescriptorSetLayout DestroyFence DestroyPipeline \
     DestroyPipelineLayout DestroySemaphore DestroyShaderModule EndCommandBuffer FreeMemory \
     GetBufferMemoryRequirements GetDeviceQueue GetSemaphoreCounterValue MapMemory QueueSubmit \
-    ResetDescriptorPool SignalSemaphore UnmapMemory UpdateDescriptorSets WaitSemaphores";
+    ResetDescriptorPool SignalSemaphore UnmapMemory UpdateDescriptorSets WaitForFences \
+    WaitSemaphores";
 
 fn check(names: &str, resolve: impl Fn(&CString) -> vk::PFN_vkVoidFunction) -> Result<()> {
     for name in names.split(' ') {

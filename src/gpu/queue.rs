@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use ash::vk;
 use parking_lot::{Condvar, Mutex};
 
 use super::queue_choice::QueueId;
-use super::{During, Point};
+use super::{AdapterKind, During, Gpu, Point};
 use crate::error::{Result, ensure};
+
+/// The host's work on a shared queue may be waiting for something that follows the device's end.
+const LONGEST_OUTWAIT: Duration = Duration::from_secs(2);
 
 /// Keeps two threads from using one queue at once. Sluice holds it only for a `vkQueueSubmit`.
 pub trait QueueLock: Send + Sync {
@@ -97,9 +101,47 @@ impl Queue {
             .command_buffers(std::slice::from_ref(&work.commands))
             .signal_semaphores(&signals)
             .push_next(&mut values);
+        // SAFETY: the caller's contract.
+        unsafe { self.submit_locked(device, &[info], vk::Fence::null()) }
+    }
+
+    /// Returns once the driver has let go of the semaphores of all earlier submissions.
+    ///
+    /// Lavapipe 22.3 uses those that a submission waited for after it has signalled the end, and
+    /// crashes if they are gone. Its thread has done so by the time it takes the next submission.
+    pub fn outwait_driver(&self, gpu: &Gpu) -> Result<()> {
+        if gpu.adapter.kind != AdapterKind::Cpu || self.holder.lock().is_some() {
+            return Ok(());
+        }
+        let (_open, device) = (gpu.open()?, &gpu.device);
+        let patience = LONGEST_OUTWAIT.as_nanos() as u64;
+        // SAFETY: the device is open, and the fence is only destroyed while no queue has it.
+        unsafe {
+            let fence = device.create_fence(&Default::default(), None).during("vkCreateFence")?;
+            let waited = self
+                .submit_locked(device, &[], fence)
+                .map(|()| device.wait_for_fences(&[fence], true, patience));
+            ensure!(
+                !matches!(waited, Ok(Err(vk::Result::TIMEOUT))),
+                Timeout,
+                "work of yours holds up the queue, so one fence is left on the device"
+            );
+            device.destroy_fence(fence, None);
+            waited?.during("vkWaitForFences")
+        }
+    }
+
+    /// # Safety
+    /// As for `vkQueueSubmit`, but for the lock.
+    unsafe fn submit_locked(
+        &self,
+        device: &ash::Device,
+        batches: &[vk::SubmitInfo<'_>],
+        fence: vk::Fence,
+    ) -> Result<()> {
         self.lock.lock(self.id);
         // SAFETY: the caller's contract, and we hold the queue's lock.
-        let submitted = unsafe { device.queue_submit(self.raw, &[info], vk::Fence::null()) };
+        let submitted = unsafe { device.queue_submit(self.raw, batches, fence) };
         self.lock.unlock(self.id);
         submitted.during("vkQueueSubmit")
     }

@@ -10,6 +10,7 @@ use super::timing::{Lap, Timing};
 use super::{Scheduler, Ticket};
 use crate::error::{ErrorKind, Result};
 use crate::gpu::{CommandPool, GpuWork, Point, Queue, Recorder, Submission, TransferQueue};
+use crate::log::LogLevel;
 
 /// Bounds the command buffers that a lane keeps.
 const MOST_IN_FLIGHT: usize = 256;
@@ -229,6 +230,10 @@ impl Lane {
                     self.vacate(&mut self.state.lock(), prefetch_bytes(&batches));
                 }
             }
+        }
+        let has_submitted = self.state.lock().submitted.value > 0;
+        if has_submitted && let Err(cause) = self.queue.outwait_driver(&scheduler.gpu) {
+            scheduler.gpu.log.write(LogLevel::Warning, &format!("closing: {cause}"));
         }
     }
 
