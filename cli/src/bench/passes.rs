@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use sluice::{
-    Buffer, Device, ExpertMatmul, ExpertStats, ExpertTensor, Experts, ExpertsConfig, Matmul, Perf,
-    PerfConfig, Point, Region, Scope, Series, StreamConfig, StreamInfo, TransferQueue, Weight,
-    Weights,
+    AdapterKind, Buffer, Device, ExpertMatmul, ExpertStats, ExpertTensor, Experts, ExpertsConfig,
+    Matmul, Perf, PerfConfig, Point, Region, Scope, Series, StreamConfig, StreamInfo,
+    TransferQueue, Weight, Weights,
 };
 
 use super::activations::Activations;
@@ -259,7 +259,13 @@ impl Passes<'_> {
         steps: usize,
         step: impl Fn(usize, Point) -> Result<Point>,
     ) -> Result<Series> {
-        let pass = |after| (0..steps).try_fold(after, |after, index| step(index, after));
+        let pass = |after| -> Result<Point> {
+            let last = (0..steps).try_fold(after, |after, index| step(index, after))?;
+            // Without the join, brief kernels of two passes share a submission and end together.
+            Ok(self.device.join(&[last])?)
+        };
+        // Lavapipe gives a timestamp only once it is idle, so a traced pass would end with the next.
+        let is_queued_ahead = self.device.adapter().kind != AdapterKind::Cpu;
         let mut region = self.as_regions.then(|| region(label)).transpose()?;
         let mut running = pass(Point::default())?;
         let mut ends = Vec::new();
@@ -267,11 +273,11 @@ impl Passes<'_> {
             self.progress.set_message(format!("{label}, pass {number} of {}", self.count));
             region.as_mut().map(Perf::start).transpose()?;
             // One more follows the last timed pass, so that it runs under the same load as the rest.
-            let next = pass(running)?;
+            let next = is_queued_ahead.then(|| pass(running)).transpose()?;
             self.device.wait(running, Duration::MAX)?;
             ends.push(Instant::now());
             region.as_mut().map(Perf::stop).transpose()?;
-            running = next;
+            running = next.map_or_else(|| pass(running), Ok)?;
         }
         self.device.wait(running, Duration::MAX)?;
         Ok(ends.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64()).collect())

@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
+use safetensors::Dtype;
 use serde_json::Value;
 
 use crate::models::{Folder, MIXED};
 use crate::run::{Run, bench, sluice};
 
+fn events_in(trace: &Path) -> Vec<Value> {
+    serde_json::from_slice(&std::fs::read(trace).unwrap()).unwrap()
+}
+
 fn names_in(trace: &Path, phase: &str) -> BTreeSet<String> {
-    let events: Vec<Value> = serde_json::from_slice(&std::fs::read(trace).unwrap()).unwrap();
-    let of_phase = events.iter().filter(|event| event["ph"] == phase);
+    let of_phase = events_in(trace).into_iter().filter(|event| event["ph"] == phase);
     of_phase.map(|event| event["name"].as_str().unwrap().to_owned()).collect()
 }
 
@@ -36,6 +40,18 @@ fn the_environment_traces_any_host() {
     let trace = model.with_file_name("trace.json");
     assert!(bench(&model, &[]).env("SLUICE_TRACE", &trace).report()["tracing_slowdown"].is_null());
     assert!(names_in(&trace, "X").contains("matmul"));
+}
+
+#[test]
+fn no_two_passes_share_a_submission() {
+    let folder = Folder::new();
+    let model = folder.add_model(&[("w", Dtype::F32, &[3, 5])]);
+    let trace = model.with_file_name("trace.json");
+    let mut command = sluice(&["bench", "--passes", "20", "--source", "pinned"]);
+    command.arg(model).env("SLUICE_TRACE", &trace).report();
+    let matmuls = events_in(&trace).iter().filter(|event| event["name"] == "matmul").count();
+    // Three kinds of pass compute, each with one before and one after. Two are also checked.
+    assert_eq!(matmuls, 3 * (20 + 2) + 2);
 }
 
 #[test]
