@@ -43,6 +43,7 @@ pub struct Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    #[cold]
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
         Self { kind, message, cause: None }
     }

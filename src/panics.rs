@@ -19,12 +19,9 @@ pub(crate) fn catch<T>(body: impl FnOnce() -> T) -> Result<T> {
     if !QUIET_HOOK.is_completed() {
         install_quiet_hook();
     }
-    let outcome = CATCHING.with(|catching| {
-        let outer = catching.replace(true);
-        let outcome = panic::catch_unwind(AssertUnwindSafe(body));
-        catching.set(outer);
-        outcome
-    });
+    let outer = CATCHING.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(body));
+    CATCHING.set(outer);
     outcome.map_err(describe)
 }
 

@@ -59,6 +59,14 @@ struct Run {
     span: Option<(u64, u32)>,
 }
 
+impl Run {
+    #[inline]
+    fn seconds_until(self, end_ns: u64) -> f64 {
+        // A signed number converts in one instruction.
+        (end_ns - self.begin_ns) as i64 as f64 * 1e-9
+    }
+}
+
 fn parse_events(list: Option<&str>) -> Result<Vec<Event>> {
     let items = list.map_or_else(
         || Ok(BASIC_EVENTS.map(String::from).into()),
@@ -158,6 +166,24 @@ impl Perf {
     /// Begins a run.
     #[inline]
     pub fn start(&mut self) -> Result<()> {
+        if self.is_plain_timer() && self.running.is_none() && !trace::is_on() {
+            self.running = Some(Run { begin_ns: os::now_ns(), span: None });
+            return Ok(());
+        }
+        self.start_in_full()
+    }
+
+    /// Whether a run is only two clock reads, beside which the rest would take as long again.
+    #[inline(always)]
+    fn is_plain_timer(&self) -> bool {
+        self.results.quantities.len() == 1
+            && self.sampler.is_none()
+            && self.warm_up_left == 0
+            && self.process.is_current()
+    }
+
+    #[inline(never)]
+    fn start_in_full(&mut self) -> Result<()> {
         self.process.check()?;
         ensure!(
             self.running.is_none(),
@@ -183,7 +209,19 @@ impl Perf {
     /// Ends the run, and keeps its values.
     #[inline]
     pub fn stop(&mut self) -> Result<()> {
-        let mut end_ns = os::now_ns();
+        let end_ns = os::now_ns();
+        if let Some(run @ Run { span: None, .. }) = self.running
+            && self.is_plain_timer()
+        {
+            self.running = None;
+            self.results.end_run(run.seconds_until(end_ns), &[], &[], true);
+            return Ok(());
+        }
+        self.stop_in_full(end_ns)
+    }
+
+    #[inline(never)]
+    fn stop_in_full(&mut self, mut end_ns: u64) -> Result<()> {
         self.process.check()?;
         let run = self.running.take();
         let run = run.ok_or_else(|| error!(InvalidState, "no run has been started"))?;
@@ -191,7 +229,7 @@ impl Perf {
             Some(sampler) => end_ns = sampler.stop(&mut self.at_stop),
             None => self.counters.read(Edge::Stop, &mut self.at_stop),
         }
-        let seconds = (end_ns - run.begin_ns) as f64 * 1e-9;
+        let seconds = run.seconds_until(end_ns);
         self.results.end_run(seconds, &self.at_start, &self.at_stop, self.warm_up_left == 0);
         self.warm_up_left = self.warm_up_left.saturating_sub(1);
         if run.span.is_some() {

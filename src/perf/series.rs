@@ -33,10 +33,13 @@ impl Series {
             self.kept.push(value);
         }
         self.count += 1;
-        let (least, greatest) = self.range.unwrap_or((value, value));
-        self.range = Some((least.min(value), greatest.max(value)));
+        let (least, greatest) = self.range.get_or_insert((value, value));
+        if !(*least..=*greatest).contains(&value) {
+            (*least, *greatest) = (least.min(value), greatest.max(value));
+        }
         let distance = value - self.mean;
-        self.mean += distance / self.count as f64;
+        // A signed number converts in one instruction, and the next run's start waits for this.
+        self.mean += distance / self.count as i64 as f64;
         self.spread += distance * (value - self.mean);
     }
 
