@@ -96,22 +96,19 @@ static void a_forked_child_gets_errors(void) {
     }
 }
 
-static void a_child_forked_after_the_last_device_makes_its_own_or_is_told_why(void) {
+static void a_child_forked_after_the_last_device_leaves_the_driver_alone(void) {
+    sluice_device_destroy(open_device(0));
+    sluice_device *device;
     pid_t child = fork();
     if (child == 0) {
         alarm(20);
-        sluice_device *device;
-        if (sluice_device_create(NULL, &device) == SLUICE_OK) {
-            check_usable(device);
-            sluice_device_destroy(device);
-        } else {
-            // Only NVIDIA's driver is known to refuse.
-            CHECK(access("/dev/nvidiactl", F_OK) == 0);
-            FAILS(sluice_device_create(NULL, &device), SLUICE_ERROR_UNSUPPORTED, "forked after");
-        }
+        INHERITED(sluice_device_create(NULL, &device));
         _Exit(0);
     }
     expect_success(child);
+    device = open_device(0);
+    check_usable(device);
+    sluice_device_destroy(device);
 }
 
 static cpu_set_t one_cpu;
@@ -139,7 +136,7 @@ int main(void) {
     nothing_is_printed();
     an_idle_device_uses_no_cpu_and_leaves_no_thread();
     a_forked_child_gets_errors();
-    a_child_forked_after_the_last_device_makes_its_own_or_is_told_why();
+    a_child_forked_after_the_last_device_leaves_the_driver_alone();
     workers_keep_to_the_allowed_cpus();
     return 0;
 }

@@ -10,8 +10,8 @@
 // - Handles. The caller owns what a _create, _adopt, _register or _wrap function gives, and frees
 //   it with the matching _destroy, in any order and with work in flight. Destroying NULL does nothing.
 // - Threads. Any number of threads may use a handle at once, until one of them destroys it.
-//   After fork, the child gets an error from the parent's handles. If a device existed at the fork,
-//   it cannot make one of its own either.
+//   After fork, the child gets an error from the parent's handles. If the parent had listed or made
+//   devices, the child cannot do so either.
 // - Structs. Zero a struct that starts with struct_size, and set that field to its sizeof, for
 //   outputs too. A zero field means the default. An older library zeroes the outputs that it lacks,
 //   and refuses a field that is set (UNSUPPORTED) or a constant (INVALID_ARGUMENT) that it lacks.

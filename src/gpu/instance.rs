@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use ash::vk;
 use parking_lot::Mutex;
 
-use super::in_use::InUse;
+use super::first_user::claim_vulkan;
 use super::{AdapterInfo, During, functions};
 use crate::error::{Result, ensure, error};
 use crate::os;
@@ -20,12 +20,11 @@ pub(crate) struct Instance {
     api_version: u32,
     /// Whether Sluice made it, and the device on it, and so destroys both.
     pub owned: bool,
-    _in_use: InUse,
 }
 
 impl Instance {
     pub fn create() -> Result<Self> {
-        let _in_use = InUse::begin()?;
+        claim_vulkan()?;
         let entry = loader()?.clone();
         // SAFETY: the call takes no handles.
         let version = unsafe { entry.try_enumerate_instance_version() };
@@ -48,7 +47,7 @@ impl Instance {
             }
             other => other.during("vkCreateInstance")?,
         };
-        let instance = Self { entry, raw, api_version, owned: true, _in_use };
+        let instance = Self { entry, raw, api_version, owned: true };
         // SAFETY: the instance was just made through this function.
         unsafe {
             functions::check_instance(
@@ -67,7 +66,7 @@ impl Instance {
         raw: vk::Instance,
         api_version: u32,
     ) -> Result<Self> {
-        let _in_use = InUse::begin()?;
+        claim_vulkan()?;
         ensure!(raw != vk::Instance::null(), InvalidArgument, "the VkInstance is NULL");
         ensure!(
             api_version >= vk::API_VERSION_1_2,
@@ -87,7 +86,7 @@ impl Instance {
             ash::EntryFnV1_0::load(none),
             ash::EntryFnV1_1::load(none),
         );
-        Ok(Self { entry, raw, api_version, owned: false, _in_use })
+        Ok(Self { entry, raw, api_version, owned: false })
     }
 
     /// The highest Vulkan version that may be used on the adapter.

@@ -9,7 +9,6 @@ use super::context::{Gpu, GpuOptions, Parts};
 use super::create_info::{self, Requirements};
 use super::feature_chain;
 use super::features::Features;
-use super::in_use::mention_fork;
 use super::instance::{Instance, in_turn};
 use super::queue::{OwnQueueLock, QueueLock};
 use super::queue_choice::{self, QueueId};
@@ -115,8 +114,7 @@ impl Gpu {
                 Requirements::new(&vk::DeviceCreateInfo::default(), &features, compute, transfers);
             let device =
                 in_turn(|| instance.raw.create_device(physical, wanted.create_info(), None))
-                    .during("vkCreateDevice")
-                    .map_err(mention_fork)?;
+                    .during("vkCreateDevice")?;
             (device, create_info::queues_of(wanted.create_info()))
         };
         // SAFETY: the device is new, and on failure nothing else has seen it.
