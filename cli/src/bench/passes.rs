@@ -43,7 +43,9 @@ pub struct LargeMatrices {
 impl Passes<'_> {
     /// A stream of the bytes that a pass needs, with each piece released as it arrives.
     pub fn transfer_only(&self, activations: &Activations) -> Result<(Series, StreamInfo)> {
-        let (mut pieces, most) = (Vec::new(), (self.budget.total / 3).max(1));
+        // A piece that lost its matrix's alignment would be sent where the matrix is lent in place.
+        let third = (self.budget.total / 3).max(1);
+        let (mut pieces, most) = (Vec::new(), third - if third > 256 { third % 256 } else { 0 });
         for (index, Weight { data, .. }) in self.weights.iter().enumerate() {
             for bytes in activations.bytes_in_use(self.model, index) {
                 let piece = |at: u64| Weight {

@@ -58,6 +58,17 @@ fn both_sources_verify_with_and_without_unified_memory() {
 }
 
 #[test]
+fn a_pinned_matrix_beyond_a_third_of_the_budget_is_lent_like_a_smaller_one() {
+    let folder = Folder::new();
+    let model = folder.add_model(&[("w", Dtype::F32, &[256, 512])]);
+    let sent = |budget| {
+        let report = bench(&model, &["--source", "pinned", "--budget", budget]).report();
+        report["bytes_per_pass"].as_u64().unwrap()
+    };
+    assert_eq!(sent("1M"), sent("3M"));
+}
+
+#[test]
 fn weights_stay_resident_only_when_asked() {
     let folder = Folder::new();
     let model = folder.add_model(&MIXED);
