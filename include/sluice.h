@@ -10,8 +10,8 @@
 // - Handles. The caller owns what a _create, _adopt, _register or _wrap function gives, and frees
 //   it with the matching _destroy, in any order and with work in flight. Destroying NULL does nothing.
 // - Threads. Any number of threads may use a handle at once, until one of them destroys it.
-//   After fork, the child gets an error from the parent's handles. If the parent had listed or made
-//   devices, the child cannot do so either.
+//   After fork, the child gets an error from the parent's handles. If the parent had tried to list,
+//   make or adopt a device, the child cannot do so.
 // - Structs. Zero a struct that starts with struct_size, and set that field to its sizeof, for
 //   outputs too. A zero field means the default. An older library zeroes the outputs that it lacks,
 //   and refuses a field that is set (UNSUPPORTED) or a constant (INVALID_ARGUMENT) that it lacks.
@@ -233,6 +233,7 @@ sluice_status sluice_device_set_transfer_queue(sluice_device *device, uint32_t q
 // Cancels the work that has not started, waits for the rest, and frees every Vulkan object and
 // thread. The host first completes its own submissions that use the device's buffers or points.
 // Handles that outlive the device can only be destroyed, and memory that it pinned is gone.
+// On a CPU driver it also waits for the host's other work on the queue; after 2 s it leaves a fence.
 void sluice_device_destroy(sluice_device *device);
 
 // What calibration applied.
@@ -867,7 +868,7 @@ sluice_status sluice_device_unlock_queue(sluice_device *device, sluice_queue que
 
 // Finishes the work that can run, then submits nothing until `sluice_device_resume`, so that the
 // host may call `vkDeviceWaitIdle`. Calls are still taken meanwhile. Pauses nest.
-// After an error, nothing is paused.
+// After an error, nothing is paused. Destroying the device ends the pause, and may submit.
 //
 // First flush each point that your own submissions wait for. Otherwise its work may be held back,
 // and the device never becomes idle.

@@ -25,7 +25,8 @@ use crate::transfer::{
 /// A GPU with its queues, staging memory and threads. Any thread may call it.
 ///
 /// Dropping it cancels the work that has not started, waits for the rest, and frees every Vulkan
-/// object. Buffers, streams and pinned memory that outlive it can only be dropped.
+/// object. Buffers, streams and pinned memory that outlive it can only be dropped. On a CPU driver
+/// it also waits for the host's other work on the queue; after 2 s it leaves a fence.
 pub struct Device {
     mover: Arc<Mover>,
     queue_reason: Mutex<&'static str>,

@@ -50,7 +50,8 @@ impl Device {
         self.gpu().queue(id)?.unlock_for_host()
     }
 
-    /// Finishes the work that can run, then submits nothing until [`Device::resume`]. Pauses nest.
+    /// Finishes the work that can run, then submits nothing until [`Device::resume`] or the drop.
+    /// Pauses nest.
     pub fn pause(&self, timeout: Duration) -> Result<()> {
         self.scheduler().pause(timeout)
     }

@@ -287,6 +287,7 @@ pub unsafe extern "C" fn sluice_device_set_transfer_queue(
 /// Cancels the work that has not started, waits for the rest, and frees every Vulkan object and
 /// thread. The host first completes its own submissions that use the device's buffers or points.
 /// Handles that outlive the device can only be destroyed, and memory that it pinned is gone.
+/// On a CPU driver it also waits for the host's other work on the queue; after 2 s it leaves a fence.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_device_destroy(device: *mut sluice_device) {
     // SAFETY: the header's contract.

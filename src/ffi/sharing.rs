@@ -82,7 +82,7 @@ pub unsafe extern "C" fn sluice_device_unlock_queue(
 
 /// Finishes the work that can run, then submits nothing until `sluice_device_resume`, so that the
 /// host may call `vkDeviceWaitIdle`. Calls are still taken meanwhile. Pauses nest.
-/// After an error, nothing is paused.
+/// After an error, nothing is paused. Destroying the device ends the pause, and may submit.
 ///
 /// First flush each point that your own submissions wait for. Otherwise its work may be held back,
 /// and the device never becomes idle.
