@@ -3,10 +3,8 @@
 use safetensors::Dtype;
 use serde_json::json;
 
-use crate::models::{Folder, MIXED, MIXED_MATRIX_BYTES, Tensor};
+use crate::models::{Folder, MIXED, MIXED_MATRIX_BYTES, SMALL};
 use crate::run::{Run, bench, sluice};
-
-const SMALL: [Tensor; 1] = [("w", Dtype::F32, &[3, 5])];
 
 #[test]
 fn the_json_has_its_fixed_keys_and_lists_what_was_skipped() {

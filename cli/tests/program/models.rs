@@ -51,6 +51,8 @@ pub fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 
+pub const SMALL: [Tensor; 1] = [("w", Dtype::F32, &[3, 5])];
+
 /// A folder that is deleted when dropped.
 pub struct Folder(TempDir);
 

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use safetensors::Dtype;
 use serde_json::Value;
 
-use crate::models::{Folder, MIXED};
+use crate::models::{Folder, MIXED, SMALL};
 use crate::run::{Run, bench, sluice};
 
 fn events_in(trace: &Path) -> Vec<Value> {
@@ -45,7 +44,7 @@ fn the_environment_traces_any_host() {
 #[test]
 fn no_two_passes_share_a_submission() {
     let folder = Folder::new();
-    let model = folder.add_model(&[("w", Dtype::F32, &[3, 5])]);
+    let model = folder.add_model(&SMALL);
     let trace = model.with_file_name("trace.json");
     let mut command = sluice(&["bench", "--passes", "20", "--source", "pinned"]);
     command.arg(model).env("SLUICE_TRACE", &trace).report();
