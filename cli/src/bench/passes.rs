@@ -17,6 +17,8 @@ use crate::model::{Matrix, Model};
 
 /// A smaller matrix is gone before the GPU has filled.
 const LARGE_MATRIX: u64 = 16 << 20;
+/// No device asks for more.
+const ALIGNMENT: u64 = 256;
 
 pub struct Passes<'a> {
     pub device: &'a Device,
@@ -44,8 +46,9 @@ impl Passes<'_> {
     /// A stream of the bytes that a pass needs, with each piece released as it arrives.
     pub fn transfer_only(&self, activations: &Activations) -> Result<(Series, StreamInfo)> {
         // A piece that lost its matrix's alignment would be sent where the matrix is lent in place.
-        let third = (self.budget.total / 3).max(1);
-        let (mut pieces, most) = (Vec::new(), third - if third > 256 { third % 256 } else { 0 });
+        let third = self.budget.total / 3;
+        let most = if third < ALIGNMENT { third.max(1) } else { third / ALIGNMENT * ALIGNMENT };
+        let mut pieces = Vec::new();
         for (index, Weight { data, .. }) in self.weights.iter().enumerate() {
             for bytes in activations.bytes_in_use(self.model, index) {
                 let piece = |at: u64| Weight {
@@ -125,7 +128,7 @@ impl Passes<'_> {
         for index in self.indices(false) {
             let matrix = &self.model.matrices[index];
             let fits = |at: &u64| at + matrix.size() <= arena.size();
-            offsets[index] = Some(end.next_multiple_of(256)).filter(fits).unwrap_or(0);
+            offsets[index] = Some(end.next_multiple_of(ALIGNMENT)).filter(fits).unwrap_or(0);
             end = offsets[index] + matrix.size();
             if end > filled {
                 self.device.write(
