@@ -29,14 +29,16 @@ class Case:
     model: str
     placement: list[str]
     tests: str
+    # A shared machine drifts by a tenth between two runs, which would hide a ratio near 1.
+    rounds: int = 1
 
 
 CASES = {
     "dense": Case(DENSE, OFFLOADED[DENSE], "-p 512 -n 0 -mmp 1,0 -r 7"),
     "experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 512 -n 0 -mmp 1,0 -r 7"),
     "short": Case(DENSE, OFFLOADED[DENSE], "-p 32 -n 0 -mmp 1,0 -r 3"),
-    "short-experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 32 -n 0 -mmp 1,0 -r 7"),
-    "generation": Case(DENSE, OFFLOADED[DENSE], "-p 0 -n 1 -r 9"),
+    "short-experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 32 -n 0 -mmp 1,0 -r 9", rounds=3),
+    "generation": Case(DENSE, OFFLOADED[DENSE], "-p 0 -n 1 -r 5", rounds=4),
     "generation-experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 0 -n 8 -r 7"),
     "resident": Case(DENSE, ["-ngl", "99"], "-p 512 -n 32 -r 7"),
     "no-layers": Case(DENSE, ["-ngl", "0"], "-p 512 -n 0 -mmp 1,0 -r 3"),
@@ -69,12 +71,12 @@ def check_logits(llama: Llama, folder: Path) -> None:
             say(f"{name} {source}: the logits are stock llama.cpp's, bit for bit")
 
 
-def measure(llama: Llama, folder: Path, name: str, rounds: int) -> list[dict[str, Any]]:
+def measure(llama: Llama, folder: Path, name: str, rounds: int | None) -> list[dict[str, Any]]:
     case = CASES[name]
     arguments = ["-m", str(model_in(folder, case.model)), *case.placement, *case.tests.split()]
     samples: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     device = ""
-    for _ in range(rounds):
+    for _ in range(rounds or case.rounds):
         for side, options in (("stock", None), ("sluice", BUDGET)):
             outcome = llama.run("llama-bench", [*arguments, "-fa", "1", "-o", "json"], options)
             for test in json.loads(outcome.stdout):
@@ -97,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("prefix", "sluice", "no-blas", "models"):
         parser.add_argument(f"--{name}", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=1, help="times that each side runs, in turn")
+    parser.add_argument("--rounds", type=int, help="times that each side runs, in turn")
     names = ["logits", *CASES]
     parser.add_argument("cases", nargs="*", default=names, help=f"some of: {', '.join(names)}")
     options = parser.parse_args()
