@@ -18,18 +18,18 @@
 #include "operands.glsl"
 
 // One cooperative multiply takes M tokens by K columns, and K columns by N rows.
-layout(constant_id = 5) const uint M = 16;
-layout(constant_id = 6) const uint N = 16;
-layout(constant_id = 7) const uint K = 16;
+layout(constant_id = 6) const uint M = 16;
+layout(constant_id = 7) const uint N = 16;
+layout(constant_id = 8) const uint K = 16;
 // How the workgroup's subgroups share the tile.
-layout(constant_id = 8) const uint ROW_GROUPS = 4;
-layout(constant_id = 9) const uint TOKEN_GROUPS = 2;
+layout(constant_id = 9) const uint ROW_GROUPS = 4;
+layout(constant_id = 10) const uint TOKEN_GROUPS = 2;
 
 // The columns that pass through shared memory in one step, and whether rows have whole steps.
-layout(constant_id = 10) const uint DEPTH = 32;
-layout(constant_id = 11) const bool WHOLE_STEPS = false;
+layout(constant_id = 11) const uint DEPTH = 32;
+layout(constant_id = 12) const bool WHOLE_STEPS = false;
 // Lavapipe abandons a subgroup that meets more barriers than another, even its own subgroup barriers.
-layout(constant_id = 12) const bool EQUAL_BARRIERS = false;
+layout(constant_id = 13) const bool EQUAL_BARRIERS = false;
 
 const uint ROW_BLOCKS = TILE_ROWS / ROW_GROUPS / N;
 const uint TOKEN_BLOCKS = TILE_TOKENS / TOKEN_GROUPS / M;

@@ -2,6 +2,8 @@
 
 #define STORED_AS_HALVES
 
+const uint PARTNER = 0;
+
 struct Stored { uvec4 halves[2]; };
 
 Stored fetch(uint row_at, uint k) {

@@ -3,10 +3,10 @@
 
 #define K_ALIGNMENT (ALIGNED ? 16 : 2)
 
-mat4 k_scaled(uvec4 head, uint group, uvec4 codes) {
-    uvec3 bytes = head.yzw >> group % 4 * 8;
+// The scale and the shift. Two neighbouring groups share most of the work.
+vec2 k_factors(uvec4 head, uint group) {
     // The last four groups have their top bits above those of the first four.
-    uvec2 pair = group < 4 ? bytes.xy & 63 : uvec2(bytes.z, bytes.z >> 4) & 15 | bytes.xy >> 2 & 48;
-    vec2 factors = unpackHalf2x16(head.x) * vec2(pair);
-    return scaled(codes, 0, factors.x, factors.y);
+    uvec2 low = mix(head.yz, uvec2(head.w, head.w >> 4), bvec2(group >= 4));
+    uvec2 four = low & 0x0f0f0f0f | head.yz >> group / 4 * 2 & 0x30303030;
+    return unpackHalf2x16(head.x) * vec2(four >> (group & 2) * 8 >> (group & 1) * 8 & 255);
 }

@@ -5,6 +5,8 @@
 //
 //     Stored fetch(uint row_at, uint k)   loads the run from column k of the row at that byte
 //     mat4 decode(Stored stored, uint k)  gives its weights, and uses only k % 256
+//
+// Its `PARTNER` is the distance, a power of two, between two runs of a block that share loads, or 0.
 
 layout(local_size_x_id = 0) in;
 // Whether rows have whole runs, and x and the weights allow loads of 16 bytes.
@@ -14,6 +16,8 @@ layout(constant_id = 2) const bool ROUTED = false;
 // The part of y that one workgroup computes.
 layout(constant_id = 3) const uint TILE_ROWS = 64;
 layout(constant_id = 4) const uint TILE_TOKENS = 64;
+// Whether unpackHalf2x16 is known to keep subnormal values, which Vulkan lets it flush.
+layout(constant_id = 5) const bool SUBNORMAL_HALVES = false;
 
 layout(binding = 0) readonly buffer WeightWords { uint w_words[]; };
 layout(binding = 0) readonly buffer WeightVectors { uvec4 w_vectors[]; };

@@ -1,5 +1,7 @@
 // IEEE single precision.
 
+const uint PARTNER = 0;
+
 struct Stored { mat4 run; };
 
 Stored fetch(uint row_at, uint k) {

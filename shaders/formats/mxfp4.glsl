@@ -1,5 +1,7 @@
 // 32 weights in 17 bytes: an exponent, and 16 bytes of 4-bit floats whose lower halves come first.
 
+const uint PARTNER = 16;
+
 struct Stored { uint exponent; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {
@@ -15,5 +17,6 @@ mat4 decode(Stored stored, uint k) {
     uvec4 codes = 16 * ONES + sizes - (sizes & (bits >> 3 & ONES) * 15) * 2;
     uint exponent = stored.exponent & 255;
     float half_scale = uintBitsToFloat(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
-    return scaled(codes, 16, half_scale, 0);
+    // The scale may be too large for `scaled`.
+    return scaled(codes, 16, 1) * half_scale;
 }

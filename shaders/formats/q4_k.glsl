@@ -2,6 +2,8 @@
 
 #include "k_scales.glsl"
 
+const uint PARTNER = 32;
+
 struct Stored { uvec4 head, bytes; };
 
 Stored fetch(uint row_at, uint k) {
@@ -11,5 +13,6 @@ Stored fetch(uint row_at, uint k) {
 
 mat4 decode(Stored stored, uint k) {
     uint group = k / 32 % 8;
-    return k_scaled(stored.head, group, nibbles(stored.bytes, group % 2));
+    vec2 factors = k_factors(stored.head, group);
+    return shifted_nibbles(stored.bytes, group % 2, factors.x, factors.y);
 }

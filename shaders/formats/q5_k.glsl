@@ -2,6 +2,8 @@
 
 #include "k_scales.glsl"
 
+const uint PARTNER = 32;
+
 struct Stored { uvec4 head, fifth_bits, bytes; };
 
 Stored fetch(uint row_at, uint k) {
@@ -13,5 +15,6 @@ Stored fetch(uint row_at, uint k) {
 mat4 decode(Stored stored, uint k) {
     uint group = k / 32 % 8;
     uvec4 codes = nibbles(stored.bytes, group % 2) | (stored.fifth_bits >> group & 0x01010101) << 4;
-    return k_scaled(stored.head, group, codes);
+    vec2 factors = k_factors(stored.head, group);
+    return shifted(codes, factors.x, factors.y);
 }

@@ -2,6 +2,8 @@
 // each run, and an F16 factor. In each half of the block, weights that are 64 apart share a lower
 // byte, and those that are 32 apart an upper one.
 
+const uint PARTNER = 64;
+
 struct Stored { uvec4 lower, upper; uint scale, factor; };
 
 Stored fetch(uint row_at, uint k) {
@@ -13,5 +15,5 @@ Stored fetch(uint row_at, uint k) {
 
 mat4 decode(Stored stored, uint k) {
     uvec4 codes = nibbles(stored.lower, k / 64 % 2) | (stored.upper >> k / 32 % 4 * 2 & 0x03030303) << 4;
-    return scaled(codes, 32, half_in(stored.factor) * float(bitfieldExtract(int(stored.scale), 0, 8)), 0);
+    return scaled(codes, 32, half_in(stored.factor) * float(bitfieldExtract(int(stored.scale), 0, 8)));
 }

@@ -1,5 +1,7 @@
 // 32 weights in 34 bytes: an F16 scale, and a signed byte each.
 
+const uint PARTNER = 16;
+
 struct Stored { uint scale; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {
@@ -8,5 +10,5 @@ Stored fetch(uint row_at, uint k) {
 }
 
 mat4 decode(Stored stored, uint k) {
-    return scaled(stored.bytes ^ 0x80808080, 128, half_in(stored.scale), 0);
+    return scaled(stored.bytes ^ 0x80808080, 128, half_in(stored.scale));
 }

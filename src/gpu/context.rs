@@ -18,6 +18,8 @@ use crate::error::{Result, ensure, error};
 use crate::log::Log;
 use crate::os::Process;
 
+const NVIDIA: u32 = 0x10de;
+
 /// What a host may switch off, and where messages go.
 pub(crate) struct GpuOptions {
     pub unified_memory: bool,
@@ -38,6 +40,8 @@ pub(crate) struct Limits {
     pub max_shared_memory: u32,
     /// Nanoseconds for each tick of a timestamp.
     pub timestamp_period: f64,
+    /// Whether shaders are known to unpack them. Vulkan lets them become zero.
+    pub keeps_subnormal_halves: bool,
 }
 
 /// A device's Vulkan objects, valid while it lives. They are not the host's to destroy.
@@ -201,7 +205,7 @@ fn limits(
     }
     // SAFETY: `physical` came from this instance, and knows every struct in the chain.
     unsafe { instance.raw.get_physical_device_properties2(physical, &mut chain) };
-    let core = chain.properties.limits;
+    let vk::PhysicalDeviceProperties { limits: core, vendor_id, .. } = chain.properties;
     Limits {
         // Rounded down, so that a driver's padding cannot push a buffer over the limit.
         max_allocation: v11.max_memory_allocation_size.min(v13.max_buffer_size) & !0xffff,
@@ -216,5 +220,6 @@ fn limits(
             .min(core.max_compute_work_group_size[0]),
         max_shared_memory: core.max_compute_shared_memory_size,
         timestamp_period: core.timestamp_period.into(),
+        keeps_subnormal_halves: vendor_id == NVIDIA,
     }
 }

@@ -58,23 +58,26 @@ pub(crate) fn is_cooperative(gpu: &Gpu, weight_type: WeightType) -> bool {
 
 pub(super) fn choose(gpu: &Gpu, problem: &Problem) -> Choice {
     if problem.tokens <= MOST_VECTOR_TOKENS {
-        return vector(problem);
+        return vector(gpu, problem);
     }
     match cooperative_shape(gpu, problem.weight_type).filter(|_| !problem.full_precision) {
         Some(shape) => cooperative(gpu, problem, shape),
         None if problem.tokens <= 32 => {
-            problem.choice("tiled", PORTABLE_WORKGROUP, [128, 16], &[2, 8])
+            problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [128, 16], &[2, 8])
         }
-        None => problem.choice("tiled", PORTABLE_WORKGROUP, [128, 64], &[8, 8]),
+        None => problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [128, 64], &[8, 8]),
     }
 }
 
-fn vector(problem: &Problem) -> Choice {
+fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
     let tokens = problem.tokens.next_power_of_two().min(4) as u32;
-    // Each lane has two runs or more, since adding up the lanes costs about as much as one.
-    let lanes = 1 << (problem.columns / 32).clamp(16, PORTABLE_WORKGROUP.into()).ilog2();
+    // In a step a lane takes a run of 16 weights, or two where they are quantised.
+    let runs = if problem.weight_type.block_length() == 1 { 1 } else { 2 };
+    // Each lane has two steps or more, since adding up the lanes costs about as much as one.
+    let most = u64::from(PORTABLE_WORKGROUP) / runs;
+    let lanes = 1 << (problem.columns / (32 * runs)).clamp(16, most).ilog2();
     let tile = [PORTABLE_WORKGROUP / lanes * 4, tokens];
-    problem.choice("vector", PORTABLE_WORKGROUP, tile, &[lanes])
+    problem.choice(gpu, "vector", PORTABLE_WORKGROUP, tile, &[lanes])
 }
 
 fn cooperative(gpu: &Gpu, problem: &Problem, MatrixShape { m, n, k }: MatrixShape) -> Choice {
@@ -98,14 +101,22 @@ fn cooperative(gpu: &Gpu, problem: &Problem, MatrixShape { m, n, k }: MatrixShap
     let (whole_steps, equal_barriers) = (divides(depth).into(), is_lavapipe(gpu).into());
     let rest = [m, n, k, row_groups, token_groups, depth, whole_steps, equal_barriers];
     let subgroup = gpu.limits.subgroup_size;
-    let mut choice = problem.choice("cooperative", COOPERATIVE_SUBGROUPS * subgroup, tile, &rest);
+    let mut choice =
+        problem.choice(gpu, "cooperative", COOPERATIVE_SUBGROUPS * subgroup, tile, &rest);
     choice.source.subgroup_size = Some(subgroup);
     choice
 }
 
 impl Problem {
     /// `rest` are the kernel's own constants.
-    fn choice(&self, kernel: &str, workgroup: u32, tile: [u32; 2], rest: &[u32]) -> Choice {
+    fn choice(
+        &self,
+        gpu: &Gpu,
+        kernel: &str,
+        workgroup: u32,
+        tile: [u32; 2],
+        rest: &[u32],
+    ) -> Choice {
         let wanted = format!("{kernel}-{}", self.weight_type).to_lowercase();
         let shader = SHADERS.iter().find(|(name, _)| *name == wanted);
         let &(name, spirv) = shader.expect("every format has a decoder");
@@ -114,8 +125,14 @@ impl Problem {
             && x_is_aligned
             && (w_is_aligned || !self.weight_type.has_wide_loads());
         // In the order of the shaders' constant ids.
-        let common =
-            [workgroup, aligned.into(), self.experts.is_some().into(), tile_rows, tile_tokens];
+        let common = [
+            workgroup,
+            aligned.into(),
+            self.experts.is_some().into(),
+            tile_rows,
+            tile_tokens,
+            gpu.limits.keeps_subnormal_halves.into(),
+        ];
         let source =
             KernelSource { name, spirv, constants: [&common, rest].concat(), subgroup_size: None };
         Choice { source, tile_rows, tile_tokens }

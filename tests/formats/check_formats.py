@@ -18,7 +18,7 @@ from functools import partial
 import binding
 import numpy as np
 from binding import Device, SluiceError
-from formats import FORMATS, Bytes, Floats, Format, Weights, random_weights
+from formats import FORMATS, Bytes, Floats, Format, Scales, Weights, random_weights
 from numpy.typing import NDArray
 
 Doubles = NDArray[np.float64]
@@ -36,7 +36,7 @@ POISON = 0xFF
 GUARD = 0x7FA5C3E1
 
 # Each rounds up to an odd number of blocks, so that quantised rows are aligned as little as can
-# be. Each has its own shape of the vector kernel. The last two allow loads of 16 bytes.
+# be. They span the shapes of the vector kernel. The last two allow loads of 16 bytes.
 SHORT_ROW, MEDIUM_ROW, LONG_ROW = 531, 1040, 8208
 NARROW_BATCH, WIDE_BATCH = 29, 139
 # It ends among the tokens of a wide tile's last subgroups.
@@ -106,9 +106,9 @@ class Checker:
             self.misses += 1
             print(f"MISS {self.format.name}: {message}", flush=True)
 
-    def random_weights(self, *shape: int, tiny: bool = False) -> Weights:
+    def random_weights(self, *shape: int, scales: Scales = "usual") -> Weights:
         columns = self.format.whole_blocks(shape[-1])
-        return random_weights(self.rng, self.format, (*shape[:-1], columns), tiny)
+        return random_weights(self.rng, self.format, (*shape[:-1], columns), scales)
 
     def random_x(self, *shape: int) -> Floats:
         return self.rng.standard_normal(shape, dtype=np.float32)
@@ -308,6 +308,7 @@ class Checker:
         batches = [1, NARROW_BATCH, MAX_NARROW_BATCH, NEARLY_WHOLE_BATCH, WIDE_BATCH]
         self.check_random(weights, batches, ALIGNED)
         self.check_random(weights, [WIDE_BATCH], replace(ALIGNED, weights=shifted.weights))
+        self.check_random(self.random_weights(11, 2 * MEDIUM_ROW), [2], ALIGNED)
         self.check_random(self.random_weights(7, LONG_ROW), [3], AT_START)
 
         for batch in MAX_VECTOR_BATCH, NARROW_BATCH, WIDE_BATCH:
@@ -315,7 +316,9 @@ class Checker:
         for batch in 1, WIDE_BATCH:
             self.check_one_hot(self.random_weights(5, MEDIUM_ROW), batch, ALIGNED)
         for batch in MAX_VECTOR_BATCH, WIDE_BATCH:
-            self.check_one_hot(self.random_weights(5, SHORT_ROW, tiny=True), batch, shifted)
+            self.check_one_hot(self.random_weights(5, SHORT_ROW, scales="tiny"), batch, shifted)
+        huge = self.random_weights(5, SHORT_ROW, scales="huge")
+        self.check_one_hot(huge, MAX_VECTOR_BATCH, shifted)
 
         self.check_split(self.random_weights(301, SHORT_ROW), [2, NARROW_BATCH, 37])
         self.check_experts(131, SHORT_ROW, [(5, shifted), (23, shifted), (91, ALIGNED)])

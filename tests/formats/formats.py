@@ -1,6 +1,7 @@
 """Random weights in each format, and their values according to the gguf package."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
+# Tiny F16 scales are often subnormal, as they are in real models. Huge ones are close to overflow.
+Scales = Literal["usual", "tiny", "huge"]
 
 
 @dataclass(frozen=True)
@@ -74,15 +77,15 @@ def set_field(blocks: Bytes, exponent: Exponent, fields: NDArray[np.int64]) -> N
 
 
 def random_weights(
-    rng: np.random.Generator, format: Format, shape: tuple[int, ...], tiny: bool = False
+    rng: np.random.Generator, format: Format, shape: tuple[int, ...], scales: Scales = "usual"
 ) -> Weights:
-    """With `tiny`, many F16 scales are subnormal, as they are in real models."""
     count = int(np.prod(shape)) // format.block_values
     blocks = rng.integers(0, 256, (count, format.block_bytes), dtype=np.uint8)
     for exponent in format.exponents:
         bias = (1 << exponent.width - 1) - 1
+        middle = {"usual": exponent.usual, "tiny": -15, "huge": bias - 5}[scales]
         # A narrow range, or the largest blocks would hide a fault in the others.
-        unbiased = (-15 if tiny else exponent.usual) + rng.integers(-2, 3, count)
+        unbiased = middle + rng.integers(-2, 3, count)
         set_field(blocks, exponent, np.maximum(unbiased + bias, 0))
     encoded = blocks.reshape(*shape[:-1], -1)
     values = dequantize(encoded, GGMLQuantizationType[format.name])

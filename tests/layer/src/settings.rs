@@ -16,6 +16,8 @@ pub struct Settings {
     pub queues: QueueLayout,
     pub memory: MemoryLayout,
     pub import: Import,
+    /// The vendor ID to show in place of the driver's.
+    pub vendor: Option<u32>,
     pub starve: Option<Role>,
     pub hold: Option<Role>,
     pub quiet: Duration,
@@ -39,6 +41,7 @@ impl Default for Settings {
             queues: QueueLayout::Three,
             memory: MemoryLayout::Discrete,
             import: Import::Ok,
+            vendor: None,
             starve: None,
             hold: None,
             quiet: Duration::from_millis(15),
@@ -65,6 +68,7 @@ const MEMORIES: &[(&str, MemoryLayout)] = &[
 ];
 const IMPORTS: &[(&str, Import)] =
     &[("ok", Import::Ok), ("refuse", Import::Refuse), ("absent", Import::Absent)];
+const VENDORS: &[(&str, Option<u32>)] = &[("native", None), ("nvidia", Some(0x10de))];
 const ROLES: &[(&str, Option<Role>)] = &[
     ("none", None),
     ("transfer", Some(Role::Transfer)),
@@ -91,6 +95,7 @@ impl Settings {
             "queues" => self.queues = choice(value, QUEUES)?,
             "memory" => self.memory = choice(value, MEMORIES)?,
             "import" => self.import = choice(value, IMPORTS)?,
+            "vendor" => self.vendor = choice(value, VENDORS)?,
             "starve" => self.starve = choice(value, ROLES)?,
             "hold" => self.hold = choice(value, ROLES)?,
             "quiet_ms" => self.quiet = Duration::from_millis(number(value)?),

@@ -43,6 +43,7 @@ fn disguise(advertised: &Settings, properties: &mut vk::PhysicalDeviceProperties
     if advertised.memory != MemoryLayout::Native {
         properties.device_type = vk::PhysicalDeviceType::DISCRETE_GPU;
     }
+    properties.vendor_id = advertised.vendor.unwrap_or(properties.vendor_id);
     let range = &mut properties.limits.max_storage_buffer_range;
     *range = advertised.max_storage_range.min(u64::from(*range)) as u32;
 }
