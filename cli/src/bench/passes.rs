@@ -12,6 +12,7 @@ use sluice::{
 
 use super::activations::Activations;
 use super::budget::Budget;
+use super::on_cpu;
 use super::verify::Checker;
 use crate::model::{Matrix, Model};
 
@@ -19,6 +20,8 @@ use crate::model::{Matrix, Model};
 const LARGE_MATRIX: u64 = 16 << 20;
 /// No device asks for more.
 const ALIGNMENT: u64 = 256;
+/// An idle GPU computes at a sixth of its speed, and takes nearly this long to reach all of it.
+const COMPUTE_WARM_UP: Duration = Duration::from_millis(500);
 
 pub struct Passes<'a> {
     pub device: &'a Device,
@@ -83,10 +86,12 @@ impl Passes<'_> {
             matrices[index].size() + 16 * matrices[index].experts.map_or(0, |e| e.in_all)
         });
         let experts = self.experts(room.sum(), true)?;
-        self.time("compute only", matrices.len(), |index, after| match matrices[index].experts {
+        let step = |index: usize, after| match matrices[index].experts {
             Some(_) => self.expert_matmul(stand_ins[index], &experts, activations, after),
             None => self.matmul(index, Weights::Buffer(&arena, offsets[index]), activations, after),
-        })
+        };
+        self.raise_clocks(matrices.len(), step)?;
+        self.time("compute only", matrices.len(), step)
     }
 
     /// `None` if there is no large matrix.
@@ -106,6 +111,7 @@ impl Passes<'_> {
                 after,
             )
         };
+        self.raise_clocks(large.len(), step)?;
         let seconds = self.time("large matrices", large.len(), step)?.median();
         let mut perf = Perf::new(Some("gpu-compute-time"))?;
         for _ in 0..self.count {
@@ -254,6 +260,19 @@ impl Passes<'_> {
             full_precision: false,
         };
         self.device.expert_matmul(&op, after).with_context(|| matrix.name.clone())
+    }
+
+    fn raise_clocks(
+        &self,
+        steps: usize,
+        step: impl Fn(usize, Point) -> Result<Point>,
+    ) -> Result<()> {
+        let (start, mut running) = (Instant::now(), Point::REACHED);
+        while !on_cpu(self.device) && start.elapsed() < COMPUTE_WARM_UP {
+            let next = (0..steps).try_fold(running, |after, index| step(index, after))?;
+            self.device.wait(std::mem::replace(&mut running, next), Duration::MAX)?;
+        }
+        Ok(self.device.wait(running, Duration::MAX)?)
     }
 
     /// Runs passes back to back, and times from the end of one to the end of the next. So there is
