@@ -2,8 +2,6 @@
 
 #define STORED_AS_HALVES
 
-const uint PARTNER = 0;
-
 struct Stored { uvec4 halves[2]; };
 
 Stored fetch(uint row_at, uint k) {

@@ -3,10 +3,13 @@
 
 #define K_ALIGNMENT (ALIGNED ? 16 : 2)
 
-// The scale and the shift. Two neighbouring groups share most of the work.
-vec2 k_factors(uvec4 head, uint group) {
+// Partners lie in neighbouring groups, so those are unpacked together: two scales, then two shifts.
+mat4 k_scaled(uvec4 head, uint k, uvec4 codes) {
+    uvec3 halves = head.yzw >> (k & 64) / 4;
+    uint early = halves.x & 0xffff | halves.y << 16;
     // The last four groups have their top bits above those of the first four.
-    uvec2 low = mix(head.yz, uvec2(head.w, head.w >> 4), bvec2(group >= 4));
-    uvec2 four = low & 0x0f0f0f0f | head.yz >> group / 4 * 2 & 0x30303030;
-    return unpackHalf2x16(head.x) * vec2(four >> (group & 2) * 8 >> (group & 1) * 8 & 255);
+    uint late = halves.z & 0x0f0f | halves.z << 12 & 0x0f0f0000 | early >> 2 & 0x30303030;
+    uint pair = mix(early, late, (k & 128) != 0) >> (k & 32) / 4 & 0x003f003f;
+    vec2 factors = unpackHalf2x16(head.x) * byte_unit() * two_bytes(pair);
+    return shifted(codes, factors.x, factors.y);
 }

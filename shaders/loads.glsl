@@ -15,18 +15,23 @@ uint load_from(uint at) { return w_words[at / 4] >> at % 4 * 8; }
 
 float half_in(uint bits) { return unpackHalf2x16(bits).x; }
 
+// Two bytes that are 16 bits apart, in units of `byte_unit()`. Read as an F16, a byte is that many
+// times 2^-24, and that is faster than converting an integer.
+vec2 two_bytes(uint pair) { return SUBNORMAL_HALVES ? unpackHalf2x16(pair) : vec2(pair & 255, pair >> 16); }
+
+float byte_unit() { return SUBNORMAL_HALVES ? 16777216 : 1; }
+
+vec4 bytes_times_plus(uint word, float factor, float offset) {
+    uvec2 pairs = uvec2(word, word >> 8) & 0x00ff00ff;
+    // Precise, or a compiler may turn the one operation into two.
+    precise vec4 values = fma(vec4(two_bytes(pairs.x), two_bytes(pairs.y)).xzyw, vec4(factor), vec4(offset));
+    return values;
+}
+
 // code * scale - shift, for 16 codes of a byte each. The scale must be below 2^104.
 mat4 shifted(uvec4 codes, float scale, float shift) {
     mat4 run;
-    [[unroll]] for (uint i = 0; i < 4; i++) {
-        vec4 values = vec4(uvec4(codes[i]) >> uvec4(0, 8, 16, 24) & 255);
-        // Read as an F16, a byte is that many times 2^-24. That is faster than converting an integer.
-        uvec2 pairs = uvec2(codes[i], codes[i] >> 8) & 0x00ff00ff;
-        if (SUBNORMAL_HALVES) values = vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)).xzyw;
-        // Precise, or a compiler turns the one operation into two.
-        precise vec4 weights = fma(values, vec4(SUBNORMAL_HALVES ? scale * 16777216 : scale), vec4(-shift));
-        run[i] = weights;
-    }
+    [[unroll]] for (uint i = 0; i < 4; i++) run[i] = bytes_times_plus(codes[i], scale * byte_unit(), -shift);
     return run;
 }
 
@@ -35,8 +40,3 @@ mat4 scaled(uvec4 codes, float zero, float scale) { return shifted(codes, scale,
 
 // The lower or the upper four bits of 16 bytes.
 uvec4 nibbles(uvec4 bytes, uint upper) { return bytes >> upper * 4 & 0x0f0f0f0f; }
-
-// `shifted` of those. The upper ones stay where they are, and the scale makes up for it.
-mat4 shifted_nibbles(uvec4 bytes, uint upper, float scale, float shift) {
-    return shifted(bytes & 0x0f0f0f0fu << upper * 4, scale * (upper == 0 ? 1 : 0.0625), shift);
-}

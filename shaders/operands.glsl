@@ -6,7 +6,8 @@
 //     Stored fetch(uint row_at, uint k)   loads the run from column k of the row at that byte
 //     mat4 decode(Stored stored, uint k)  gives its weights, and uses only k % 256
 //
-// Its `PARTNER` is the distance, a power of two, between two runs of a block that share loads, or 0.
+// It may define `PARTNER`, a power of two: the distance between two runs of a block that share their
+// loads. That pays from 32 on; closer runs spread a subgroup's loads of x over more cache lines.
 
 layout(local_size_x_id = 0) in;
 // Whether rows have whole runs, and x and the weights allow loads of 16 bytes.
@@ -39,6 +40,9 @@ const uint RUN = 16;
 
 #include "loads.glsl"
 #include "format.glsl"
+#ifndef PARTNER
+#define PARTNER 0u
+#endif
 
 struct Tile { uint w_start, first_token, tokens; };
 

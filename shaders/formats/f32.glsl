@@ -1,7 +1,5 @@
 // IEEE single precision.
 
-const uint PARTNER = 0;
-
 struct Stored { mat4 run; };
 
 Stored fetch(uint row_at, uint k) {

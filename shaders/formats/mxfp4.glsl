@@ -1,7 +1,5 @@
 // 32 weights in 17 bytes: an exponent, and 16 bytes of 4-bit floats whose lower halves come first.
 
-const uint PARTNER = 16;
-
 struct Stored { uint exponent; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {

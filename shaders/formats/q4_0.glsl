@@ -1,7 +1,5 @@
 // 32 weights in 18 bytes: an F16 scale, and 16 bytes whose lower halves come first.
 
-const uint PARTNER = 16;
-
 struct Stored { uint scale; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {
@@ -10,6 +8,5 @@ Stored fetch(uint row_at, uint k) {
 }
 
 mat4 decode(Stored stored, uint k) {
-    float scale = half_in(stored.scale);
-    return shifted_nibbles(stored.bytes, k / 16 % 2, scale, 8 * scale);
+    return scaled(nibbles(stored.bytes, k / 16 % 2), 8, half_in(stored.scale));
 }

@@ -2,7 +2,7 @@
 
 #include "k_scales.glsl"
 
-const uint PARTNER = 32;
+#define PARTNER 32u
 
 struct Stored { uvec4 head, bytes; };
 
@@ -12,7 +12,5 @@ Stored fetch(uint row_at, uint k) {
 }
 
 mat4 decode(Stored stored, uint k) {
-    uint group = k / 32 % 8;
-    vec2 factors = k_factors(stored.head, group);
-    return shifted_nibbles(stored.bytes, group % 2, factors.x, factors.y);
+    return k_scaled(stored.head, k, nibbles(stored.bytes, k / 32 % 2));
 }

@@ -2,7 +2,7 @@
 
 #include "k_scales.glsl"
 
-const uint PARTNER = 32;
+#define PARTNER 32u
 
 struct Stored { uvec4 head, fifth_bits, bytes; };
 
@@ -15,6 +15,5 @@ Stored fetch(uint row_at, uint k) {
 mat4 decode(Stored stored, uint k) {
     uint group = k / 32 % 8;
     uvec4 codes = nibbles(stored.bytes, group % 2) | (stored.fifth_bits >> group & 0x01010101) << 4;
-    vec2 factors = k_factors(stored.head, group);
-    return shifted(codes, factors.x, factors.y);
+    return k_scaled(stored.head, k, codes);
 }

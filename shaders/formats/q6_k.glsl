@@ -2,7 +2,7 @@
 // each run, and an F16 factor. In each half of the block, weights that are 64 apart share a lower
 // byte, and those that are 32 apart an upper one.
 
-const uint PARTNER = 64;
+#define PARTNER 64u
 
 struct Stored { uvec4 lower, upper; uint scale, factor; };
 

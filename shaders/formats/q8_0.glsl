@@ -1,7 +1,5 @@
 // 32 weights in 34 bytes: an F16 scale, and a signed byte each.
 
-const uint PARTNER = 16;
-
 struct Stored { uint scale; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {

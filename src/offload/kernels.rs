@@ -71,8 +71,8 @@ pub(super) fn choose(gpu: &Gpu, problem: &Problem) -> Choice {
 
 fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
     let tokens = problem.tokens.next_power_of_two().min(4) as u32;
-    // In a step a lane takes a run of 16 weights, or two where they are quantised.
-    let runs = if problem.weight_type.block_length() == 1 { 1 } else { 2 };
+    // In a step a lane takes a run of 16 weights, or two in the formats with large blocks.
+    let runs = if problem.weight_type.block_length() > 32 { 2 } else { 1 };
     // Each lane has two steps or more, since adding up the lanes costs about as much as one.
     let most = u64::from(PORTABLE_WORKGROUP) / runs;
     let lanes = 1 << (problem.columns / (32 * runs)).clamp(16, most).ilog2();
