@@ -14,6 +14,8 @@ check_formats() {
     python3 tests/formats/check_formats.py "$release/libsluice.so"
     # Only this lavapipe has cooperative matrices.
     use_validation
+    validated python3 tests/formats/check_formats.py "$release/libsluice.so" --require-cooperative \
+        --types Q4_K
     # NVIDIA's GPUs decode in another way, which this run covers.
     use_test_layer
     export SLUICE_TEST_LAYER=vendor=nvidia

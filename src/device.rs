@@ -102,6 +102,9 @@ impl Device {
             queue: transfer_queue.map(|(kind, _)| kind),
             workers: workers.map(|_| device.mover.worker_count()),
         };
+        if device.gpu().limits.keeps_subnormal_halves {
+            device.gpu().log.write(LogLevel::Info, "quantised weights get NVIDIA's decoder");
+        }
         let message =
             format!("{}: transfers use the {queue} queue: {reason}", device.adapter().name);
         device.gpu().log.write(LogLevel::Info, &message);

@@ -40,7 +40,7 @@ pub(crate) struct Limits {
     pub max_shared_memory: u32,
     /// Nanoseconds for each tick of a timestamp.
     pub timestamp_period: f64,
-    /// Whether shaders are known to unpack them. Vulkan lets them become zero.
+    /// Whether shaders are known to keep subnormal F16 values, which Vulkan lets them flush.
     pub keeps_subnormal_halves: bool,
 }
 

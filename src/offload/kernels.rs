@@ -71,7 +71,8 @@ pub(super) fn choose(gpu: &Gpu, problem: &Problem) -> Choice {
 
 fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
     let tokens = problem.tokens.next_power_of_two().min(4) as u32;
-    // In a step a lane takes a run of 16 weights, or two in the formats with large blocks.
+    // In a step a lane takes a run of 16 weights, or two if the format has a `PARTNER`, as those
+    // with large blocks do. A wrong guess costs only speed.
     let runs = if problem.weight_type.block_length() > 32 { 2 } else { 1 };
     // Each lane has two steps or more, since adding up the lanes costs about as much as one.
     let most = u64::from(PORTABLE_WORKGROUP) / runs;

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
-# Tiny F16 scales are often subnormal, as they are in real models. Huge ones are close to overflow.
+# Tiny F16 scales are often subnormal, as they are in real models. Huge ones have exponents
+# near the top of their range.
 Scales = Literal["usual", "tiny", "huge"]
 
 

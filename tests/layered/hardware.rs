@@ -1,6 +1,8 @@
 //! Memory and limits unlike this machine's.
 
-use sluice::{Device, ErrorKind, Weight, WeightType};
+use std::sync::mpsc;
+
+use sluice::{Device, ErrorKind, Log, Weight, WeightType};
 
 use crate::products::check_product;
 use crate::support::*;
@@ -23,6 +25,18 @@ fn any_memory_layout_works_and_a_small_bar_is_left_alone() {
             let _small = device.create_buffer(100).unwrap();
             round_trip(&device);
             assert_eq!(layer.count("bar_bytes"), 0);
+        });
+    }
+}
+
+#[test]
+fn only_nvidia_gets_the_decoder_that_needs_subnormal_halves() {
+    for (vendor, expected) in [("native", false), ("nvidia", true)] {
+        under(&format!("vendor={vendor}"), |_| {
+            let (mut config, (sender, messages)) = (config(), mpsc::channel());
+            config.log = Log::new(move |_, message| _ = sender.send(message.to_owned()));
+            drop(Device::new(&config).unwrap());
+            assert_eq!(messages.try_iter().any(|line| line.contains("NVIDIA's decoder")), expected);
         });
     }
 }

@@ -18,9 +18,9 @@ use crate::model::{Matrix, Model};
 
 /// A smaller matrix is gone before the GPU has filled.
 const LARGE_MATRIX: u64 = 16 << 20;
-/// No device asks for more.
+/// Of a matrix in a buffer. No device asks for more.
 const ALIGNMENT: u64 = 256;
-/// An idle GPU computes at a sixth of its speed, and takes nearly this long to reach all of it.
+/// An idle H200's clock falls to a sixth, and takes nearly this long to rise again.
 const COMPUTE_WARM_UP: Duration = Duration::from_millis(500);
 
 pub struct Passes<'a> {
