@@ -105,6 +105,8 @@ check_faults() {
     use_system_lavapipe
     use_test_layer
     cargo test --release -p sluice-vk --test layered
+    # The benchmark queues its passes ahead only on a GPU, which the layer presents.
+    cargo test --release -p sluice-cli --test program no_two_passes
 }
 
 check_rust_starved() {

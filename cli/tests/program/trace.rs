@@ -46,11 +46,12 @@ fn no_two_passes_share_a_submission() {
     let folder = Folder::new();
     let model = folder.add_model(&SMALL);
     let trace = model.with_file_name("trace.json");
-    let mut command = sluice(&["bench", "--passes", "20", "--source", "pinned"]);
-    command.arg(model).env("SLUICE_TRACE", &trace).report();
+    // Two passes only rarely wait together, so it takes many.
+    let mut command = sluice(&["bench", "--passes", "2000", "--source", "pinned", "--resident"]);
+    command.arg(model).arg("--trace").arg(&trace).report();
     let matmuls = events_in(&trace).iter().filter(|event| event["name"] == "matmul").count();
-    // Three kinds of pass compute, each with one before and one after. Two are also checked.
-    assert_eq!(matmuls, 3 * (20 + 2) + 2);
+    // Two kinds of pass are traced, each with one before and one after.
+    assert_eq!(matmuls, 2 * (2000 + 2));
 }
 
 #[test]
