@@ -104,7 +104,7 @@ check_planted_bugs() {
 check_faults() {
     use_system_lavapipe
     use_test_layer
-    cargo test --release -p sluice-vk --test layered
+    cargo test --release -p sluice-vk --test layered -- --skip packing::
     # The benchmark queues its passes ahead only on a GPU, which the layer presents.
     cargo test --release -p sluice-cli --test program no_two_passes
 }

@@ -11,7 +11,9 @@ use glslang::{
     VulkanVersion,
 };
 
-const KERNELS: [&str; 3] = ["vector", "tiled", "cooperative"];
+const KERNELS: [&str; 4] = ["vector", "tiled", "cooperative", "packed"];
+/// What `pack.comp` rounds x to.
+const HALVES: [&str; 2] = ["f16", "bf16"];
 
 /// The shaders' folder, in which `format.glsl` is this format's file.
 struct Folder<'a>(&'a str);
@@ -46,7 +48,7 @@ pub fn compile_all() -> Result<(), Box<dyn Error>> {
     files.sort();
     for format in files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".glsl"))
     {
-        for kernel in KERNELS {
+        for kernel in KERNELS.into_iter().chain(HALVES.contains(&format).then_some("pack")) {
             let name = format!("{kernel}-{format}");
             let spirv = compile(kernel, format).unwrap_or_else(|cause| panic!("{name}: {cause}"));
             fs::write(Path::new(&out).join(format!("{name}.spv")), spirv)?;

@@ -12,7 +12,9 @@ use crate::gpu::{
     AdapterInfo, Buffer, Gpu, GpuOptions, Placement, Point, QueueId, Stopwatch, TransferQueue,
 };
 use crate::log::LogLevel;
-use crate::offload::{self, Decision, ExpertMatmul, Matmul, OffloadQuery, Rates, WeightType};
+use crate::offload::{
+    self, Decision, ExpertMatmul, Matmul, OffloadQuery, Rates, Scratch, WeightType,
+};
 use crate::order::Scheduler;
 use crate::os;
 use crate::stream::{ExpertTensor, Experts, ExpertsConfig, Stream, StreamConfig, Weight};
@@ -31,6 +33,7 @@ pub struct Device {
     mover: Arc<Mover>,
     queue_reason: Mutex<&'static str>,
     fixed: Mutex<Fixed>,
+    scratch: Scratch,
     pub(crate) rates: Mutex<Option<Rates>>,
 }
 
@@ -93,6 +96,7 @@ impl Device {
             mover: Mover::new(Scheduler::new(gpu)?, mover)?,
             queue_reason: Mutex::new(reason),
             fixed: Mutex::default(),
+            scratch: Scratch::default(),
             rates: Mutex::default(),
         };
         device.scheduler().start()?;
@@ -268,7 +272,7 @@ impl Device {
 
     /// Runs a matmul after `after`, and gives the point at which y is written.
     pub fn matmul(&self, op: &Matmul<'_>, after: Point) -> Result<Point> {
-        offload::enqueue_matmul(self.scheduler(), op, after)
+        offload::enqueue_matmul(self.scheduler(), &self.scratch, op, after)
     }
 
     /// Takes GPU memory for the experts of `tensors`. Nothing is sent until a matmul names it.

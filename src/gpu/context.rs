@@ -42,6 +42,8 @@ pub(crate) struct Limits {
     pub timestamp_period: f64,
     /// Whether shaders are known to keep subnormal F16 values, which Vulkan lets them flush.
     pub keeps_subnormal_halves: bool,
+    /// Whether an invocation is known to have the 255 registers that the packed kernel's tiles fill.
+    pub has_many_registers: bool,
 }
 
 /// A device's Vulkan objects, valid while it lives. They are not the host's to destroy.
@@ -221,5 +223,6 @@ fn limits(
         max_shared_memory: core.max_compute_shared_memory_size,
         timestamp_period: core.timestamp_period.into(),
         keeps_subnormal_halves: vendor_id == NVIDIA,
+        has_many_registers: vendor_id == NVIDIA,
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::blocks::{self, Block, Bounds, Shape};
 use super::kernels::{self, Choice, Problem};
 use super::operand::Binding;
+use super::packing::Packing;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
 use crate::order::{Commands, LaneId, Need, Position, Scheduler, Ticket, Work};
@@ -17,6 +18,7 @@ const LONGEST_ROW_ON_LAVAPIPE: u64 = 1 << 17;
 pub(super) struct Dispatches {
     lane: LaneId,
     kernel: Kernel,
+    packing: Option<Packing>,
     pub choice: Choice,
     pub bounds: Bounds,
     pub list: Vec<Dispatch>,
@@ -43,23 +45,36 @@ pub(super) struct Dispatch {
 }
 
 impl Dispatches {
-    pub fn new(scheduler: &Scheduler, problem: &Problem) -> Result<Self> {
+    pub fn new(scheduler: &Scheduler, problem: &Problem, packing: Option<Packing>) -> Result<Self> {
         ensure!(
             problem.columns <= LONGEST_ROW_ON_LAVAPIPE || !kernels::is_lavapipe(&scheduler.gpu),
             Unsupported,
             "lavapipe cannot sum a row of {} columns; its limit is {LONGEST_ROW_ON_LAVAPIPE}",
             problem.columns
         );
-        let (limits, choice) = (&scheduler.gpu.limits, kernels::choose(&scheduler.gpu, problem));
+        let choice = kernels::choose(&scheduler.gpu, problem, packing.is_some());
+        let limits = &scheduler.gpu.limits;
+        let most_packed = packing.as_ref().map_or(u64::MAX, |packing| packing.most_tokens);
         let bounds = Bounds {
             // Less the slack that aligning a binding adds, and within the shaders' 32-bit indices.
             bytes: limits.max_storage_range.min(1 << 31) - 2 * limits.storage_alignment,
             rows: u64::from(limits.max_workgroups) * u64::from(choice.tile_rows),
-            tokens: u64::from(limits.max_workgroups) * u64::from(choice.tile_tokens),
+            tokens: most_packed
+                .min(u64::from(limits.max_workgroups) * u64::from(choice.tile_tokens)),
         };
         let (lane, kernel) = (scheduler.compute_lane(), scheduler.gpu.kernel(&choice.source)?);
         let (list, buffers) = Default::default();
-        Ok(Self { lane, kernel, choice, bounds, list, routes: None, handover: None, buffers })
+        Ok(Self {
+            lane,
+            kernel,
+            packing,
+            choice,
+            bounds,
+            list,
+            routes: None,
+            handover: None,
+            buffers,
+        })
     }
 
     pub fn blocks(&self, shape: &Shape) -> Result<Vec<Block>> {
@@ -121,8 +136,12 @@ impl Commands for Dispatches {
                 dispatch.routes_start,
             ];
             let workgroups = [dispatch.token_tiles, rows.div_ceil(self.choice.tile_rows)];
+            let x = self.packing.as_ref().map_or(Ok(x.0), |packing| {
+                // SAFETY: this is the compute lane, and the dispatch is within the bounds.
+                unsafe { packing.record(recorder, x.0, &shape, [tokens, columns]) }
+            })?;
             // Without routes, the kernel does not read their binding.
-            let bindings = [w.0, x.0, y.0, routes.unwrap_or(x.0)];
+            let bindings = [w.0, x, y.0, routes.unwrap_or(x)];
             // SAFETY: the shaders keep within the shape, which the bindings cover; we hold the buffers.
             unsafe { recorder.dispatch(&self.kernel, &bindings, &shape, workgroups) }
         })

@@ -128,7 +128,7 @@ impl<'a> Checked<'a> {
             full_precision,
             is_aligned: [self.x.offset.is_multiple_of(16), w_is_aligned],
         };
-        let (mut job, mut words) = (Dispatches::new(scheduler, &problem)?, Vec::new());
+        let (mut job, mut words) = (Dispatches::new(scheduler, &problem, None)?, Vec::new());
         for block in job.blocks(&Shape {
             rows,
             columns,

@@ -13,6 +13,13 @@ const COOPERATIVE_SUBGROUPS: u32 = 8;
 const COOPERATIVE_SHARED_MEMORY: u32 = 20 << 10;
 /// These would leave half of a large GPU idle.
 const FEW_WORKGROUPS: u64 = 64;
+pub(super) const PACK_TILE: PackTile = PackTile { tokens: 16, columns: 64 };
+
+/// The part of x that one workgroup packs.
+pub(super) struct PackTile {
+    pub tokens: u32,
+    pub columns: u32,
+}
 
 /// What a kernel is chosen for.
 #[derive(Clone, Copy)]
@@ -56,12 +63,12 @@ pub(crate) fn is_cooperative(gpu: &Gpu, weight_type: WeightType) -> bool {
     cooperative_shape(gpu, weight_type).is_some()
 }
 
-pub(super) fn choose(gpu: &Gpu, problem: &Problem) -> Choice {
-    if problem.tokens <= MOST_VECTOR_TOKENS {
-        return vector(gpu, problem);
-    }
-    match cooperative_shape(gpu, problem.weight_type).filter(|_| !problem.full_precision) {
+/// `is_packed` says whether the kernel from [`pack`] runs first.
+pub(super) fn choose(gpu: &Gpu, problem: &Problem, is_packed: bool) -> Choice {
+    match problem.matrix_shape(gpu) {
+        Some(shape) if is_packed => packed(gpu, problem, shape),
         Some(shape) => cooperative(gpu, problem, shape),
+        None if problem.tokens <= MOST_VECTOR_TOKENS => vector(gpu, problem),
         None if problem.tokens <= 32 => {
             problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [128, 16], &[2, 8])
         }
@@ -81,8 +88,8 @@ fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
     problem.choice(gpu, "vector", PORTABLE_WORKGROUP, tile, &[lanes])
 }
 
-fn cooperative(gpu: &Gpu, problem: &Problem, MatrixShape { m, n, k }: MatrixShape) -> Choice {
-    let &Problem { rows, columns, tokens, experts, .. } = problem;
+fn cooperative(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
+    let &Problem { rows, tokens, experts, .. } = problem;
     let large_tiles =
         rows.div_ceil(128).saturating_mul(tokens.div_ceil(128) * experts.unwrap_or(1));
     let (tile, row_groups, deepest) = match tokens {
@@ -90,25 +97,90 @@ fn cooperative(gpu: &Gpu, problem: &Problem, MatrixShape { m, n, k }: MatrixShap
         _ if tokens <= 64 || large_tiles <= FEW_WORKGROUPS => ([64, 64], 2, 128),
         _ => ([128, 128], 4, 64),
     };
-    let fits = |depth| {
-        depth <= deepest && (tile[0] + tile[1]) * (depth + 8) * 2 <= gpu.limits.max_shared_memory
-    };
-    let divides = |depth: u32| columns > 0 && columns.is_multiple_of(depth.into());
-    let depth = [128, 64].into_iter().find(|&depth| fits(depth) && divides(depth)).unwrap_or(32);
+    let depth = problem.depth(gpu, tile[0] + tile[1], deepest);
     // The kernel's shared memory must hold a block of y for each subgroup, which at depth 32 the
     // smallest tile's does not.
     let tile = if depth == 32 { [tile[0], tile[1].max(64)] } else { tile };
-    let token_groups = COOPERATIVE_SUBGROUPS / row_groups;
-    let (whole_steps, equal_barriers) = (divides(depth).into(), is_lavapipe(gpu).into());
-    let rest = [m, n, k, row_groups, token_groups, depth, whole_steps, equal_barriers];
-    let subgroup = gpu.limits.subgroup_size;
-    let mut choice =
-        problem.choice(gpu, "cooperative", COOPERATIVE_SUBGROUPS * subgroup, tile, &rest);
-    choice.source.subgroup_size = Some(subgroup);
-    choice
+    let groups = [row_groups, COOPERATIVE_SUBGROUPS / row_groups];
+    problem.on_matrices(gpu, "cooperative", shape, tile, groups, depth)
+}
+
+/// The kernel that rounds x ahead of the matmul, where that pays.
+pub(super) fn pack(gpu: &Gpu, problem: &Problem) -> Option<KernelSource> {
+    let MatrixShape { m, n, k } = problem.matrix_shape(gpu)?;
+    // With few tokens, 16-bit weights are read as fast without it.
+    let has_tokens = problem.tokens > 32 || problem.is_quantised();
+    let weight_type = if problem.is_quantised() { WeightType::F16 } else { problem.weight_type };
+    let of_x = Problem { weight_type, is_aligned: [problem.is_aligned[0], true], ..*problem };
+    let (workgroup, tile) = (PACK_TILE.tokens * PACK_TILE.columns / 8, [0, PACK_TILE.tokens]);
+    (gpu.limits.has_many_registers && has_tokens && problem.has_whole_steps(PACK_TILE.columns))
+        .then(|| of_x.choice(gpu, "pack", workgroup, tile, &[m, n, k]).source)
+}
+
+fn packed(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
+    let &Problem { rows, tokens, is_aligned: [_, w_is_aligned], .. } = problem;
+    let fills_gpu = |tile: [u32; 2]| {
+        let [height, width] = tile.map(u64::from);
+        let workgroups = rows.div_ceil(height).saturating_mul(tokens.div_ceil(width));
+        tokens > width / 2 && workgroups > 2 * FEW_WORKGROUPS
+    };
+    // Rows, tokens and depth are counted in matrices, since registers hold so many of those.
+    let sized =
+        |[rows, tokens, depth]: [u32; 3]| ([rows * shape.n, tokens * shape.m], depth * shape.k);
+    // The widest leaves too few registers for the loads of 16-bit weights.
+    let too_wide = usize::from(!problem.is_quantised());
+    let mut large = [[4, 16, 4], [4, 8, 4], [2, 8, 8]].into_iter().skip(too_wide).map(sized);
+    let (tile, deepest) = large.find(|&(tile, _)| fills_gpu(tile)).unwrap_or(sized([2, 4, 8]));
+    let depth = problem.depth(gpu, 2 * tile[0], deepest);
+    let problem = Problem { is_aligned: [true, w_is_aligned], ..*problem };
+    problem.on_matrices(gpu, "packed", shape, tile, [1, 4], depth)
 }
 
 impl Problem {
+    fn is_quantised(&self) -> bool {
+        self.weight_type.block_length() > 1
+    }
+
+    fn has_whole_steps(&self, depth: u32) -> bool {
+        self.columns > 0 && self.columns.is_multiple_of(depth.into())
+    }
+
+    /// `None` if the matmul stays in F32.
+    fn matrix_shape(&self, gpu: &Gpu) -> Option<MatrixShape> {
+        let may_round = self.tokens > MOST_VECTOR_TOKENS && !self.full_precision;
+        cooperative_shape(gpu, self.weight_type).filter(|_| may_round)
+    }
+
+    /// The columns of a step, for a kernel that keeps `lines` of them in shared memory.
+    fn depth(&self, gpu: &Gpu, lines: u32, deepest: u32) -> u32 {
+        let fits =
+            |depth| depth <= deepest && lines * (depth + 8) * 2 <= gpu.limits.max_shared_memory;
+        [128, 64]
+            .into_iter()
+            .find(|&depth| fits(depth) && self.has_whole_steps(depth))
+            .unwrap_or(32)
+    }
+
+    /// The subgroups share the tile's rows, and its tokens, between so many groups.
+    fn on_matrices(
+        &self,
+        gpu: &Gpu,
+        kernel: &str,
+        MatrixShape { m, n, k }: MatrixShape,
+        tile: [u32; 2],
+        [row_groups, token_groups]: [u32; 2],
+        depth: u32,
+    ) -> Choice {
+        let (whole_steps, equal_barriers) =
+            (self.has_whole_steps(depth).into(), is_lavapipe(gpu).into());
+        let rest = [m, n, k, row_groups, token_groups, depth, whole_steps, equal_barriers];
+        let subgroup = gpu.limits.subgroup_size;
+        let mut choice =
+            self.choice(gpu, kernel, row_groups * token_groups * subgroup, tile, &rest);
+        choice.source.subgroup_size = Some(subgroup);
+        choice
+    }
+
     /// `rest` are the kernel's own constants.
     fn choice(
         &self,

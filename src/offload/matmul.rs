@@ -8,6 +8,7 @@ use super::blocks::{Block, Shape};
 use super::dispatches::{Dispatch, Dispatches};
 use super::kernels::Problem;
 use super::operand::{Operand, byte_size};
+use super::packing::{Packing, Scratch};
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Handover, Point};
 use crate::order::Scheduler;
@@ -46,6 +47,7 @@ pub struct Matmul<'a> {
 /// A call whose x and y have been checked.
 struct Checked<'a> {
     scheduler: &'a Arc<Scheduler>,
+    scratch: &'a Scratch,
     op: &'a Matmul<'a>,
     x: Operand,
     y: Operand,
@@ -54,6 +56,7 @@ struct Checked<'a> {
 
 pub(crate) fn enqueue_matmul(
     scheduler: &Arc<Scheduler>,
+    scratch: &Scratch,
     op: &Matmul<'_>,
     after: Point,
 ) -> Result<Point> {
@@ -62,7 +65,7 @@ pub(crate) fn enqueue_matmul(
     let x = Operand::floats(gpu, op.x, op.batch, op.columns).map_err(|e| e.within("x"))?;
     let y = Operand::floats(gpu, op.y, op.batch, op.rows).map_err(|e| e.within("y"))?;
     ensure!(!y.overlaps(&x), InvalidArgument, "y overlaps x");
-    let checked = Checked { scheduler, op, x, y, row_bytes };
+    let checked = Checked { scheduler, scratch, op, x, y, row_bytes };
     match op.weights {
         Weights::Buffer(buffer, offset) => {
             checked.run((buffer, offset), 0..op.rows, &[after], None)
@@ -119,7 +122,7 @@ impl Checked<'_> {
         after: &[Point],
         handover: Option<Handover>,
     ) -> Result<Point> {
-        let &Self { scheduler, op, row_bytes, ref x, ref y } = self;
+        let &Self { scheduler, scratch, op, row_bytes, ref x, ref y } = self;
         let &Matmul { weight_type, columns, batch: tokens, full_precision, .. } = op;
         let (gpu, first_row, rows) = (&scheduler.gpu, rows.start, rows.end - rows.start);
         let w = byte_size(rows, row_bytes)
@@ -139,7 +142,7 @@ impl Checked<'_> {
             full_precision,
             is_aligned,
         };
-        let mut job = Dispatches::new(scheduler, &problem)?;
+        let mut job = Dispatches::new(scheduler, &problem, Packing::new(gpu, scratch, &problem)?)?;
         let dispatch = |block: Block| {
             let (in_y, tokens) = (block.bytes_of_y(op.rows), block.tokens.end - block.tokens.start);
             Dispatch {

@@ -9,6 +9,7 @@ mod format;
 mod kernels;
 mod matmul;
 mod operand;
+mod packing;
 mod routes;
 
 pub(crate) use bandwidth::memory_bandwidth;
@@ -20,3 +21,4 @@ pub use format::WeightType;
 pub(crate) use kernels::is_cooperative;
 pub(crate) use matmul::enqueue_matmul;
 pub use matmul::{Matmul, Weights};
+pub(crate) use packing::Scratch;

@@ -38,6 +38,8 @@ GUARD = 0x7FA5C3E1
 # Each rounds up to an odd number of blocks, so that quantised rows are aligned as little as can
 # be. They span the shapes of the vector kernel. The last two allow loads of 16 bytes.
 SHORT_ROW, MEDIUM_ROW, LONG_ROW = 531, 1040, 8208
+# On NVIDIA's GPUs x is packed for these: an odd number of the shorter steps, and of the longer.
+PACKED_ROWS = 192, 384
 NARROW_BATCH, WIDE_BATCH = 29, 139
 # It ends among the tokens of a wide tile's last subgroups.
 NEARLY_WHOLE_BATCH = 61
@@ -323,6 +325,17 @@ class Checker:
         self.check_split(self.random_weights(301, SHORT_ROW), [2, NARROW_BATCH, 37])
         self.check_experts(131, SHORT_ROW, [(5, shifted), (23, shifted), (91, ALIGNED)])
 
+    def check_packed_shapes(self) -> None:
+        shifted = least_aligned(self.format)
+        for columns in PACKED_ROWS:
+            weights = self.random_weights(131, columns)
+            self.check_random(weights, [9, NARROW_BATCH, 64, WIDE_BATCH], shifted)
+            self.check_one_hot(self.random_weights(5, columns), WIDE_BATCH, shifted)
+        self.check_split(self.random_weights(301, PACKED_ROWS[0]), [WIDE_BATCH])
+        # These have just enough rows for lavapipe's three larger tiles.
+        self.check_random(self.random_weights(2052, PACKED_ROWS[1]), [NEARLY_WHOLE_BATCH], AT_START)
+        self.check_random(self.random_weights(4100, PACKED_ROWS[0]), [64, 70], ALIGNED)
+
     def check_large_shapes(self) -> None:
         batches = [1, 2, 3, 7, NARROW_BATCH, 515]
         for rows, columns in (4100, 4096), (1027, 14336), (2051, 576):
@@ -330,6 +343,8 @@ class Checker:
             for offsets in ALIGNED, least_aligned(self.format):
                 self.check_random(weights, batches, offsets)
         self.check_split(self.random_weights(8209, 2048), batches)
+        # Its x is more than the packed kernel takes at once.
+        self.check_random(self.random_weights(2051, 14336), [1300], ALIGNED)
         calls = [(batch, ALIGNED) for batch in (2, 5, 11, 23, 515)]
         self.check_experts(772, 2048, calls)
 
@@ -369,6 +384,7 @@ def main() -> int:
         if arguments.require_cooperative and format.name not in ("F32", "BF16"):
             checker.require(device.is_cooperative(format.sluice_type), "it has no cooperative path")
         checker.check_small_shapes()
+        checker.check_packed_shapes()
         if arguments.large:
             checker.check_large_shapes()
         report(checker)

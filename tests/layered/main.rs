@@ -7,6 +7,7 @@
 
 mod faults;
 mod hardware;
+mod packing;
 #[allow(dead_code, reason = "shared with the other tests")]
 #[path = "../gpu/products.rs"]
 mod products;

@@ -1,0 +1,54 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+
+// The matmul on cooperative matrices for rows of whole steps, with the x that pack.comp has written.
+// That goes straight into registers, which leaves shared memory to two steps of the weights.
+
+#define SHARED_LINES (2 * TILE_ROWS)
+#include "matrices.glsl"
+
+const uint PARTS = DEPTH / K, SHARED_STEP = TILE_ROWS * STRIDE;
+
+uint x_at[TOKEN_BLOCKS];
+// Each is loaded for the next step as soon as this one has used it.
+INPUTS x[PARTS * TOKEN_BLOCKS];
+
+void load_block(uint k, uint part, uint t) {
+    coopMatLoad(x[part * TOKEN_BLOCKS + t], x_vectors, x_at[t] + (k / K + part) * (M * K / 8), K / 8,
+                gl_CooperativeMatrixLayoutRowMajor);
+}
+
+void multiply_step(uint start, uint next_k) {
+    [[unroll]] for (uint part = 0; part < PARTS; part++) {
+        take_weights(start + part * K / 8);
+        [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
+            add_products(x[part * TOKEN_BLOCKS + t], t);
+            load_block(next_k, part, t);
+        }
+    }
+}
+
+void main() {
+    Tile tile = my_tile();
+    begin_tile(tile);
+    // Never runs. Without a plain load of x, synchronization validation takes its binding for written.
+    if (!WHOLE_STEPS) sums[0] = SUMS(x_vectors[0].x);
+    [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
+        // Blocks beyond the edge repeat the last one.
+        x_at[t] = packed_at(min(tile.first_token + first_token + t * M, tokens - 1) / M * M, 0);
+        [[unroll]] for (uint part = 0; part < PARTS; part++) load_block(0, part, t);
+    }
+
+    load_weights(0);
+    share_weights(0, 0);
+    load_weights(step_to_load(DEPTH));
+    barrier();
+    for (uint k = 0, start = 0; k < columns; k += DEPTH) {
+        multiply_step(start, step_to_load(k + DEPTH));
+        start = SHARED_STEP - start;
+        share_weights(k + DEPTH, start);
+        load_weights(step_to_load(k + 2 * DEPTH));
+        barrier();
+    }
+    store_tile(tile);
+}
