@@ -116,9 +116,7 @@ impl Passes<'_> {
         let mut perf = Perf::new(Some("gpu-compute-time"))?;
         for _ in 0..self.count {
             perf.start()?;
-            let done =
-                (0..large.len()).try_fold(Point::REACHED, |after, index| step(index, after))?;
-            self.device.wait(done, Duration::MAX)?;
+            self.device.wait(chain(large.len(), step, Point::REACHED)?, Duration::MAX)?;
             perf.stop()?;
         }
         let gpu_seconds = perf.counter("gpu-compute-time").ok().map(Series::median);
@@ -269,7 +267,7 @@ impl Passes<'_> {
     ) -> Result<()> {
         let (start, mut running) = (Instant::now(), Point::REACHED);
         while !on_cpu(self.device) && start.elapsed() < COMPUTE_WARM_UP {
-            let next = (0..steps).try_fold(running, |after, index| step(index, after))?;
+            let next = chain(steps, &step, running)?;
             self.device.wait(std::mem::replace(&mut running, next), Duration::MAX)?;
         }
         Ok(self.device.wait(running, Duration::MAX)?)
@@ -284,7 +282,7 @@ impl Passes<'_> {
         step: impl Fn(usize, Point) -> Result<Point>,
     ) -> Result<Series> {
         let pass = |after| -> Result<Point> {
-            let last = (0..steps).try_fold(after, |after, index| step(index, after))?;
+            let last = chain(steps, &step, after)?;
             // Without the join, brief kernels of two passes share a submission and end together.
             Ok(self.device.join(&[last])?)
         };
@@ -306,6 +304,15 @@ impl Passes<'_> {
         self.device.wait(running, Duration::MAX)?;
         Ok(ends.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64()).collect())
     }
+}
+
+/// Enqueues each step after the one before it.
+fn chain(
+    steps: usize,
+    step: impl Fn(usize, Point) -> Result<Point>,
+    after: Point,
+) -> Result<Point> {
+    (0..steps).try_fold(after, |after, index| step(index, after))
 }
 
 fn region(name: &str) -> Result<Perf> {
