@@ -15,8 +15,8 @@ check_formats() {
     # Only this lavapipe has cooperative matrices.
     use_validation
     validated python3 tests/formats/check_formats.py "$release/libsluice.so" --require-cooperative \
-        --types Q4_K
-    # NVIDIA's GPUs decode in another way, which this run covers.
+        --types F16 Q8_0 Q4_0 Q4_K Q5_K Q6_K MXFP4
+    # NVIDIA's GPUs decode in another way and pack x, which this run covers.
     use_test_layer
     export SLUICE_TEST_LAYER=vendor=nvidia
     validated python3 tests/formats/check_formats.py "$release/libsluice.so" --require-cooperative

@@ -49,6 +49,8 @@ impl Device {
         self.scheduler().check_running()?;
         let before = self.info();
         let outcome = measure(self, self.fixed());
+        // A host that only streams would never use it again.
+        self.scratch.let_go();
         let (queue, reason, workers) = match &outcome {
             Ok(found) if self.fixed().queue.is_some() => {
                 (found.transfer_queue, before.transfer_reason, found.workers)

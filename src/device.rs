@@ -33,7 +33,7 @@ pub struct Device {
     mover: Arc<Mover>,
     queue_reason: Mutex<&'static str>,
     fixed: Mutex<Fixed>,
-    scratch: Scratch,
+    pub(crate) scratch: Scratch,
     pub(crate) rates: Mutex<Option<Rates>>,
 }
 

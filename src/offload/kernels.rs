@@ -13,6 +13,10 @@ const COOPERATIVE_SUBGROUPS: u32 = 8;
 const COOPERATIVE_SHARED_MEMORY: u32 = 20 << 10;
 /// These would leave half of a large GPU idle.
 const FEW_WORKGROUPS: u64 = 64;
+/// Rows, tokens and depth, largest first. They count matrices, since registers hold so many of those.
+const PACKED_TILES: [[u32; 3]; 4] = [[4, 16, 4], [4, 8, 4], [2, 8, 8], [2, 4, 8]];
+/// In tokens, with the largest matrices. Every other packed tile divides it.
+pub(super) const WIDEST_TILE: u64 = PACKED_TILES[0][1] as u64 * 16;
 pub(super) const PACK_TILE: PackTile = PackTile { tokens: 16, columns: 64 };
 
 /// The part of x that one workgroup packs.
@@ -109,11 +113,11 @@ fn cooperative(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
 pub(super) fn pack(gpu: &Gpu, problem: &Problem) -> Option<KernelSource> {
     let MatrixShape { m, n, k } = problem.matrix_shape(gpu)?;
     // With few tokens, 16-bit weights are read as fast without it.
-    let has_tokens = problem.tokens > 32 || problem.is_quantised();
+    let pays = problem.tokens > 32 || problem.is_quantised();
     let weight_type = if problem.is_quantised() { WeightType::F16 } else { problem.weight_type };
     let of_x = Problem { weight_type, is_aligned: [problem.is_aligned[0], true], ..*problem };
     let (workgroup, tile) = (PACK_TILE.tokens * PACK_TILE.columns / 8, [0, PACK_TILE.tokens]);
-    (gpu.limits.has_many_registers && has_tokens && problem.has_whole_steps(PACK_TILE.columns))
+    (gpu.limits.has_many_registers && pays && problem.has_whole_steps(PACK_TILE.columns))
         .then(|| of_x.choice(gpu, "pack", workgroup, tile, &[m, n, k]).source)
 }
 
@@ -124,13 +128,12 @@ fn packed(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
         let workgroups = rows.div_ceil(height).saturating_mul(tokens.div_ceil(width));
         tokens > width / 2 && workgroups > 2 * FEW_WORKGROUPS
     };
-    // Rows, tokens and depth are counted in matrices, since registers hold so many of those.
     let sized =
         |[rows, tokens, depth]: [u32; 3]| ([rows * shape.n, tokens * shape.m], depth * shape.k);
     // The widest leaves too few registers for the loads of 16-bit weights.
-    let too_wide = usize::from(!problem.is_quantised());
-    let mut large = [[4, 16, 4], [4, 8, 4], [2, 8, 8]].into_iter().skip(too_wide).map(sized);
-    let (tile, deepest) = large.find(|&(tile, _)| fills_gpu(tile)).unwrap_or(sized([2, 4, 8]));
+    let tiles = &PACKED_TILES[usize::from(!problem.is_quantised())..];
+    let largest = tiles.iter().copied().map(sized).find(|&(tile, _)| fills_gpu(tile));
+    let (tile, deepest) = largest.unwrap_or(sized(tiles[tiles.len() - 1]));
     let depth = problem.depth(gpu, 2 * tile[0], deepest);
     let problem = Problem { is_aligned: [true, w_is_aligned], ..*problem };
     problem.on_matrices(gpu, "packed", shape, tile, [1, 4], depth)

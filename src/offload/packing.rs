@@ -1,6 +1,7 @@
-//! Rounds x once for all the rows of a matmul, into scratch memory that a device's matmuls share.
+//! Rounds x once for all the rows of a dispatch, into scratch memory that a device's matmuls share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ash::vk::DescriptorBufferInfo;
 use parking_lot::Mutex;
@@ -8,29 +9,44 @@ use parking_lot::Mutex;
 use super::kernels::{self, PACK_TILE, Problem};
 use crate::error::{ErrorKind, Result};
 use crate::gpu::{Buffer, Gpu, Kernel, Placement, Recorder};
+use crate::log::LogLevel;
 
 /// It is outside every budget. This much holds 512 tokens of a 70B model's longest rows.
 const MOST_SCRATCH: u64 = 32 << 20;
 const LEAST_SCRATCH: u64 = 1 << 20;
-/// A batch is cut at multiples of this many tokens, so that its parts have whole tiles.
-const WIDEST_TILE: u64 = 256;
 
 /// Grows as matmuls need it. One buffer serves them all, since they take turns on one queue.
 #[derive(Default)]
-pub(crate) struct Scratch(Mutex<Option<Buffer>>);
+pub(crate) struct Scratch {
+    /// Work that uses a buffer keeps it alive, when it is replaced or let go here.
+    held: Mutex<Option<Buffer>>,
+    has_warned: AtomicBool,
+}
 
 impl Scratch {
-    /// `None` if the GPU has no room.
-    fn at_least(&self, gpu: &Arc<Gpu>, size: u64) -> Result<Option<Buffer>> {
-        let mut held = self.0.lock();
-        if held.as_ref().is_none_or(|buffer| buffer.size() < size) {
-            // Work that still uses the smaller one keeps it alive.
-            match Buffer::allocate(gpu, size, Placement::DeviceExact) {
-                Err(cause) if cause.kind() == ErrorKind::OutOfMemory => return Ok(None),
-                larger => *held = Some(larger?),
-            }
+    pub fn let_go(&self) {
+        *self.held.lock() = None;
+    }
+
+    /// If the GPU has no room, it stays as it is.
+    fn grown_to(&self, gpu: &Arc<Gpu>, size: u64) -> Result<Option<Buffer>> {
+        let mut held = self.held.lock();
+        if held.as_ref().is_some_and(|buffer| buffer.size() >= size) {
+            return Ok(held.clone());
         }
-        Ok(held.clone())
+        match Buffer::allocate(gpu, size, Placement::DeviceExact) {
+            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => {
+                // Unlocked, since the host's log may call back.
+                let smaller = held.clone();
+                drop(held);
+                if !self.has_warned.swap(true, Ordering::Relaxed) {
+                    let message = format!("matmuls run slower, with no room to pack x: {cause}");
+                    gpu.log.write(LogLevel::Warning, &message);
+                }
+                Ok(smaller)
+            }
+            larger => Ok(Some(held.insert(larger?).clone())),
+        }
     }
 }
 
@@ -46,14 +62,20 @@ impl Packing {
     pub fn new(gpu: &Arc<Gpu>, scratch: &Scratch, problem: &Problem) -> Result<Option<Self>> {
         let Some(source) = kernels::pack(gpu, problem) else { return Ok(None) };
         let limit = MOST_SCRATCH.min(gpu.limits.max_storage_range).min(gpu.limits.max_allocation);
-        let token_bytes = problem.columns * 2;
-        let most_tokens = limit / token_bytes / WIDEST_TILE * WIDEST_TILE;
+        let (token_bytes, tile) = (problem.columns * 2, kernels::WIDEST_TILE);
+        let in_whole_tiles = |bytes| bytes / token_bytes / tile * tile;
+        let tokens = problem.tokens.next_multiple_of(PACK_TILE.tokens.into());
+        let needed = tokens.min(in_whole_tiles(limit)) * token_bytes;
+        if needed == 0 {
+            return Ok(None);
+        }
+        let size = needed.next_power_of_two().max(LEAST_SCRATCH).min(limit);
+        let Some(scratch) = scratch.grown_to(gpu, size)? else { return Ok(None) };
+        let fits = tokens <= scratch.size() / token_bytes;
+        let most_tokens = if fits { tokens } else { in_whole_tiles(scratch.size()) };
         if most_tokens == 0 {
             return Ok(None);
         }
-        let tokens = problem.tokens.min(most_tokens).next_multiple_of(PACK_TILE.tokens.into());
-        let size = (tokens * token_bytes).next_power_of_two().max(LEAST_SCRATCH).min(limit);
-        let Some(scratch) = scratch.at_least(gpu, size)? else { return Ok(None) };
         Ok(Some(Self { kernel: gpu.kernel(&source)?, scratch, most_tokens }))
     }
 

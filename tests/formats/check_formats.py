@@ -38,7 +38,7 @@ GUARD = 0x7FA5C3E1
 # Each rounds up to an odd number of blocks, so that quantised rows are aligned as little as can
 # be. They span the shapes of the vector kernel. The last two allow loads of 16 bytes.
 SHORT_ROW, MEDIUM_ROW, LONG_ROW = 531, 1040, 8208
-# On NVIDIA's GPUs x is packed for these: an odd number of the shorter steps, and of the longer.
+# On NVIDIA's GPUs x is packed for these, which they take in steps of 64 columns and of 128.
 PACKED_ROWS = 192, 384
 NARROW_BATCH, WIDE_BATCH = 29, 139
 # It ends among the tokens of a wide tile's last subgroups.

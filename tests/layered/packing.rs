@@ -1,10 +1,13 @@
 //! The scratch memory in which NVIDIA's GPUs get their x. These tests need cooperative matrices.
 
-use sluice::Device;
-use sluice::WeightType::F16;
+use std::sync::mpsc;
+use std::time::Instant;
+
+use sluice::WeightType::{F16, Q8_0};
+use sluice::{Device, DeviceConfig, Log, Matmul, Weights};
 use sluice_test_layer::Session;
 
-use crate::products::{Product, check_product};
+use crate::products::{Product, square};
 use crate::support::*;
 use crate::under;
 
@@ -18,6 +21,15 @@ fn with_matrices(settings: &str, test: impl FnOnce(&Session, &Device)) {
     });
 }
 
+/// Work lets go of its buffers a moment after its point is reached.
+fn expect_device_bytes(layer: &Session, expected: u64) {
+    let start = Instant::now();
+    while layer.count("device_bytes") != expected && start.elapsed() < LONG {
+        std::thread::yield_now();
+    }
+    assert_eq!(layer.count("device_bytes"), expected);
+}
+
 /// The GPU memory that the matmul takes for itself.
 fn taken_by(layer: &Session, device: &Device, product: &Product) -> u64 {
     let before = layer.count("device_bytes");
@@ -28,9 +40,9 @@ fn taken_by(layer: &Session, device: &Device, product: &Product) -> u64 {
 #[test]
 fn scratch_is_taken_once_and_only_where_it_is_used() {
     for (vendor, shape, full_precision, expected) in [
-        ("nvidia", [33, 192, 40], false, MIB),
+        ("nvidia", [33, 192, 33], false, MIB),
+        ("nvidia", [33, 192, 32], false, 0),
         ("nvidia", [33, 192, 40], true, 0),
-        ("nvidia", [33, 192, 8], false, 0),
         ("nvidia", [33, 160, 40], false, 0),
         ("nvidia", [1, 65_600, 33], false, 0),
         ("native", [33, 192, 40], false, 0),
@@ -52,21 +64,55 @@ fn a_batch_larger_than_the_scratch_takes_turns() {
 }
 
 #[test]
-fn a_matmul_does_without_scratch_while_memory_is_full() {
+fn quantised_weights_pack_x_from_nine_tokens() {
     with_matrices("vendor=nvidia", |layer, device| {
-        let product = Product::new(device, F16, [33, 192, 40], 0, false);
-        layer.set(&format!("heap_limit={}", layer.count("device_bytes")));
-        assert_eq!(taken_by(layer, device, &product), 0);
+        let [w, x, y] = [(); 3].map(|()| filled(device, &[0; 64 * 64 * 4]));
+        let op = Matmul { weight_type: Q8_0, ..square(Weights::Buffer(&w, 0), 64, &x, &y) };
+        let before = layer.count("device_bytes");
+        for (batch, expected) in [(8, 0), (9, MIB)] {
+            device.wait(device.matmul(&Matmul { batch, ..op }, NOW).unwrap(), LONG).unwrap();
+            assert_eq!(layer.count("device_bytes") - before, expected);
+        }
+    });
+}
+
+#[test]
+fn matmuls_make_do_while_memory_is_full_and_say_so_once() {
+    under("vendor=nvidia", |layer| {
+        let (mut config, (sender, messages)) = (DeviceConfig::default(), mpsc::channel());
+        config.log = Log::new(move |_, message| _ = sender.send(message.to_owned()));
+        let device = &Device::new(&config).unwrap();
+        // A MiB holds the first whole, two thirds of the second, and no tile of the third.
+        let [small, wide, long] = [[33, 192, 40], [2, 2048, 384], [2, 4096, 130]]
+            .map(|shape| Product::new(device, F16, shape, 0, false));
+        let fill_up = || layer.set(&format!("heap_limit={}", layer.count("device_bytes")));
+        fill_up();
+        assert_eq!(taken_by(layer, device, &small), 0);
         layer.set("heap_limit=none");
-        assert_eq!(taken_by(layer, device, &product), MIB);
+        assert_eq!(taken_by(layer, device, &small), MIB);
+        fill_up();
+        assert_eq!([&wide, &long].map(|product| taken_by(layer, device, product)), [0, 0]);
+        assert_eq!(messages.try_iter().filter(|line| line.contains("no room to pack")).count(), 1);
+    });
+}
+
+#[test]
+fn calibration_leaves_no_scratch_behind() {
+    with_matrices("vendor=nvidia", |layer, device| {
+        // It holds the block that small buffers share.
+        let _small = device.create_buffer(4).unwrap();
+        let before = layer.count("device_bytes");
+        device.calibrate().unwrap();
+        expect_device_bytes(layer, before);
     });
 }
 
 #[test]
 fn scratch_keeps_within_the_storage_range() {
-    for range in ["4K", "48K"] {
-        with_matrices(&format!("vendor=nvidia,max_storage_range={range}"), |_, device| {
-            check_product(device, F16, [70, 64, 300], 0, false);
+    for (range, expected) in [(4 << 10, 0), (48 << 10, 48 << 10)] {
+        with_matrices(&format!("vendor=nvidia,max_storage_range={range}"), |layer, device| {
+            let product = Product::new(device, F16, [70, 64, 300], 0, false);
+            assert_eq!(taken_by(layer, device, &product), expected);
         });
     }
 }
@@ -79,10 +125,13 @@ fn matmuls_that_do_not_wait_for_each_other_share_the_scratch_as_it_grows() {
         let products = shapes.map(|shape| Product::new(device, F16, shape, 0, false));
         let family =
             ["universal", "transfer", "compute"][device.info().compute_queue.family as usize];
+        let before = layer.count("device_bytes");
         layer.set(&format!("hold={family}"));
         let points = products.each_ref().map(|product| product.enqueue(device));
         points.iter().for_each(|&point| device.flush(point, LONG).unwrap());
+        assert_eq!(layer.count("device_bytes") - before, MIB + 2 * MIB);
         layer.set("hold=none");
         products.iter().zip(points).for_each(|(product, done)| product.check(device, done));
+        expect_device_bytes(layer, before + 2 * MIB);
     });
 }
