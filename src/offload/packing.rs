@@ -1,10 +1,9 @@
 //! Rounds x once for all the rows of a dispatch, into scratch memory that a device's matmuls share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ash::vk::DescriptorBufferInfo;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, Once};
 
 use super::kernels::{self, PACK_TILE, Problem};
 use crate::error::{ErrorKind, Result};
@@ -20,7 +19,7 @@ const LEAST_SCRATCH: u64 = 1 << 20;
 pub(crate) struct Scratch {
     /// Work that uses a buffer keeps it alive, when it is replaced or let go here.
     held: Mutex<Option<Buffer>>,
-    has_warned: AtomicBool,
+    warning: Once,
 }
 
 impl Scratch {
@@ -31,22 +30,19 @@ impl Scratch {
     /// If the GPU has no room, it stays as it is.
     fn grown_to(&self, gpu: &Arc<Gpu>, size: u64) -> Result<Option<Buffer>> {
         let mut held = self.held.lock();
-        if held.as_ref().is_some_and(|buffer| buffer.size() >= size) {
-            return Ok(held.clone());
-        }
-        match Buffer::allocate(gpu, size, Placement::DeviceExact) {
-            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => {
-                // Unlocked, since the host's log may call back.
-                let smaller = held.clone();
-                drop(held);
-                if !self.has_warned.swap(true, Ordering::Relaxed) {
-                    let message = format!("matmuls run slower, with no room to pack x: {cause}");
-                    gpu.log.write(LogLevel::Warning, &message);
+        if held.as_ref().is_none_or(|buffer| buffer.size() < size) {
+            match Buffer::allocate(gpu, size, Placement::DeviceExact) {
+                Err(cause) if cause.kind() == ErrorKind::OutOfMemory => {
+                    self.warning.call_once(|| {
+                        let message =
+                            format!("matmuls run slower, with no room to pack x: {cause}");
+                        gpu.log.write(LogLevel::Warning, &message);
+                    })
                 }
-                Ok(smaller)
+                larger => *held = Some(larger?),
             }
-            larger => Ok(Some(held.insert(larger?).clone())),
         }
+        Ok(held.clone())
     }
 }
 
