@@ -6,11 +6,12 @@ mod passes;
 mod report;
 mod source;
 mod verify;
+mod warm_up;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish};
@@ -23,6 +24,7 @@ use budget::Budget;
 use passes::Passes;
 use report::{Report, Times};
 use source::{HostWeights, Source};
+use warm_up::warm_up;
 
 const GPU_BATCH: u64 = 512;
 const CPU_BATCH: u64 = 8;
@@ -147,10 +149,7 @@ fn measure<'a>(
     let wanted = options.batch.unwrap_or(Batch::Tokens(default_batch));
     let batch = if let Batch::Tokens(batch) = wanted { batch } else { default_batch };
     let mut activations = Activations::new(device, model, batch)?;
-    let (start, mut link_before) = (Instant::now(), time_link()?);
-    while !on_cpu(device) && start.elapsed() < LINK_WARM_UP {
-        link_before = time_link()?;
-    }
+    let link_before = if on_cpu(device) { time_link() } else { warm_up(LINK_WARM_UP, time_link) }?;
     let (mut transfer_only, mut stream) = passes.transfer_only(&activations)?;
     // The link's speed drifts. Taking the faster side never flatters the transfers.
     let raw_link =

@@ -14,6 +14,7 @@ use super::activations::Activations;
 use super::budget::Budget;
 use super::on_cpu;
 use super::verify::Checker;
+use super::warm_up::warm_up;
 use crate::model::{Matrix, Model};
 
 /// A smaller matrix is gone before the GPU has filled.
@@ -265,11 +266,14 @@ impl Passes<'_> {
         steps: usize,
         step: impl Fn(usize, Point) -> Result<Point>,
     ) -> Result<()> {
-        let (start, mut running) = (Instant::now(), Point::REACHED);
-        while !on_cpu(self.device) && start.elapsed() < COMPUTE_WARM_UP {
-            let next = chain(steps, &step, running)?;
-            self.device.wait(std::mem::replace(&mut running, next), Duration::MAX)?;
+        if on_cpu(self.device) {
+            return Ok(());
         }
+        let mut running = Point::REACHED;
+        warm_up(COMPUTE_WARM_UP, || {
+            let next = chain(steps, &step, running)?;
+            Ok(self.device.wait(std::mem::replace(&mut running, next), Duration::MAX)?)
+        })?;
         Ok(self.device.wait(running, Duration::MAX)?)
     }
 
