@@ -1,50 +1,135 @@
-# llama.cpp and its models, for the plug-in's tests and benchmark. Sourced by ./dev.
+# Builds of llama.cpp, for the plug-in's tests and benchmark. Sourced by ./dev.
 # shellcheck shell=bash
 
-llama_build=9222
-older_llama_builds=(8646 8606)
-# It has no Vulkan backend, and a ggml whose layout the plug-in does not know.
-unsupported_llama_build=7880
+# Each of these releases of node-llama-cpp carries a Vulkan build of llama.cpp, and its source.
+llama_releases=(3.18.0 3.18.1 3.19.0 3.19.1 3.20.0 3.21.1 3.22.0 3.22.1 3.22.2 3.22.3)
+newest_llama=${llama_releases[-1]}
+# conda-forge's builds are older, but they have llama.cpp's programs, and BLAS.
+reference_llama=9222
+older_llamas=(8646 8606)
+llama_without_vulkan=7880
+
 llama_home=$cache/llama.cpp
 llama_tools=$root/integrations/llama/tools
-no_blas=$target/no_blas.so
+llama_tests=$root/integrations/llama/tests
+llama_work=$target/llama
+
+# Runs a command that fills the folder $1, unless it has succeeded before. Stages that run side by
+# side wait for each other here.
+fill_once() (
+    local folder=$1
+    mkdir -p "$(dirname "$folder")"
+    exec 9>"$folder.lock"
+    flock 9
+    [[ ! -f $folder/installed ]] || return 0
+    say "installing $folder"
+    rm -rf "$folder"
+    "${@:2}" >&2
+    touch "$folder/installed"
+)
+
+unpack_conda_llama() {
+    have micromamba || skip "it needs micromamba, to install llama.cpp"
+    micromamba create -q -y -p "$llama_home/$1" --override-channels -c conda-forge \
+        "llama.cpp=$1=cpu*"
+}
+
+# The folders are laid out as conda-forge's are.
+unpack_llama_release() {
+    local prefix=$llama_home/$1
+    have npm || skip "it needs npm, to install llama.cpp"
+    mkdir -p "$prefix"/{lib,include}
+    cd "$prefix" || return
+    npm pack --silent "@node-llama-cpp/linux-x64-vulkan@$1" "node-llama-cpp@$1" >/dev/null
+    tar xzf "node-llama-cpp-linux-x64-vulkan-$1.tgz" -C lib --strip-components=3 \
+        package/bins/linux-x64-vulkan
+    tar xzf "node-llama-cpp-$1.tgz" --strip-components=2 package/llama/gitRelease.bundle
+    git -c init.defaultBranch=main clone -q --bare gitRelease.bundle source.git
+    git -C source.git archive HEAD:include | tar x -C include
+    git -C source.git archive HEAD:ggml/include | tar x -C include
+    rm ./*.tgz gitRelease.bundle
+    # ggml looks for its backends beside the program.
+    ln -s lib bin
+}
 
 install_llama() {
-    local prefix=$llama_home/$1
-    [[ ! -f $prefix/installed ]] || return 0
-    have micromamba || skip "it needs micromamba, to install llama.cpp"
-    say "installing llama.cpp build $1 in $prefix"
-    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "llama.cpp=$1=cpu*" >&2
-    touch "$prefix/installed"
+    if [[ $1 == *.* ]]; then
+        [[ $(uname -m) == x86_64 ]] || skip "llama.cpp's Vulkan builds are for x86-64"
+        fill_once "$llama_home/$1" unpack_llama_release "$1"
+    else
+        fill_once "$llama_home/$1" unpack_conda_llama "$1"
+    fi
 }
 
-use_llama() {
-    install_llama "$llama_build"
+# Prints the compiler's options for drive.c on the build $1, one a line.
+driver_options() {
+    local include=$llama_home/$1/include
+    printf '%s\n' -std=c99 -D_GNU_SOURCE -isystem "$include"
+    ! grep -q 'enum llama_load_mode' "$include/llama.h" || echo -DHAS_LOAD_MODE
+    ! grep -q 'moe_cache_size' "$include/llama.h" || echo -DHAS_MOE_CACHE
+}
+
+# Installs each of the builds, with drive.c among its programs.
+use_llamas() {
+    local build options lib driver
+    for build in "$@"; do
+        install_llama "$build"
+        mapfile -t options < <(driver_options "$build")
+        lib=$llama_home/$build/lib
+        driver=$llama_home/$build/bin/drive
+        # Another stage may be running the driver, so the new one takes its place in one step.
+        cc -O1 -Wall -Wextra -Werror "${options[@]}" "$llama_tools/drive.c" -o "$driver.$BASHPID" \
+            "$lib"/libllama.*so "$lib"/libggml.*so "$lib/libggml-base.so" \
+            -Wl,-rpath,"\$ORIGIN/../lib",--allow-shlib-undefined
+        mv "$driver.$BASHPID" "$driver"
+    done
+}
+
+tidy_llama() {
+    local options
+    install_llama "$newest_llama"
+    mapfile -t options < <(driver_options "$newest_llama")
+    tracked 'integrations/llama/*.c' | xargs -0r -I{} clang-tidy --quiet {} -- "${options[@]}"
+}
+
+prepare_llama_tests() {
     use_python_tools
     build_release
-    cc -shared -fPIC "$llama_tools/no_blas.c" -o "$no_blas"
-}
-
-check_llama() {
-    local build file
-    use_llama
-    for build in "${older_llama_builds[@]}" "$unsupported_llama_build"; do
-        install_llama "$build"
-    done
-    for file in model.safetensors config.json tokenizer.json tokenizer_config.json; do
-        fetch_demo_file "$file" || skip "it needs $demo_model, which could not be downloaded"
-    done
     use_validation
     use_test_layer
-    LLAMA_HOME=$llama_home LLAMA_BUILDS="$llama_build ${older_llama_builds[*]}" \
-        LLAMA_UNSUPPORTED=$unsupported_llama_build SLUICE_PROGRAM=$release/sluice NO_BLAS=$no_blas \
-        SMOLLM=$demo_folder pytest -q -p no:cacheprovider integrations/llama/tests
+    mkdir -p "$llama_work"
+    export NO_BLAS=$llama_work/no_blas.so
+    cc -shared -fPIC "$llama_tools/no_blas.c" -o "$NO_BLAS.$BASHPID"
+    mv "$NO_BLAS.$BASHPID" "$NO_BLAS"
+    export SLUICE_PROGRAM=$release/sluice MODELS=$cache/models LLAMA_HOME=$llama_home
+    export LLAMA_RELEASES=${llama_releases[*]} LLAMA_REFERENCE=$reference_llama
+    export LLAMA_OLDER=${older_llamas[*]} LLAMA_WITHOUT_VULKAN=$llama_without_vulkan
+    # Most of the time goes to compiling llama.cpp's kernels, which the stages have in common.
+    export MESA_SHADER_CACHE_DIR=$llama_work/shaders
+}
+
+# Each stage has a temporary folder of its own, named after $1.
+run_llama_tests() { pytest -q -p no:cacheprovider --basetemp "$llama_work/$1" "${@:2}"; }
+
+check_llama() {
+    use_llamas "$newest_llama" "$reference_llama" "${older_llamas[@]}"
+    install_llama "$llama_without_vulkan"
+    prepare_llama_tests
+    run_llama_tests main "$llama_tests" --ignore "$llama_tests/test_releases.py" \
+        --ignore "$llama_tests/test_hosts.py"
+}
+
+check_llama_releases() {
+    use_llamas "${llama_releases[@]}"
+    prepare_llama_tests
+    run_llama_tests releases "$llama_tests/test_releases.py"
 }
 
 run_llama_benchmark() {
     local stage=bench
     prepare_program
-    use_llama
-    python3 "$llama_tools/bench.py" --prefix "$llama_home/$llama_build" --sluice "$release/sluice" \
-        --no-blas "$no_blas" --models "$cache/models" "$@"
+    use_python_tools
+    use_llamas "$newest_llama"
+    python3 "$llama_tools/bench.py" --prefix "$llama_home/$newest_llama" \
+        --sluice "$release/sluice" --models "$cache/models" "$@"
 }

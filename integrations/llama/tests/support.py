@@ -2,15 +2,27 @@ import os
 
 import gguf
 
-BUILDS = os.environ["LLAMA_BUILDS"].split()
+# A build is named by its number on conda-forge, by its release of node-llama-cpp, or "newest".
+MAIN_BUILDS = ["newest", os.environ["LLAMA_REFERENCE"]]
+OLDER_BUILDS = os.environ["LLAMA_OLDER"].split()
+RELEASES = os.environ["LLAMA_RELEASES"].split()
 PASSES = 3
 TOKENS = 32 * PASSES
+# A pass of the dense model sends about twice this, and its largest weight takes a sixth of it.
+WRAPPING = "640K"
 
 
 def layered(settings, *, validated=True):
     """The variables for a run on the test layer's queues."""
     layers = os.environ["TEST_LAYERS"] if validated else "VK_LAYER_SLUICE_test"
     return {"VK_INSTANCE_LAYERS": layers, "SLUICE_TEST_LAYER": settings}
+
+
+def complaints(outcome):
+    """What the validation layer and the test layer have found."""
+    signs = ("Validation Error", "VUID-", "SYNC-HAZARD", "test-layer: error")
+    lines = (outcome.stdout + outcome.stderr).splitlines()
+    return [line for line in lines if any(sign in line for sign in signs)]
 
 
 def bytes_of(arguments, pattern):

@@ -1,4 +1,4 @@
-"""Run llama.cpp's programs with and without Sluice."""
+"""Run the programs of a build of llama.cpp, with and without Sluice."""
 
 import hashlib
 import os
@@ -9,7 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 ALL_LAYERS_ON_HOST = ["-ngl", "99", "-ot", "blk.*weight=CPU"]
+EXPERTS_ON_HOST = ["-ngl", "99", "-ot", "_exps=CPU"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,13 @@ class Outcome:
         """What Sluice has said."""
         return re.findall(r"sluice: (.*)", self.stderr)
 
+    @property
+    def reports(self) -> list[str]:
+        """The lines that `--report` adds, one for each context."""
+        return [line for line in self.lines if re.search(r"moved \d+ bytes", line)]
+
     def total(self, pattern: str) -> int:
-        return sum(int(number) for number in re.findall(pattern, "\n".join(self.lines)))
+        return sum(int(number) for number in re.findall(pattern, "\n".join(self.reports)))
 
     @property
     def moved(self) -> int:
@@ -34,30 +42,57 @@ class Outcome:
         return self.total(r"(\d+) from pinned memory")
 
 
+def digest_of_logits(path: Path) -> str:
+    """Two broken runs would agree too, so the logits must be finite and not all alike."""
+    logits = np.fromfile(path, np.float32)
+    if logits.size == 0 or not np.isfinite(logits).all() or logits.min() == logits.max():
+        raise RuntimeError(f"these are no logits of a working model: {logits}")
+    return hashlib.sha256(logits.data).hexdigest()
+
+
 @dataclass(frozen=True)
 class Llama:
+    """A build, with `bin`, `lib` and `include` under its prefix, and drive.c in `bin`."""
+
     prefix: Path
     sluice: Path
     # Preloaded to hide the BLAS backend, beside which stock llama.cpp offloads no dense matmul.
-    no_blas: Path
+    no_blas: Path | None = None
 
-    def command(self, program: str, sluice: Sequence[str] | None) -> list[str]:
+    @property
+    def lib(self) -> Path:
+        return self.prefix / "lib"
+
+    @property
+    def include(self) -> Path:
+        return self.prefix / "include"
+
+    @property
+    def ggml(self) -> Path:
+        """The library with the registry of backends. Its name differs from build to build."""
+        return min(self.lib.glob("libggml.*"))
+
+    def command(self, program: str, sluice: Sequence[str | Path] | None) -> list[str | Path]:
         """`sluice` has the options for `sluice run`, or is None for stock llama.cpp."""
-        launcher = [] if sluice is None else [str(self.sluice), "run", "--report", *sluice, "--"]
-        return [*launcher, str(self.prefix / "bin" / program)]
+        path = self.prefix / "bin" / program
+        return [path] if sluice is None else [self.sluice, "run", "--report", *sluice, "--", path]
+
+    def environment(self, variables: Mapping[str, str] | None = None) -> dict[str, str]:
+        preloaded = {"LD_PRELOAD": str(self.no_blas)} if self.no_blas else {}
+        return {**os.environ, **preloaded, **(variables or {})}
 
     def run(
         self,
         program: str,
         arguments: Sequence[str | Path],
-        sluice: Sequence[str] | None = None,
+        sluice: Sequence[str | Path] | None = None,
         variables: Mapping[str, str] | None = None,
-        timeout: float = 1200,
+        timeout: float = 600,
     ) -> Outcome:
-        """`program` is one of llama.cpp's, or an absolute path."""
+        """`program` is one of the build's, or an absolute path."""
         done = subprocess.run(
             [*self.command(program, sluice), *arguments],
-            env={**os.environ, "LD_PRELOAD": str(self.no_blas), **(variables or {})},
+            env=self.environment(variables),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -71,16 +106,11 @@ class Llama:
     def logits(
         self,
         arguments: Sequence[str | Path],
-        tokens: int,
-        sluice: Sequence[str] | None = None,
+        sluice: Sequence[str | Path] | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> tuple[str, Outcome]:
-        """A digest of every logit of a prompt, for a model with one token for each byte."""
-        # Four tokens go to the start of the text and to the space that is put before it.
-        prompt = "".join(chr(ord("a") + at * at // 7 % 26) for at in range(tokens - 4))
+        """Runs drive.c with these options and steps, and gives a digest of its logits."""
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "logits.gguf"
-            outcome = self.run(
-                "llama-results", [*arguments, "-p", prompt, "-o", path], sluice, variables
-            )
-            return hashlib.sha256(path.read_bytes()).hexdigest(), outcome
+            path = Path(folder) / "logits"
+            outcome = self.run("drive", ["--logits", path, *arguments], sluice, variables)
+            return digest_of_logits(path), outcome
