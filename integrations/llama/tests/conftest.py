@@ -2,16 +2,20 @@
 
 import functools
 import os
+import warnings
 from pathlib import Path
 
 import make_model
 import pytest
+from convert_model import convert
+from hub import Repository
 from programs import Llama
 from support import MAIN_BUILDS, RELEASES, TOKENS, complaints
 
 os.environ["GGML_VK_VISIBLE_DEVICES"] = "0"
-# Lavapipe takes minutes to compile these kernels.
-os.environ.update(GGML_VK_DISABLE_COOPMAT="1", GGML_VK_DISABLE_COOPMAT2="1")
+# Lavapipe compiles the plainest kernels several times faster than those with these features.
+for feature in ("COOPMAT", "COOPMAT2", "F16", "INTEGER_DOT_PRODUCT"):
+    os.environ[f"GGML_VK_DISABLE_{feature}"] = "1"
 # The layers are switched on for the runs that ask for them.
 os.environ["TEST_LAYERS"] = os.environ.pop("VK_INSTANCE_LAYERS")
 HOME = Path(os.environ["LLAMA_HOME"])
@@ -54,11 +58,29 @@ def model(tmp_path_factory):
     @functools.cache
     def arguments(name):
         path = tmp_path_factory.mktemp("models") / f"{name}.gguf"
-        shape = make_model.SHAPES[f"{name.removesuffix('-f16')}-tiny"]
-        make_model.write(path, shape, quantised=not name.endswith("-f16"))
+        make_model.write(path, make_model.SHAPES[f"{name}-tiny"])
         return ["-m", str(path)]
 
     return arguments
+
+
+@pytest.fixture(scope="session")
+def real_model(model):
+    """Gives the path of a model from Hugging Face, or of a tiny one if that cannot be had."""
+
+    @functools.cache
+    def path_of(name, layers=None, *, otherwise):
+        source = Repository(name, Path(os.environ["MODELS"]))
+        path = source.folder / f"{layers or 'all'}-layers.gguf"
+        try:
+            if not path.exists():
+                convert(source, path, layers)
+        except OSError as failure:
+            warnings.warn(f"a generated model stands in for {name}: {failure}", stacklevel=1)
+            return Path(model(otherwise)[1])
+        return path
+
+    return path_of
 
 
 @pytest.fixture(scope="session")
@@ -92,3 +114,8 @@ def same_logits(llama, model):
         return outcome
 
     return check
+
+
+@pytest.fixture(scope="session")
+def same_on_each_build(same_logits, each_build):
+    return functools.partial(same_logits, program=each_build)

@@ -1,4 +1,5 @@
 import os
+import re
 
 import gguf
 
@@ -23,6 +24,13 @@ def complaints(outcome):
     signs = ("Validation Error", "VUID-", "SYNC-HAZARD", "test-layer: error")
     lines = (outcome.stdout + outcome.stderr).splitlines()
     return [line for line in lines if any(sign in line for sign in signs)]
+
+
+def streamed(outcome):
+    """The bytes that moved in a run in which Sluice has said that it streams, and nothing else."""
+    said = [re.match(r"Vulkan\d: (streams|moved) |", line)[1] for line in outcome.lines]
+    assert set(said) == {"streams", "moved"}, outcome.lines
+    return outcome.moved
 
 
 def bytes_of(arguments, pattern):

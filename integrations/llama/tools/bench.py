@@ -1,48 +1,73 @@
-"""Time llama-bench with and without Sluice, and check that the logits are the same.
+"""Time llama.cpp with and without Sluice, and check that the logits are the same.
 
-The table goes to stderr, and the figures go to stdout as JSON.
+The table goes to stderr row by row, and the figures go to stdout as JSON.
 """
 
 import argparse
+import hashlib
 import json
+import os
 import statistics
 import sys
-from collections import defaultdict
-from dataclasses import dataclass, replace
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import make_model
-from programs import ALL_LAYERS_ON_HOST, Llama
+import numpy as np
+import routing
+from programs import ALL_LAYERS_ON_HOST, EXPERTS_ON_HOST, Llama
+from session import Session
 
 BUDGET = ["--budget", "1G"]
 DENSE, EXPERTS = "llama-8b", "qwen3-30b-a3b"
-MODELS = {
-    DENSE: make_model.SHAPES[DENSE],
-    EXPERTS: replace(make_model.SHAPES[EXPERTS], layers=16),
-}
-OFFLOADED = {DENSE: ALL_LAYERS_ON_HOST, EXPERTS: ["-ngl", "99", "-ncmoe", "16"]}
+SOURCES = {"mapped": "--mmap", "pinned": "--no-mmap"}
+# ggml's threads spin for about this many seconds after their work, which would slow the other side.
+SETTLING = 0.25
+
+
+@dataclass(frozen=True)
+class Test:
+    name: str
+    step: str
+    tokens: int
+    # How many times a side takes the step in each of its turns. With none, it is not timed.
+    repeats: int = 0
+    batch: int = 512
 
 
 @dataclass(frozen=True)
 class Case:
     model: str
     placement: list[str]
-    tests: str
-    # A shared machine drifts by a tenth between two runs, which would hide a ratio near 1.
-    rounds: int = 1
+    tests: list[Test]
+    sources: tuple[str, ...] = tuple(SOURCES)
+    variables: dict[str, str] = field(default_factory=dict)
 
 
+LOGITS = Test("logits", "logits", 600)
+PROMPT = Test("pp512", "prompt", 512, 2)
+SHORT = Test("pp32", "prompt", 32, 2)
+LONG = Test("pp2048", "prompt", 2048, 1, batch=2048)
+RESIDENT = [Test("pp512", "prompt", 512, 5), Test("pp32", "prompt", 32, 9)]
+RESIDENT += [Test("tg32", "generate", 32, 3)]
+TRANSFER_QUEUE = {"GGML_VK_ASYNC_USE_TRANSFER_QUEUE": "1"}
+ON_GPU = ["-ngl", "99"]
 CASES = {
-    "dense": Case(DENSE, OFFLOADED[DENSE], "-p 512 -n 0 -mmp 1,0 -r 7"),
-    "experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 512 -n 0 -mmp 1,0 -r 7"),
-    "short": Case(DENSE, OFFLOADED[DENSE], "-p 32 -n 0 -mmp 1,0 -r 3"),
-    "short-experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 32 -n 0 -mmp 1,0 -r 9", rounds=3),
-    "generation": Case(DENSE, OFFLOADED[DENSE], "-p 0 -n 1 -r 5", rounds=4),
-    "generation-experts": Case(EXPERTS, OFFLOADED[EXPERTS], "-p 0 -n 8 -r 7"),
-    "resident": Case(DENSE, ["-ngl", "99"], "-p 512 -n 32 -r 7"),
-    "no-layers": Case(DENSE, ["-ngl", "0"], "-p 512 -n 0 -mmp 1,0 -r 3"),
-    "large-batch": Case(DENSE, OFFLOADED[DENSE], "-p 2048 -ub 2048 -n 0 -mmp 1,0 -r 3"),
+    "dense": Case(
+        DENSE, ALL_LAYERS_ON_HOST, [LOGITS, PROMPT, SHORT, Test("tg2", "generate", 2, 2), LONG]
+    ),
+    "experts": Case(
+        EXPERTS, EXPERTS_ON_HOST, [LOGITS, PROMPT, SHORT, Test("tg8", "generate", 8, 2)]
+    ),
+    "resident": Case(DENSE, ON_GPU, RESIDENT, ("mapped",)),
+    "resident-experts": Case(EXPERTS, ON_GPU, RESIDENT, ("mapped",)),
+    "no-layers": Case(DENSE, ["-ngl", "0"], [Test("pp512", "prompt", 512, 1)]),
+    "transfer-queue": Case(DENSE, ALL_LAYERS_ON_HOST, [LOGITS], variables=TRANSFER_QUEUE),
+    "transfer-queue-experts": Case(EXPERTS, EXPERTS_ON_HOST, [LOGITS], variables=TRANSFER_QUEUE),
 }
 
 
@@ -50,70 +75,118 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def model_in(folder: Path, name: str) -> Path:
-    path = folder / f"{name}.gguf"
-    if not path.exists():
-        say(f"writing {path}")
-        folder.mkdir(parents=True, exist_ok=True)
-        make_model.write(path.with_suffix(".partial"), MODELS[name])
-        path.with_suffix(".partial").rename(path)
-    return path
+def write_models(names: set[str], folder: Path, choices: routing.Routing) -> dict[str, Path]:
+    """The expert model is named after its routing, so that another routing gives another file."""
+    tag = hashlib.sha256(choices.astype(np.int32).tobytes()).hexdigest()[:8]
+    paths = {DENSE: folder / f"{DENSE}.gguf", EXPERTS: folder / f"{EXPERTS}-{tag}.gguf"}
+
+    def write(name: str) -> None:
+        if not paths[name].exists():
+            say(f"writing {paths[name]}")
+            shape = make_model.SHAPES[name]
+            make_model.write(paths[name], shape, choices if shape.experts else None)
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(write, names))
+    return paths
 
 
-def check_logits(llama: Llama, folder: Path) -> None:
-    for name, placement in OFFLOADED.items():
-        arguments = ["-m", str(model_in(folder, name)), *placement, "-fa", "on", "-c", "1024"]
-        expected, _ = llama.logits(arguments, 600)
-        for source in ("--mmap", "--no-mmap"):
-            digest, outcome = llama.logits([*arguments, source], 600, BUDGET)
-            if digest != expected or outcome.moved == 0:
-                sys.exit(f"{name} {source}: the logits differ, or nothing moved: {outcome.lines}")
-            say(f"{name} {source}: the logits are stock llama.cpp's, bit for bit")
+def compare(test: Test, sides: list[Session], rounds: int) -> dict[str, Any]:
+    """The sides take turns, since a shared machine drifts by a tenth within a minute."""
+    step = f"{test.step}={test.tokens}"
+    with ThreadPoolExecutor() as threads:
+        # The first time loads the model and compiles kernels, which both sides can do at once.
+        list(threads.map(lambda side: side.time(step, test.batch), sides))
+    rates: list[list[float]] = [[] for _ in sides]
+    for _ in range(rounds if test.repeats else 0):
+        for side, samples in zip(sides, rates, strict=True):
+            time.sleep(SETTLING)
+            samples += [test.tokens / side.time(step, test.batch) for _ in range(test.repeats)]
+    row: dict[str, Any] = {"test": test.name}
+    row["same_logits"] = sides[0].new_logits() == sides[1].new_logits()
+    if test.repeats:
+        row["stock"], row["sluice"] = map(statistics.median, rates)
+        row["stock_samples"], row["sluice_samples"] = rates
+    return row
 
 
-def measure(llama: Llama, folder: Path, name: str, rounds: int | None) -> list[dict[str, Any]]:
-    case = CASES[name]
-    arguments = ["-m", str(model_in(folder, case.model)), *case.placement, *case.tests.split()]
-    samples: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    device = ""
-    for _ in range(rounds or case.rounds):
-        for side, options in (("stock", None), ("sluice", BUDGET)):
-            outcome = llama.run("llama-bench", [*arguments, "-fa", "1", "-o", "json"], options)
-            for test in json.loads(outcome.stdout):
-                kind = f"pp{test['n_prompt']}" if test["n_prompt"] else f"tg{test['n_gen']}"
-                source = "mapped" if test["use_mmap"] else "pinned"
-                samples[kind, source][side] += test["samples_ts"]
-                device = test["gpu_info"]
-            for line in outcome.lines:
-                say(f"    {line}")
-    rows = []
-    for (kind, source), sides in samples.items():
-        stock, sluice = (statistics.median(sides[side]) for side in ("stock", "sluice"))
-        say(f"{name:19}{kind:7}{source:7}{stock:9.1f}{sluice:9.1f}{sluice / stock:7.2f}x")
-        where = {"case": name, "model": case.model, "device": device}
-        rows.append({**where, "test": kind, "source": source, "stock": stock, "sluice": sluice})
+def show(row: dict[str, Any]) -> None:
+    figures = ""
+    if "stock" in row:
+        figures = f"{row['stock']:9.1f}{row['sluice']:9.1f}{row['sluice'] / row['stock']:7.2f}x"
+    logits = "same" if row["same_logits"] else "DIFFERENT"
+    say(f"{row['case']:23}{row['source']:7}{row['test']:7}{figures:26}  {logits}")
+
+
+def measure(
+    llama: Llama, name: str, source: str, model: Path, options: argparse.Namespace
+) -> list[dict[str, Any]]:
+    """Each side loads the model once, for all of the case's tests."""
+    case, rows = CASES[name], []
+    arguments = ["-m", str(model), *case.placement, SOURCES[source], "-t", str(options.threads)]
+    arguments += ["-fa", "on", "-c", "2048"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Session(llama, arguments, None, case.variables, Path(folder, "stock")) as stock,
+        Session(llama, arguments, BUDGET, case.variables, Path(folder, "sluice")) as sluice,
+    ):
+        where = {"case": name, "model": case.model, "source": source, "device": stock.device()}
+        for test in case.tests:
+            if not options.tests or test.name in options.tests:
+                rows.append(where | compare(test, [stock, sluice], options.rounds))
+                show(rows[-1])
+        with ThreadPoolExecutor() as threads:
+            _, outcome = threads.map(Session.finish, (stock, sluice))
+    for line in outcome.lines:
+        say(f"    {line}")
+    prompts = any(row["test"].startswith(("pp", "logits")) for row in rows)
+    if prompts and case.placement != ON_GPU and not outcome.moved:
+        raise RuntimeError("nothing went through Sluice")
     return rows
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("prefix", "sluice", "no-blas", "models"):
+    for name in ("prefix", "sluice", "models"):
         parser.add_argument(f"--{name}", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, help="times that each side runs, in turn")
-    names = ["logits", *CASES]
-    parser.add_argument("cases", nargs="*", default=names, help=f"some of: {', '.join(names)}")
+    parser.add_argument("--routing", type=Path, help="a .npy of experts by token, layer and choice")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
+    parser.add_argument(
+        "--threads", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4)
+    )
+    parser.add_argument("--source", choices=SOURCES, help="only this way of loading")
+    tests = sorted({test.name for case in CASES.values() for test in case.tests})
+    parser.add_argument("--test", dest="tests", action="append", choices=tests, help="only these")
+    parser.add_argument("cases", nargs="*", default=[*CASES], help=f"some of: {', '.join(CASES)}")
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(names):
+    if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
-    llama = Llama(options.prefix, options.sluice, options.no_blas)
-    rows = []
-    say(f"{'Median tokens/s':33}{'stock':>9}{'Sluice':>9}")
+    if options.rounds < 1:
+        parser.error("there must be a round")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    choices = np.load(options.routing) if options.routing else routing.generate()
+    if choices.ndim != 3 or choices.dtype.kind not in "iu":
+        sys.exit(f"{options.routing} has no expert numbers by token, layer and choice")
+    models = write_models({CASES[name].model for name in options.cases}, options.models, choices)
+    llama = Llama(options.prefix, options.sluice)
+    rows, failed = [], False
+    say(f"{'Median tokens/s':37}{'stock':>9}{'Sluice':>9}{'':10}logits")
     for name in options.cases:
-        if name == "logits":
-            check_logits(llama, options.models)
-        else:
-            rows += measure(llama, options.models, name, options.rounds)
-    print(json.dumps({"llama_bench": rows}, indent=1))
+        for source in CASES[name].sources:
+            if options.source not in (None, source):
+                continue
+            # The other cases are still worth their time, as when one model is too large for a GPU.
+            try:
+                rows += measure(llama, name, source, models[CASES[name].model], options)
+            except RuntimeError as failure:
+                say(f"{name} {source} failed: {failure}")
+                failed = True
+    print(json.dumps({"llama_bench": [row for row in rows if "stock" in row]}, indent=1))
+    sys.exit(failed or not all(row["same_logits"] for row in rows))
 
 
 if __name__ == "__main__":

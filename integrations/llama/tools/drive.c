@@ -9,13 +9,13 @@
 //   --logits FILE    Writes every logit that a step asks for.
 //   --read-weights   Prints a digest of each matmul's weight, as an evaluation callback sees it.
 //
-// Each step prints a line with its name and the seconds that it took:
+// Each step prints a line with its name and the seconds that llama.cpp spent decoding:
 //   logits=N    Reads a prompt of N tokens, and asks for the logits of each.
 //   prompt=N    Reads a prompt of N tokens, and asks for the logits of the last.
 //   generate=N  Reads N tokens, one at a time.
 //   clear       Forgets the tokens that were read.
 //   batch=N     Goes on in a new context, with an -ub of N.
-//   devices     Prints each device's name and its free bytes first.
+//   devices     Prints each device's name, free bytes and description first.
 //   -           Takes further steps from stdin.
 //
 // The tokens are 0, 1, 2 and so on, so that every run routes alike. The build defines
@@ -41,6 +41,7 @@ struct run {
     struct llama_context *context;
     ggml_threadpool_t threads;
     int next_token;
+    int64_t microseconds;
 };
 
 static bool verbose;
@@ -234,10 +235,12 @@ static void decode(struct run *run, int count, int outputs) {
         batch.logits[at] = (int8_t)(at >= count - outputs);
     }
     batch.n_tokens = count;
+    int64_t start = ggml_time_us();
     if (llama_decode(context, batch) != 0) {
         fail("cannot decode with", run->path);
     }
     llama_synchronize(context);
+    run->microseconds += ggml_time_us() - start;
     for (int at = count - outputs; run->logits && at < count; at++) {
         fwrite(llama_get_logits_ith(context, at), sizeof(float), vocabulary, run->logits);
     }
@@ -249,14 +252,15 @@ static void print_devices(void) {
         size_t free_bytes = 0, total_bytes = 0;
         ggml_backend_dev_t device = ggml_backend_dev_get(index);
         ggml_backend_dev_memory(device, &free_bytes, &total_bytes);
-        printf("device %s %zu\n", ggml_backend_dev_name(device), free_bytes);
+        printf("device %s %zu %s\n", ggml_backend_dev_name(device), free_bytes,
+               ggml_backend_dev_description(device));
     }
 }
 
 static void take_step(struct run *run, char *text) {
     const char *name = strsep(&text, "=");
     int count = text ? number(text) : 1;
-    int64_t start = ggml_time_us();
+    run->microseconds = 0;
     if (is(name, "logits") || is(name, "prompt")) {
         decode(run, count, is(name, "logits") ? count : 1);
     } else if (is(name, "generate")) {
@@ -275,7 +279,7 @@ static void take_step(struct run *run, char *text) {
     } else {
         fail("there is no step", name);
     }
-    printf("step %s %.6f\n", name, (double)(ggml_time_us() - start) / 1e6);
+    printf("step %s %.6f\n", name, (double)run->microseconds / 1e6);
     // Whoever waits for this line may then read the logits.
     if (run->logits && (fflush(run->logits) != 0 || ferror(run->logits))) {
         fail("cannot write", "the logits");

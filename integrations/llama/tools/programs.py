@@ -42,9 +42,9 @@ class Outcome:
         return self.total(r"(\d+) from pinned memory")
 
 
-def digest_of_logits(path: Path) -> str:
+def digest_of_logits(path: Path, start: int = 0) -> str:
     """Two broken runs would agree too, so the logits must be finite and not all alike."""
-    logits = np.fromfile(path, np.float32)
+    logits = np.fromfile(path, np.float32, offset=start)
     if logits.size == 0 or not np.isfinite(logits).all() or logits.min() == logits.max():
         raise RuntimeError(f"these are no logits of a working model: {logits}")
     return hashlib.sha256(logits.data).hexdigest()
