@@ -22,7 +22,6 @@ import routing
 from programs import ALL_LAYERS_ON_HOST, EXPERTS_ON_HOST, Llama
 from session import Session
 
-BUDGET = ["--budget", "1G"]
 DENSE, EXPERTS = "llama-8b", "qwen3-30b-a3b"
 SOURCES = {"mapped": "--mmap", "pinned": "--no-mmap"}
 # ggml's threads spin for about this many seconds after their work, which would slow the other side.
@@ -118,6 +117,10 @@ def show(row: dict[str, Any]) -> None:
     say(f"{row['case']:23}{row['source']:7}{row['test']:7}{figures:26}  {logits}")
 
 
+def chosen_tests(name: str, options: argparse.Namespace) -> list[Test]:
+    return [test for test in CASES[name].tests if not options.tests or test.name in options.tests]
+
+
 def measure(
     llama: Llama, name: str, source: str, model: Path, options: argparse.Namespace
 ) -> list[dict[str, Any]]:
@@ -125,16 +128,16 @@ def measure(
     case, rows = CASES[name], []
     arguments = ["-m", str(model), *case.placement, SOURCES[source], "-t", str(options.threads)]
     arguments += ["-fa", "on", "-c", "2048"]
+    budget = ["--budget", options.budget]
     with (
         tempfile.TemporaryDirectory() as folder,
         Session(llama, arguments, None, case.variables, Path(folder, "stock")) as stock,
-        Session(llama, arguments, BUDGET, case.variables, Path(folder, "sluice")) as sluice,
+        Session(llama, arguments, budget, case.variables, Path(folder, "sluice")) as sluice,
     ):
         where = {"case": name, "model": case.model, "source": source, "device": stock.device()}
-        for test in case.tests:
-            if not options.tests or test.name in options.tests:
-                rows.append(where | compare(test, [stock, sluice], options.rounds))
-                show(rows[-1])
+        for test in chosen_tests(name, options):
+            rows.append(where | compare(test, [stock, sluice], options.rounds))
+            show(rows[-1])
         with ThreadPoolExecutor() as threads:
             _, outcome = threads.map(Session.finish, (stock, sluice))
     for line in outcome.lines:
@@ -150,6 +153,7 @@ def parse_options() -> argparse.Namespace:
     for name in ("prefix", "sluice", "models"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     parser.add_argument("--routing", type=Path, help="a .npy of experts by token, layer and choice")
+    parser.add_argument("--budget", default="1G", help="for `sluice run`")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
     parser.add_argument(
         "--threads", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4)
@@ -177,7 +181,7 @@ def main() -> None:
     say(f"{'Median tokens/s':37}{'stock':>9}{'Sluice':>9}{'':10}logits")
     for name in options.cases:
         for source in CASES[name].sources:
-            if options.source not in (None, source):
+            if options.source not in (None, source) or not chosen_tests(name, options):
                 continue
             # The other cases are still worth their time, as when one model is too large for a GPU.
             try:
