@@ -8,6 +8,7 @@ newest_llama=${llama_releases[-1]}
 reference_llama=9222
 older_llamas=(8646 8606)
 llama_without_vulkan=7880
+llama_cpp_python=0.3.38
 
 llama_home=$cache/llama.cpp
 llama_tools=$root/integrations/llama/tools
@@ -92,15 +93,33 @@ tidy_llama() {
     tracked 'integrations/llama/*.c' | xargs -0r -I{} clang-tidy --quiet {} -- "${options[@]}"
 }
 
+# Makes the library $1 from the tool of that name, with further options for the compiler.
+build_llama_tool() {
+    local library=$llama_work/$1.so
+    cc -O1 -D_GNU_SOURCE -shared -fPIC "$llama_tools/$1.c" -o "$library.$BASHPID" "${@:2}"
+    mv "$library.$BASHPID" "$library"
+}
+
+# Puts quick_driver.c over the lavapipe that is in use.
+use_quick_driver() {
+    local manifest=$llama_work/quick_driver.json draft=$llama_work/$BASHPID.json lavapipe
+    install_c_tools
+    lavapipe=$(sed -n 's/.*"library_path": *"\(.*\)".*/\1/p' "$VK_DRIVER_FILES")
+    build_llama_tool quick_driver -Wl,--no-as-needed "$lavapipe"
+    sed 's|\("library_path": *"\)[^"]*|\1./quick_driver.so|' "$VK_DRIVER_FILES" >"$draft"
+    mv "$draft" "$manifest"
+    export VK_DRIVER_FILES=$manifest VK_ICD_FILENAMES=$manifest
+}
+
 prepare_llama_tests() {
     use_python_tools
     build_release
     use_validation
     use_test_layer
     mkdir -p "$llama_work"
+    use_quick_driver
+    build_llama_tool no_blas
     export NO_BLAS=$llama_work/no_blas.so
-    cc -shared -fPIC "$llama_tools/no_blas.c" -o "$NO_BLAS.$BASHPID"
-    mv "$NO_BLAS.$BASHPID" "$NO_BLAS"
     export SLUICE_PROGRAM=$release/sluice MODELS=$cache/models LLAMA_HOME=$llama_home
     export LLAMA_RELEASES=${llama_releases[*]} LLAMA_REFERENCE=$reference_llama
     export LLAMA_OLDER=${older_llamas[*]} LLAMA_WITHOUT_VULKAN=$llama_without_vulkan
@@ -123,6 +142,26 @@ check_llama_releases() {
     use_llamas "${llama_releases[@]}"
     prepare_llama_tests
     run_llama_tests releases "$llama_tests/test_releases.py"
+}
+
+# The other platforms' builds, which are optional packages, would take a gigabyte.
+install_node_binding() {
+    mkdir -p "$1"
+    npm install --silent --prefix "$1" --omit=optional --ignore-scripts --no-audit --no-fund \
+        "node-llama-cpp@$newest_llama" "@node-llama-cpp/linux-x64-vulkan@$newest_llama"
+}
+
+check_llama_hosts() {
+    local newest=$llama_home/$newest_llama
+    have node || skip "it needs Node"
+    have micromamba || skip "it needs micromamba, to install a shader compiler"
+    install_llama "$newest_llama"
+    prepare_llama_tests
+    export NODE_BINDING=$newest/node PYTHON_BINDING=$llama_home/python-$llama_cpp_python
+    fill_once "$NODE_BINDING" install_node_binding "$NODE_BINDING"
+    fill_once "$newest/server" "$llama_tools/build_server.sh" "$newest" "$newest/server"
+    fill_once "$PYTHON_BINDING" "$llama_tools/build_binding.sh" "$llama_cpp_python" "$PYTHON_BINDING"
+    run_llama_tests hosts "$llama_tests/test_hosts.py"
 }
 
 run_llama_benchmark() {

@@ -33,8 +33,9 @@ class Shape:
 
 def tiny(architecture: str, experts: int = 0, used: int = 0) -> Shape:
     """It has one type, since lavapipe takes many seconds to compile the kernels of each."""
-    inner = 256 if experts else 512
-    return Shape(architecture, 3, 256, 4, 2, 64, inner, 512, experts, used, (Type.Q4_K,) * 2)
+    # Lavapipe computes a whole tile for each expert in use, so those are below Q4_K's block.
+    width, inner, kind = (128, 64, Type.Q8_0) if experts else (256, 512, Type.Q4_K)
+    return Shape(architecture, 3, width, 4, 2, 64, inner, 512, experts, used, (kind, kind))
 
 
 SHAPES = {
@@ -42,7 +43,6 @@ SHAPES = {
     "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 32, 4, 128, 768, 151936, 128, 8),
     "llama-tiny": tiny("llama"),
     "llama-f16-tiny": replace(tiny("llama"), types=(Type.F16, Type.F16)),
-    "few-experts-tiny": tiny("qwen3moe", 4, 3),
     "most-experts-tiny": tiny("qwen3moe", 16, 8),
     "half-experts-tiny": tiny("qwen3moe", 32, 4),
     "many-experts-tiny": tiny("qwen3moe", 64, 2),
@@ -75,6 +75,8 @@ class Model:
         blocks = self.random.integers(0, 256, (POOL_BLOCKS, size), dtype=np.uint8)
         if kind == Type.Q4_K:
             blocks[:, :4] = np.array([8e-5, 6e-4], np.float16).view(np.uint8)
+        elif kind == Type.Q8_0:
+            blocks[:, :2] = np.array([4e-4], np.float16).view(np.uint8)
         else:
             blocks[:, -2:] = np.array([1.5e-5], np.float16).view(np.uint8)
         return blocks

@@ -1,0 +1,62 @@
+"""Which experts are sent, for each way in which an architecture uses them."""
+
+import re
+
+import pytest
+from programs import ALL_LAYERS_ON_HOST, EXPERTS_ON_HOST
+from support import EXPERT_BUDGET, PASSES, bytes_of, layered
+
+
+@pytest.mark.parametrize("budget", ["0", EXPERT_BUDGET])
+def test_only_the_experts_in_use_are_sent(same_on_each_build, model, budget):
+    outcome = same_on_each_build("many-experts", EXPERTS_ON_HOST, budget)
+    assert 0 < outcome.moved < 0.6 * PASSES * bytes_of(model("many-experts"), "_exps")
+
+
+def test_whole_tensors_are_sent_for_a_router_that_uses_nearly_all(same_logits, model):
+    # Without a ring, exactly the experts in use are sent.
+    in_use = same_logits("most-experts", EXPERTS_ON_HOST, "0").moved
+    outcome = same_logits("most-experts", EXPERTS_ON_HOST, EXPERT_BUDGET, also=["--no-mmap"])
+    assert in_use < outcome.moved <= 1.01 * PASSES * bytes_of(model("most-experts"), "_exps")
+
+
+@pytest.mark.parametrize("source", ["--mmap", "--no-mmap"])
+def test_a_guess_at_recurring_experts_changes_no_logit(same_on_each_build, source):
+    in_use = same_on_each_build("half-experts", EXPERTS_ON_HOST, "0").moved
+    variables = layered("starve=transfer")
+    outcome = same_on_each_build(
+        "half-experts", EXPERTS_ON_HOST, EXPERT_BUDGET, variables, also=[source]
+    )
+    assert in_use < outcome.moved < 1.1 * in_use
+
+
+def test_some_layers_experts(same_on_each_build, model):
+    outcome = same_on_each_build("many-experts", ["-ngl", "99", "-ot", r"blk\.0\..*_exps=CPU"])
+    assert 0 < outcome.moved <= PASSES * bytes_of(model("many-experts"), "blk.0.ffn")
+
+
+@pytest.mark.parametrize("name", ["biased-experts", "hybrid"])
+@pytest.mark.parametrize(
+    ("placement", "queues"),
+    [(EXPERTS_ON_HOST, "starve=transfer"), (["-ngl", "99", "-ot", "blk=CPU"], "starve=compute")],
+    ids=["experts", "layers"],
+)
+def test_an_architecture(same_on_each_build, model, name, placement, queues):
+    outcome = same_on_each_build(name, placement, EXPERT_BUDGET, layered(queues))
+    # Each token chooses 2 of the 64 experts, so a pass cannot do with fewer.
+    assert outcome.moved > PASSES * bytes_of(model(name), "_exps") * 2 / 64
+
+
+def test_a_real_model(same_on_each_build, real_model):
+    path = real_model("ibm-granite/granite-3.1-1b-a400m-instruct", 2, otherwise="half-experts")
+    variables = layered("starve=transfer")
+    outcome = same_on_each_build(path, ALL_LAYERS_ON_HOST, "128M", variables, steps=["logits=64"])
+    assert outcome.moved > bytes_of(["-m", path], "_exps") / 4
+
+
+def test_beside_llama_cpps_own_cache(same_logits):
+    options = [*EXPERTS_ON_HOST, "--moe-cache-mib", "4"]
+    steps = ["logits=64", "generate=6", "logits=64", "generate=2"]
+    outcome = same_logits("many-experts", options, EXPERT_BUDGET, also=["-v"], steps=steps)
+    assert re.search(r"moe_cache: .*hits = [1-9]", outcome.stderr)
+    assert outcome.moved > 0
