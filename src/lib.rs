@@ -55,7 +55,7 @@ pub use {
     gpu::{
         AdapterInfo, AdapterKind, Buffer, GpuWork, HostAdapter, HostDevice, MemoryTypeInfo, Point,
         QueueFamily, QueueId, QueueLock, Requirements, Stopwatch, TransferQueue, VulkanHandles,
-        adapters,
+        adapters, needs_serial_submissions,
     },
     log::{Log, LogLevel},
     offload::{

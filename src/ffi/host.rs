@@ -56,7 +56,7 @@ pub struct sluice_host_desc {
     /// `SLUICE_HOST_...` bits.
     pub flags: u32,
     /// The host holds the same lock whenever it uses one of these queues, and never waits for
-    /// Sluice while it does.
+    /// Sluice while it does. On NVIDIA's GPUs, use one lock for all queues.
     pub lock_queue: sluice_queue_fn,
     pub unlock_queue: sluice_queue_fn,
     /// Passed to both.

@@ -7,11 +7,12 @@ use ash::vk;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::adapter::{AdapterInfo, AdapterKind};
+use super::create_info::CreatedQueues;
 use super::features::{Features, MatrixShapes};
 use super::instance::{Instance, in_turn};
 use super::kernel::Kernels;
 use super::memory::Memory;
-use super::queue::{Queue, QueueLock};
+use super::queue::{Queue, QueueLock, QueueLocks};
 use super::queue_choice::{QueueId, TransferQueue};
 use super::timeline::Timelines;
 use crate::error::{Result, ensure, error};
@@ -19,6 +20,12 @@ use crate::log::Log;
 use crate::os::Process;
 
 const NVIDIA: u32 = 0x10de;
+
+/// Whether the driver of this vendor can fail when two threads submit to one device at once, even to
+/// different queues. A host's [`QueueLock`] should then be one lock for all queues.
+pub fn needs_serial_submissions(vendor_id: u32) -> bool {
+    vendor_id == NVIDIA
+}
 
 /// What a host may switch off, and where messages go.
 pub(crate) struct GpuOptions {
@@ -92,8 +99,9 @@ pub(super) struct Parts {
     /// The queues that Sluice may use, as `Gpu::queues` orders them.
     pub queues: Vec<(TransferQueue, QueueId)>,
     /// All of the device's queues.
-    pub created: Vec<QueueId>,
-    pub queue_lock: Arc<dyn QueueLock>,
+    pub created: CreatedQueues,
+    /// The host's, if it has one.
+    pub queue_lock: Option<Arc<dyn QueueLock>>,
 }
 
 /// Keeps the device from being closed.
@@ -107,8 +115,13 @@ impl Gpu {
             parts;
         let unified = options.unified_memory
             && matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Cpu);
-        let families: BTreeSet<_> = created.iter().map(|id| id.family).collect();
-        let queue = |(kind, id)| (kind, Queue::get(&device, id, queue_lock.clone()));
+        let families: BTreeSet<_> = created.ids.iter().map(|id| id.family).collect();
+        // SAFETY: `physical` came from this instance.
+        let vendor = unsafe { instance.raw.get_physical_device_properties(physical) }.vendor_id;
+        let locks = QueueLocks::new(queue_lock, needs_serial_submissions(vendor));
+        let queue = |(kind, id): (_, QueueId)| {
+            (kind, Queue::get(&device, id, created.flags[&id.family], locks.clone()))
+        };
         Self {
             handles: VulkanHandles {
                 get_instance_proc_addr: instance.entry.static_fn().get_instance_proc_addr,

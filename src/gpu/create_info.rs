@@ -1,12 +1,13 @@
 //! A `VkDeviceCreateInfo` that has all that a draft has, and all that Sluice wants.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 
 use ash::vk;
 
-use super::QueueId;
 use super::feature_chain::FeatureChain;
 use super::features::Features;
+use super::queue_choice::{QueueFamily, QueueId};
 
 /// What to create a device with, so that Sluice can adopt it and run at its best.
 pub struct Requirements {
@@ -39,19 +40,55 @@ pub(super) unsafe fn extensions_of<'a>(info: &'a vk::DeviceCreateInfo<'_>) -> Ve
     }
 }
 
-/// The queues that `vkGetDeviceQueue` can give.
+/// A family's queues can be requested once for each set of creation flags, and each request counts
+/// from 0. A [`QueueId`] means the request without flags, or else the first that is not protected.
+fn request_for(requests: &[vk::DeviceQueueCreateInfo<'_>], family: u32) -> Option<usize> {
+    let is_usable = |&at: &usize| {
+        requests[at].queue_family_index == family
+            && !requests[at].flags.contains(vk::DeviceQueueCreateFlags::PROTECTED)
+    };
+    (0..requests.len()).filter(is_usable).min_by_key(|&at| !requests[at].flags.is_empty())
+}
+
+/// The queues that a [`QueueId`] can name, each with its creation flags.
 ///
 /// # Safety
 /// `info` must be valid for `vkCreateDevice`.
-pub(super) unsafe fn queues_of(info: &vk::DeviceCreateInfo<'_>) -> Vec<QueueId> {
+pub(super) unsafe fn queues_of(info: &vk::DeviceCreateInfo<'_>) -> CreatedQueues {
     // SAFETY: the caller's contract.
     let requests = unsafe { elements(info.p_queue_create_infos, info.queue_create_info_count) };
-    let plain = requests.iter().filter(|request| request.flags.is_empty());
-    plain
-        .flat_map(|r| {
-            (0..r.queue_count).map(|index| QueueId { family: r.queue_family_index, index })
-        })
-        .collect()
+    let mut created = CreatedQueues::default();
+    for (at, request) in requests.iter().enumerate() {
+        let family = request.queue_family_index;
+        if request_for(requests, family) == Some(at) {
+            created.ids.extend((0..request.queue_count).map(|index| QueueId { family, index }));
+            created.flags.insert(family, request.flags);
+        } else {
+            *created.out_of_reach.entry(family).or_default() += request.queue_count;
+        }
+    }
+    created
+}
+
+/// The queues of a device, or of a draft for one.
+#[derive(Default)]
+pub(super) struct CreatedQueues {
+    pub ids: Vec<QueueId>,
+    /// By family, the flags that `vkGetDeviceQueue2` must be given.
+    pub flags: BTreeMap<u32, vk::DeviceQueueCreateFlags>,
+    /// By family, how many queues the other requests take.
+    out_of_reach: BTreeMap<u32, u32>,
+}
+
+impl CreatedQueues {
+    /// The families, less the queues that no [`QueueId`] can name.
+    pub fn within_reach(&self, families: &[QueueFamily]) -> Vec<QueueFamily> {
+        let reduce = |(index, family): (u32, &QueueFamily)| {
+            let taken = self.out_of_reach.get(&index).copied().unwrap_or(0);
+            QueueFamily { count: family.count.saturating_sub(taken), ..*family }
+        };
+        (0..).zip(families).map(reduce).collect()
+    }
 }
 
 impl Requirements {
@@ -78,10 +115,7 @@ impl Requirements {
             let mut requests = elements(drafted, draft.queue_create_info_count).to_vec();
             let mut priorities = Vec::new();
             for id in transfer_queues.iter().chain([&compute]) {
-                let known = requests
-                    .iter()
-                    .position(|r| r.queue_family_index == id.family && r.flags.is_empty());
-                let at = known.unwrap_or_else(|| {
+                let at = request_for(&requests, id.family).unwrap_or_else(|| {
                     requests
                         .push(vk::DeviceQueueCreateInfo::default().queue_family_index(id.family));
                     requests.len() - 1

@@ -19,7 +19,7 @@ const OF_DEVICE: &str = "AllocateCommandBuffers AllocateDescriptorSets AllocateM
     CreatePipelineLayout CreateSemaphore CreateShaderModule DestroyBuffer DestroyCommandPool \
     DestroyDescriptorPool DestroyDescriptorSetLayout DestroyFence DestroyPipeline \
     DestroyPipelineLayout DestroySemaphore DestroyShaderModule EndCommandBuffer FreeMemory \
-    GetBufferMemoryRequirements GetDeviceQueue GetSemaphoreCounterValue MapMemory QueueSubmit \
+    GetBufferMemoryRequirements GetDeviceQueue2 GetSemaphoreCounterValue MapMemory QueueSubmit \
     ResetDescriptorPool SignalSemaphore UnmapMemory UpdateDescriptorSets WaitForFences \
     WaitSemaphores";
 

@@ -22,8 +22,8 @@ mod timeline;
 
 pub use adapter::{AdapterInfo, AdapterKind, MemoryTypeInfo, adapters};
 pub use buffer::Buffer;
-pub use context::VulkanHandles;
 pub(crate) use context::{Gpu, GpuOptions};
+pub use context::{VulkanHandles, needs_serial_submissions};
 pub use create_info::Requirements;
 pub(crate) use features::MatrixShape;
 pub(crate) use kernel::{Kernel, KernelSource};

@@ -10,7 +10,7 @@ use super::create_info::{self, Requirements};
 use super::feature_chain;
 use super::features::Features;
 use super::instance::{Instance, in_turn};
-use super::queue::{OwnQueueLock, QueueLock};
+use super::queue::QueueLock;
 use super::queue_choice::{self, QueueId};
 use super::{During, functions};
 use crate::error::{Result, ensure, error};
@@ -63,8 +63,8 @@ impl HostAdapter {
             Features::supported(&instance, self.physical_device, instance.version_of(&adapter))?
                 .limited_to(options);
         features.device_address = false;
-        let queues =
-            queue_choice::wanted_queues(&adapter.queue_families, self.compute_queue, &taken);
+        let families = taken.within_reach(&adapter.queue_families);
+        let queues = queue_choice::wanted_queues(&families, self.compute_queue, &taken.ids);
         // SAFETY: the caller's contract.
         Ok(unsafe { Requirements::new(draft, &features, self.compute_queue, queues) })
     }
@@ -122,8 +122,9 @@ impl Gpu {
             functions::check_device(&instance, device.handle(), &features)
                 .inspect_err(|_| in_turn(|| device.destroy_device(None)))
         }?;
-        let queues = queue_choice::transfer_candidates(&adapter.queue_families, compute, &created);
-        let queue_lock = Arc::new(OwnQueueLock::default());
+        let queues =
+            queue_choice::transfer_candidates(&adapter.queue_families, compute, &created.ids);
+        let queue_lock = None;
         Ok(Self::new(
             Parts { instance, physical, adapter, device, features, queues, created, queue_lock },
             options,
@@ -151,7 +152,7 @@ impl Gpu {
         );
         for id in host.transfer_queues.iter().chain([&compute]) {
             ensure!(
-                created.contains(id),
+                created.ids.contains(id),
                 InvalidArgument,
                 "the device was created without queue {} of family {}",
                 id.index,
@@ -170,8 +171,7 @@ impl Gpu {
             compute,
             host.transfer_queues,
         );
-        let queue_lock =
-            host.queue_lock.clone().unwrap_or_else(|| Arc::new(OwnQueueLock::default()));
+        let queue_lock = host.queue_lock.clone();
         Ok(Self::new(
             Parts { instance, physical, adapter, device, features, queues, created, queue_lock },
             options,

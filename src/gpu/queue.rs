@@ -22,22 +22,44 @@ pub trait QueueLock: Send + Sync {
     fn unlock(&self, queue: QueueId);
 }
 
+/// For a device whose host has no lock.
 #[derive(Default)]
-pub(super) struct OwnQueueLock {
-    held: Mutex<Vec<QueueId>>,
+struct OwnQueueLock {
+    /// Whether a thread that holds one queue keeps other threads out of all.
+    is_device_wide: bool,
+    held: Mutex<Vec<(QueueId, ThreadId)>>,
     freed: Condvar,
 }
 
 impl QueueLock for OwnQueueLock {
     fn lock(&self, queue: QueueId) {
-        let mut held = self.held.lock();
-        self.freed.wait_while(&mut held, |held| held.contains(&queue));
-        held.push(queue);
+        let (mut held, me) = (self.held.lock(), thread::current().id());
+        let is_in_the_way = |&(other, thread): &(QueueId, ThreadId)| {
+            other == queue || (self.is_device_wide && thread != me)
+        };
+        self.freed.wait_while(&mut held, |held| held.iter().any(is_in_the_way));
+        held.push((queue, me));
     }
 
     fn unlock(&self, queue: QueueId) {
-        self.held.lock().retain(|&other| other != queue);
+        self.held.lock().retain(|&(other, _)| other != queue);
         self.freed.notify_all();
+    }
+}
+
+/// What each submission to a device takes, in the order of these fields.
+#[derive(Clone)]
+pub(super) struct QueueLocks {
+    queue: Arc<dyn QueueLock>,
+    /// Keeps Sluice's own submissions apart where the host may lock each queue by itself.
+    device: Option<Arc<Mutex<()>>>,
+}
+
+impl QueueLocks {
+    pub fn new(hosts: Option<Arc<dyn QueueLock>>, is_device_wide: bool) -> Self {
+        let device = (is_device_wide && hosts.is_some()).then(Arc::default);
+        let own = || Arc::new(OwnQueueLock { is_device_wide, ..Default::default() }) as _;
+        Self { queue: hosts.unwrap_or_else(own), device }
     }
 }
 
@@ -45,7 +67,7 @@ impl QueueLock for OwnQueueLock {
 pub(crate) struct Queue {
     pub id: QueueId,
     raw: vk::Queue,
-    lock: Arc<dyn QueueLock>,
+    locks: QueueLocks,
     /// The host's thread that holds the lock through Sluice, so that misuse is an error and no hang.
     holder: Arc<Mutex<Option<ThreadId>>>,
 }
@@ -58,10 +80,19 @@ pub(crate) struct Submission<'a> {
 }
 
 impl Queue {
-    pub(super) fn get(device: &ash::Device, id: QueueId, lock: Arc<dyn QueueLock>) -> Self {
-        // SAFETY: the device was created with this queue.
-        let raw = unsafe { device.get_device_queue(id.family, id.index) };
-        Self { id, raw, lock, holder: Arc::default() }
+    pub(super) fn get(
+        device: &ash::Device,
+        id: QueueId,
+        flags: vk::DeviceQueueCreateFlags,
+        locks: QueueLocks,
+    ) -> Self {
+        let info = vk::DeviceQueueInfo2::default()
+            .flags(flags)
+            .queue_family_index(id.family)
+            .queue_index(id.index);
+        // SAFETY: the device was created with this queue and these flags.
+        let raw = unsafe { device.get_device_queue2(&info) };
+        Self { id, raw, locks, holder: Arc::default() }
     }
 
     pub fn lock_for_host(&self) -> Result<vk::Queue> {
@@ -71,7 +102,7 @@ impl Queue {
             InvalidState,
             "this thread has locked the queue already"
         );
-        self.lock.lock(self.id);
+        self.locks.queue.lock(self.id);
         *self.holder.lock() = me;
         Ok(self.raw)
     }
@@ -79,7 +110,7 @@ impl Queue {
     pub fn unlock_for_host(&self) -> Result<()> {
         let held = self.holder.lock().take_if(|holder| *holder == thread::current().id());
         ensure!(held.is_some(), InvalidState, "this thread has not locked the queue");
-        self.lock.unlock(self.id);
+        self.locks.queue.unlock(self.id);
         Ok(())
     }
 
@@ -139,10 +170,12 @@ impl Queue {
         batches: &[vk::SubmitInfo<'_>],
         fence: vk::Fence,
     ) -> Result<()> {
-        self.lock.lock(self.id);
+        self.locks.queue.lock(self.id);
+        let alone = self.locks.device.as_deref().map(Mutex::lock);
         // SAFETY: the caller's contract, and we hold the queue's lock.
         let submitted = unsafe { device.queue_submit(self.raw, batches, fence) };
-        self.lock.unlock(self.id);
+        drop(alone);
+        self.locks.queue.unlock(self.id);
         submitted.during("vkQueueSubmit")
     }
 }

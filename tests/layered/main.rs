@@ -12,6 +12,7 @@ mod packing;
 #[path = "../gpu/products.rs"]
 mod products;
 mod queues;
+mod submissions;
 #[allow(dead_code, reason = "shared with the other tests")]
 #[path = "../gpu/support.rs"]
 mod support;

@@ -29,6 +29,7 @@ pub struct VirtualQueue {
     pub slot: usize,
     pub family: u32,
     pub index: u32,
+    pub flags: vk::DeviceQueueCreateFlags,
     pub role: Role,
     pub threads_inside: AtomicUsize,
 }
@@ -52,6 +53,7 @@ pub struct Device {
     pub max_storage_range: u64,
     pub queues: Vec<VirtualQueue>,
     pub threads_waiting_idle: AtomicUsize,
+    pub threads_submitting: AtomicUsize,
     pub has_refused_import: AtomicBool,
     pub resources: Mutex<Resources>,
     pub schedule: Mutex<Schedule>,
@@ -121,6 +123,7 @@ pub unsafe extern "system" fn create(
             advertised,
             queues,
             threads_waiting_idle: AtomicUsize::new(0),
+            threads_submitting: AtomicUsize::new(0),
             has_refused_import: AtomicBool::new(false),
             resources: Mutex::default(),
             has_work: Condvar::new(),
@@ -147,14 +150,25 @@ fn virtual_queues(
     let mut queues = Vec::new();
     for request in requests {
         let (family, count) = (request.queue_family_index, request.queue_count);
+        let of_family = requests.iter().filter(|other| other.queue_family_index == family);
+        let (total, flags): (u32, _) =
+            (of_family.map(|other| other.queue_count).sum(), request.flags);
         let role = advertised.queues.families().get(family as usize);
-        let Some(&role) = role.filter(|_| count <= advertised.queues.queues_per_family()) else {
-            scope.error(format!("the device does not have {count} queues of family {family}"));
+        let Some(&role) = role.filter(|_| total <= advertised.queues.queues_per_family()) else {
+            scope.error(format!("the device does not have {total} queues of family {family}"));
             return Err(vk::Result::ERROR_INITIALIZATION_FAILED);
         };
         for index in 0..count {
             let (slot, [loader_word, threads_inside]) = (queues.len(), Default::default());
-            queues.push(VirtualQueue { loader_word, slot, family, index, role, threads_inside });
+            queues.push(VirtualQueue {
+                loader_word,
+                slot,
+                family,
+                index,
+                flags,
+                role,
+                threads_inside,
+            });
         }
     }
     Ok(queues)

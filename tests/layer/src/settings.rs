@@ -68,7 +68,8 @@ const MEMORIES: &[(&str, MemoryLayout)] = &[
 ];
 const IMPORTS: &[(&str, Import)] =
     &[("ok", Import::Ok), ("refuse", Import::Refuse), ("absent", Import::Absent)];
-const VENDORS: &[(&str, Option<u32>)] = &[("native", None), ("nvidia", Some(0x10de))];
+pub const NVIDIA: u32 = 0x10de;
+const VENDORS: &[(&str, Option<u32>)] = &[("native", None), ("nvidia", Some(NVIDIA))];
 const ROLES: &[(&str, Option<Role>)] = &[
     ("none", None),
     ("transfer", Some(Role::Transfer)),

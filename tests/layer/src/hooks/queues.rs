@@ -10,6 +10,7 @@ use crate::device::{DEVICES, Device, VirtualQueue};
 use crate::raw::{self, status};
 use crate::resources::Sharing;
 use crate::schedule::Schedule;
+use crate::settings::NVIDIA;
 
 /// A submit stays in its queue about as long as on a real driver, so that a missing lock shows.
 const SUBMIT_DURATION: Duration = Duration::from_micros(20);
@@ -20,16 +21,9 @@ pub unsafe extern "system" fn get(
     index: u32,
     out: *mut vk::Queue,
 ) {
+    let info = vk::DeviceQueueInfo2::default().queue_family_index(family).queue_index(index);
     // SAFETY: valid usage.
-    let device = unsafe { DEVICES.get(handle) };
-    let queue = device.queues.iter().find(|queue| (queue.family, queue.index) == (family, index));
-    if queue.is_none() {
-        device
-            .scope
-            .error(format!("the device was created without queue {index} of family {family}"));
-    }
-    // SAFETY: valid usage.
-    unsafe { out.write(queue.map_or(vk::Queue::null(), VirtualQueue::handle)) };
+    unsafe { get2(handle, &raw const info, out) }
 }
 
 pub unsafe extern "system" fn get2(
@@ -38,7 +32,18 @@ pub unsafe extern "system" fn get2(
     out: *mut vk::Queue,
 ) {
     // SAFETY: valid usage.
-    unsafe { get(handle, (*info).queue_family_index, (*info).queue_index, out) }
+    let (device, info) = unsafe { (DEVICES.get(handle), *info) };
+    let wanted @ (family, index, flags) = (info.queue_family_index, info.queue_index, info.flags);
+    let queue =
+        device.queues.iter().find(|queue| (queue.family, queue.index, queue.flags) == wanted);
+    if queue.is_none() {
+        device.scope.error(format!(
+            "the device was created without queue {index} of family {family}, with flags {:#x}",
+            flags.as_raw()
+        ));
+    }
+    // SAFETY: valid usage.
+    unsafe { out.write(queue.map_or(vk::Queue::null(), VirtualQueue::handle)) };
 }
 
 /// Runs `body` as a call that needs the live queue `handle` to itself.
@@ -95,7 +100,13 @@ fn accept(
     mut batches: Vec<Batch>,
     fence: vk::Fence,
 ) -> Result<(), vk::Result> {
+    if device.threads_submitting.fetch_add(1, SeqCst) > 0
+        && device.advertised.vendor == Some(NVIDIA)
+    {
+        device.scope.error("two threads submit to one of NVIDIA's devices at once".into());
+    }
     std::thread::sleep(SUBMIT_DURATION);
+    device.threads_submitting.fetch_sub(1, SeqCst);
     device.schedule.lock().check_alive()?;
     let counts = device.scope.settings().fail_queue.is_none_or(|index| index == queue.index.into());
     let fails = counts && device.scope.fault_fires(|settings| &mut settings.fail_submit);
