@@ -1,6 +1,7 @@
 //! The `sluice` program.
 
 mod bench;
+mod doctor;
 mod events;
 mod info;
 mod model;
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Run a llama.cpp program, with its offloaded weights streamed through Sluice
     Run(run::Options),
+    /// Check the driver, the queues, the link and a llama.cpp program, and name the cure for each problem
+    Doctor(doctor::Options),
     /// Show the devices, the chosen queues, the memory types and the CPU counters that work
     Info(info::Options),
     /// List the events that a region can count, and why others cannot be
@@ -88,6 +91,7 @@ fn main() -> ExitCode {
     let out = &mut io::stdout().lock();
     let outcome = match cli.command {
         Command::Run(options) => return run::run(&options),
+        Command::Doctor(options) => doctor::run(&options, out),
         Command::Info(options) => info::run(&options, out),
         Command::Events(options) => events::run(&options, out),
         Command::Bench(options) => bench::run(&options, out),

@@ -46,18 +46,12 @@ pub fn run(options: &Options) -> ExitCode {
     ExitCode::from(code)
 }
 
-fn prepare(options: &Options) -> Result<Command> {
-    let plug_in = find_plug_in()?;
-    let configuration = manifest::write(&plug_in)?;
-    let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]);
+/// A program and its arguments, set to load the plug-in and its Vulkan layer.
+pub fn with_plug_in(words: &[OsString]) -> Result<Command> {
+    let configuration = manifest::write(&find_plug_in()?)?;
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
 
-    if let Some(other) = variable("GGML_BACKEND_PATH")
-        .filter(|other| !other.as_encoded_bytes().ends_with(PLUG_IN.as_bytes()))
-    {
-        command.env("SLUICE_OTHER_BACKEND", other);
-    }
-    command.env("GGML_BACKEND_PATH", &plug_in);
     prepend(&mut command, "LD_PRELOAD", configuration.join(PLUG_IN).as_ref(), None);
     // This hides all other places. `VK_ADD_LAYER_PATH` is too new for Ubuntu 22.04's loader.
     if env::var_os("VK_LAYER_PATH").is_some() {
@@ -65,7 +59,11 @@ fn prepare(options: &Options) -> Result<Command> {
     }
     prepend(&mut command, "XDG_CONFIG_DIRS", configuration.as_ref(), Some("/etc/xdg"));
     prepend(&mut command, "VK_INSTANCE_LAYERS", manifest::LAYER.as_ref(), None);
+    Ok(command)
+}
 
+fn prepare(options: &Options) -> Result<Command> {
+    let mut command = with_plug_in(&options.command)?;
     command.envs(options.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
     command.envs(options.report.then_some(("SLUICE_REPORT", "1")));
     if let Some(path) = &options.trace {
@@ -88,12 +86,8 @@ fn find_plug_in() -> Result<PathBuf> {
     })
 }
 
-fn variable(name: &str) -> Option<OsString> {
-    env::var_os(name).filter(|value| !value.is_empty())
-}
-
 fn prepend(command: &mut Command, name: &str, first: &OsStr, default: Option<&str>) {
-    let rest = variable(name).or(default.map(OsString::from));
+    let rest = env::var_os(name).filter(|value| !value.is_empty()).or(default.map(OsString::from));
     let list: Vec<_> = [first].into_iter().chain(rest.as_deref()).collect();
     command.env(name, list.join(OsStr::new(":")));
 }

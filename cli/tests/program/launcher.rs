@@ -3,30 +3,11 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::install::Install;
 use crate::run::Run;
-
-/// `cargo test` does not build the plug-in, so these tests make an install with an empty one.
-struct Install(TempDir);
-
-impl Install {
-    fn new() -> Self {
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        fs::hard_link(env!("CARGO_BIN_EXE_sluice"), folder.path().join("sluice")).unwrap();
-        let compile = ["-shared", "-xc", "/dev/null", "-o", "libsluice_llama.so"];
-        assert!(Command::new("cc").args(compile).current_dir(&folder).status().unwrap().success());
-        Self(folder)
-    }
-
-    fn run(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(self.0.path().join("sluice"));
-        command.arg("run").args(arguments).env("XDG_RUNTIME_DIR", self.0.path());
-        command
-    }
-}
 
 #[test]
 fn the_program_gets_its_arguments_and_gives_the_exit_code_and_signal() {
@@ -46,15 +27,15 @@ fn what_cannot_be_run_is_named() {
     install.run(&["--", "/dev/null"]).fails(126, &["/dev/null"]);
     install.run(&["--budget", "lots", "--", "true"]).fails(2, &["lots"]);
     install.run(&["--"]).fails(2, &["PROGRAM"]);
-    fs::remove_file(install.0.path().join("libsluice_llama.so")).unwrap();
+    fs::remove_file(install.path().join("libsluice_llama.so")).unwrap();
     install.run(&["true"]).fails(1, &["libsluice_llama.so"]);
 }
 
 #[test]
 fn the_manifest_stays_out_of_a_folder_that_others_can_write() {
     let (install, other) = (Install::new(), TempDir::new().unwrap());
-    let user = install.0.path().metadata().unwrap().uid();
-    let open = install.0.path().join(format!("sluice-{user}"));
+    let user = install.path().metadata().unwrap().uid();
+    let open = install.path().join(format!("sluice-{user}"));
     fs::create_dir(&open).unwrap();
     fs::set_permissions(&open, fs::Permissions::from_mode(0o777)).unwrap();
     let folders = install.run(&["printenv", "XDG_CONFIG_DIRS"]).env("TMPDIR", other.path()).text();

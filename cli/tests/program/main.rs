@@ -2,9 +2,11 @@
 
 mod bad_input;
 mod bench;
+mod doctor;
 mod gguf;
 mod gguf_writer;
 mod info;
+mod install;
 mod launcher;
 mod models;
 mod run;

@@ -1,175 +1,205 @@
 //! The look ahead: which host weights a graph sends to the GPU, and in what order.
 //!
-//! The scheduler first asks about each op that it might offload, while the op still names its
-//! weights. Then it shows each split, in which the weights have become copies in GPU memory.
+//! ggml's scheduler plans the graph as it would without Sluice. It cuts the graph into splits, and
+//! gives each offloaded weight a copy in GPU memory, which takes the weight's place among the op's
+//! sources. The plan is the difference between the graph before that and after it.
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use sluice::Weight;
 
-use crate::abi::{Buffer, Graph, Ptr, Tensor, ggml};
-use crate::hooks::buffers;
+use crate::ggml::{self, Backend, Ggml, Graph, Hooks, Op, Scheduler, Tensor};
 
-/// A host weight that an op uses on the GPU.
+/// A source of an op that is a weight in host memory.
+#[derive(Clone, Copy)]
+pub struct WeightUse {
+    pub node: Tensor,
+    pub position: usize,
+    pub weight: Tensor,
+}
+
+/// Every use of a host weight in a graph that the scheduler has yet to plan.
+///
+/// # Safety
+/// The graph must be alive.
+pub unsafe fn host_weights(ggml: &Ggml, graph: Graph) -> Vec<WeightUse> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let of_node = |&node| {
+            let weights = ggml.sources(node).filter(|&(_, source)| ggml.is_host_weight(source));
+            weights.map(move |(position, weight)| WeightUse { node, position, weight })
+        };
+        ggml.nodes(graph).iter().flat_map(of_node).collect()
+    }
+}
+
+/// A host weight that one op, and no other, reads on the GPU.
 #[derive(Clone, Copy)]
 pub struct Offload {
-    pub weight: Weight,
-    pub buffer: Ptr<Buffer>,
-    pub experts: Option<Experts>,
-    pub op: Ptr<Tensor>,
+    pub used: WeightUse,
     /// The scheduler's tensor for it in GPU memory.
-    pub copy: Ptr<Tensor>,
+    pub copy: Tensor,
+    pub bytes: Weight,
+    pub experts: Option<Experts>,
+    /// Where the node is in the graph.
+    node_index: usize,
 }
 
 #[derive(Clone, Copy)]
 pub struct Experts {
-    /// Tensors with the same router use the same experts.
-    pub router: Ptr<Tensor>,
+    /// Tensors with the same choices use the same experts.
+    pub choices: Tensor,
     pub bytes_each: u64,
     pub batch: u64,
 }
 
-/// What the scheduler has asked on this thread, for splits that it has yet to show.
-#[derive(Default)]
-struct Notes {
-    /// Tells one scheduling of a graph from all others.
-    schedule: u64,
-    is_being_asked: bool,
-    /// By op: the source's position, and the offload with the weight itself for a copy.
-    offloads: HashMap<usize, Vec<(usize, Offload)>>,
-}
-
-thread_local! {
-    static NOTES: RefCell<Notes> = RefCell::default();
-}
-
-/// The scheduler asks all its questions before it shows a split, so the first begins a schedule.
-pub fn note_question() {
-    static SCHEDULES: AtomicU64 = AtomicU64::new(1);
-    NOTES.with_borrow_mut(|notes| {
-        if !notes.is_being_asked {
-            let schedule = SCHEDULES.fetch_add(1, Ordering::Relaxed);
-            *notes = Notes { schedule, is_being_asked: true, offloads: HashMap::new() };
-        }
-    });
-}
-
-/// # Safety
-/// The op and its sources must be alive.
-pub unsafe fn note_offload(op: Ptr<Tensor>) {
-    // SAFETY: the caller's contract.
-    let node = unsafe { &*op.raw() };
-    // SAFETY: the caller's contract.
-    let describe = |(position, source): (usize, &Option<Ptr<Tensor>>)| unsafe {
-        let (copy, tensor) = ((*source)?, &*(*source)?.raw());
-        let weight = Weight { data: tensor.data, size: (ggml().nbytes)(copy) as u64 };
-        // A dry run, to size a model, has weights with no data.
-        if !ggml().is_host_weight(tensor) || weight.data.is_null() || weight.size == 0 {
-            return None;
-        }
-        let experts = ggml().router_of(node).filter(|_| position == 0).map(|router| Experts {
-            router,
-            bytes_each: tensor.strides[2].max(1) as u64,
-            batch: node.extents[2] as u64,
-        });
-        let buffer = tensor.buffer?;
-        buffers::watch(buffer, None);
-        Some((position, Offload { weight, buffer, experts, op, copy }))
-    };
-    let offloads: Vec<_> = node.sources.iter().enumerate().filter_map(describe).collect();
-    note_question();
-    NOTES.with_borrow_mut(|notes| notes.offloads.insert(op.address(), offloads));
-}
-
 /// One backend's offloads in one graph.
-#[derive(Default)]
 pub struct Plan {
+    graph: Graph,
+    /// In their order of use.
     pub offloads: Vec<Offload>,
-    by_copy: HashMap<usize, usize>,
-    /// How often each tensor is a source.
-    uses: HashMap<usize, u32>,
+    by_node: HashMap<Tensor, Vec<usize>>,
+    copies: HashSet<Tensor>,
     /// The splits that take in nothing but offloads, and are followed at once by another such.
-    before_offloads_alone: HashSet<usize>,
-    /// The split that was shown last if it is such, and the end of its nodes in the graph's list.
-    previous: Option<(Ptr<Graph>, usize)>,
-    schedule: u64,
-    /// Set once the graph runs, so that the next split to be shown starts a new plan.
-    pub has_run: bool,
+    before_offloads_alone: HashSet<Graph>,
+    /// The bytes of the largest tensor that the backend computes.
+    pub largest_result: u64,
+}
+
+#[derive(Default)]
+struct Splits(Vec<Graph>);
+
+impl Hooks for Splits {
+    unsafe fn show_split(&mut self, split: Graph) {
+        self.0.push(split);
+    }
 }
 
 impl Plan {
-    /// Takes in the next split, and says whether that began a new plan.
+    /// Has `allocate` plan the graph, and notes which of `wanted` it gives to `backend`. `None` if
+    /// `allocate` fails.
     ///
     /// # Safety
-    /// The split and its nodes must be alive.
-    pub unsafe fn add_split(&mut self, split: Ptr<Graph>) -> bool {
-        NOTES.with_borrow_mut(|notes| {
-            notes.is_being_asked = false;
-            let begins = self.has_run || self.schedule != notes.schedule;
-            if begins {
-                *self = Self { schedule: notes.schedule, ..Self::default() };
+    /// `allocate` must allocate `graph` on `scheduler`, which has `backend`. `wanted` must be uses
+    /// in that graph. The backend must be in no other use.
+    pub unsafe fn make(
+        ggml: &'static Ggml,
+        (scheduler, graph): (Scheduler, Graph),
+        backend: Backend,
+        wanted: &[WeightUse],
+        allocate: impl FnOnce() -> bool,
+    ) -> Option<Self> {
+        let mut splits = Splits::default();
+        // SAFETY: the caller's contract.
+        unsafe {
+            let sources = |&node| ggml.sources(node).map(|(_, source)| source);
+            let own: HashSet<_> = ggml.nodes(graph).iter().flat_map(sources).collect();
+            if !ggml::intercept(ggml, backend, &mut splits, allocate) {
+                return None;
             }
-            if !notes.offloads.is_empty() || !self.offloads.is_empty() {
-                // SAFETY: the caller's contract.
-                unsafe { self.add_nodes(split, notes) };
+            let nodes = ggml.nodes(graph);
+            let is_here =
+                |node| (ggml.backend_sched_get_tensor_backend)(scheduler, node) == Some(backend);
+
+            // Every source that the graph did not have before is a copy.
+            let mut readers: HashMap<Tensor, Vec<usize>> = HashMap::new();
+            let mut largest_result = 0;
+            for (index, node) in nodes.iter().enumerate().filter(|&(_, &node)| is_here(node)) {
+                for copy in sources(node).filter(|source| !own.contains(source)) {
+                    readers.entry(copy).or_default().push(index);
+                }
+                if ggml.op(*node) != Op::Other {
+                    largest_result = largest_result.max((ggml.nbytes)(*node) as u64);
+                }
             }
-            begins
-        })
+            let offload = |&used: &WeightUse| {
+                let copy = ggml.source(used.node, used.position)?;
+                // The scheduler copies a weight once, however many ops read it. The ring keeps it for one.
+                let &[node_index] = &readers.get(&copy)?[..] else { return None };
+                Offload::new(ggml, used, copy, node_index)
+            };
+            let mut offloads: Vec<_> = wanted.iter().filter_map(offload).collect();
+            offloads.sort_by_key(|offload| offload.node_index);
+
+            let copies: HashSet<_> = offloads.iter().map(|offload| offload.copy).collect();
+            let other_inputs = readers.iter().filter(|(copy, _)| !copies.contains(copy));
+            let take_other_inputs: HashSet<_> =
+                other_inputs.map(|(_, readers)| nodes[readers[0]]).collect();
+            let mut by_node: HashMap<_, Vec<_>> = HashMap::new();
+            for (index, offload) in offloads.iter().enumerate() {
+                by_node.entry(offload.used.node).or_default().push(index);
+            }
+            let takes_offloads_alone = |&split: &Graph| {
+                let nodes = ggml.nodes(split);
+                nodes.iter().any(|node| by_node.contains_key(node))
+                    && !nodes.iter().any(|node| take_other_inputs.contains(node))
+            };
+            // Other inputs may be read from the CPU's memory while a split runs, so it needs its wait.
+            let needs_no_wait = |pair: &&[Graph]| {
+                ggml.nodes(pair[0]).as_ptr_range().end == ggml.nodes(pair[1]).as_ptr()
+                    && pair.iter().all(takes_offloads_alone)
+            };
+            let before_offloads_alone =
+                splits.0.windows(2).filter(needs_no_wait).map(|pair| pair[0]).collect();
+            Some(Self { graph, offloads, by_node, copies, before_offloads_alone, largest_result })
+        }
     }
 
+    /// Whether this is the graph that was planned, and it has not been built anew in the same memory.
+    ///
     /// # Safety
-    /// As for `add_split`.
-    unsafe fn add_nodes(&mut self, split: Ptr<Graph>, notes: &mut Notes) {
-        // SAFETY: the caller's contract.
-        let nodes = unsafe { ggml().nodes(split) };
-        let (known, mut inputs) = (self.offloads.len(), 0);
-        for node in nodes {
-            // SAFETY: the caller's contract.
-            let sources = unsafe { (*node.raw()).sources };
-            for source in sources.into_iter().flatten() {
-                let uses = self.uses.entry(source.address()).or_default();
-                *uses += 1;
-                // SAFETY: the caller's contract.
-                inputs +=
-                    usize::from(*uses == 1 && unsafe { &*source.raw() }.is_filled_from_outside());
-            }
-            for (position, offload) in notes.offloads.remove(&node.address()).unwrap_or_default() {
-                let Some(copy) = sources[position].filter(|&copy| copy != offload.copy) else {
-                    continue;
-                };
-                self.by_copy.entry(copy.address()).or_insert_with(|| {
-                    self.offloads.push(Offload { copy, ..offload });
-                    self.offloads.len() - 1
-                });
-            }
-        }
-        let (span, added) = (nodes.as_ptr_range(), &self.offloads[known..]);
-        let is_new = |offload: &&Offload| self.is_used_once(offload);
-        let offloads_alone = inputs > 0 && inputs == added.iter().filter(is_new).count();
-        // Other inputs may be read from the CPU's memory while the split runs, so it needs its wait.
-        let this = offloads_alone.then_some((split, span.end.addr()));
-        if let Some((previous, end)) = std::mem::replace(&mut self.previous, this)
-            && end == span.start.addr()
-            && offloads_alone
-        {
-            self.before_offloads_alone.insert(previous.address());
-        }
+    /// The graph must be alive.
+    pub unsafe fn is_for(&self, ggml: &Ggml, graph: Graph) -> bool {
+        // SAFETY: the caller's contract. A node is only read once it is known to be in the graph.
+        let is_in_place = |offload: &Offload| unsafe {
+            ggml.nodes(graph).get(offload.node_index) == Some(&offload.used.node)
+                && ggml.source(offload.used.node, offload.used.position) == Some(offload.copy)
+                && ggml.location(offload.used.weight).address == offload.bytes.data as usize
+        };
+        graph == self.graph && self.offloads.iter().all(is_in_place)
+    }
+
+    /// The indices of the offloads that `node` reads.
+    pub fn read_by(&self, node: Tensor) -> &[usize] {
+        self.by_node.get(&node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has_copy(&self, copy: Tensor) -> bool {
+        self.copies.contains(&copy)
     }
 
     /// Whether the scheduler's next step, after computing `graph`, is to copy offloads alone.
     /// Never for a part of a split, after which a callback reads the results.
-    pub fn offloads_alone_follow(&self, graph: Ptr<Graph>) -> bool {
-        self.before_offloads_alone.contains(&graph.address())
+    pub fn offloads_alone_follow(&self, graph: Graph) -> bool {
+        self.before_offloads_alone.contains(&graph)
     }
+}
 
-    pub fn position_of(&self, copy: Ptr<Tensor>) -> Option<usize> {
-        self.by_copy.get(&copy.address()).copied()
-    }
-
-    /// The scheduler copies a weight once, however many ops read it. The ring keeps it for one.
-    pub fn is_used_once(&self, offload: &Offload) -> bool {
-        self.uses.get(&offload.copy.address()) == Some(&1)
+impl Offload {
+    /// `None` for a weight without bytes, as in a dry run.
+    ///
+    /// # Safety
+    /// The tensors must be alive.
+    unsafe fn new(ggml: &Ggml, used: WeightUse, copy: Tensor, node_index: usize) -> Option<Self> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let data = ggml.location(used.weight).address as *const u8;
+            let bytes = Weight { data, size: (ggml.nbytes)(used.weight) as u64 };
+            let experts = match ggml.op(used.node) {
+                Op::ExpertMatmul { choices } if used.position == 0 => Some(Experts {
+                    choices,
+                    bytes_each: ggml.strides(used.weight)[2] as u64,
+                    batch: ggml.extents(choices)[1] as u64,
+                }),
+                _ => None,
+            };
+            (!data.is_null() && bytes.size > 0).then_some(Self {
+                used,
+                copy,
+                bytes,
+                experts,
+                node_index,
+            })
+        }
     }
 }

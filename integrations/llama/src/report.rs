@@ -1,46 +1,33 @@
 //! `--report`.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use sluice::Device;
 
-use crate::hooks::Seat;
+use crate::messages;
 
 /// The link is timed on this much, in the memory that the ring has given back.
 const LINK_SAMPLE: u64 = 128 << 20;
 const LINK_RUNS: usize = 5;
 
-static HAS_STREAMED: AtomicBool = AtomicBool::new(false);
-
 /// Where one context's time went.
 #[derive(Default)]
 pub struct Report {
-    passes: u64,
-    /// From each pass's first offloaded op to the end of its last.
+    pub passes: u64,
+    /// From the start of each pass until its last weight had arrived.
     running: Duration,
-    /// The part of that in which llama.cpp's thread waited for weights to arrive.
+    /// The part of that in which llama.cpp's thread waited for weights.
     waiting: Duration,
-    counted_until: Option<Instant>,
 }
 
 impl Report {
-    pub fn begin_pass(&mut self) {
-        HAS_STREAMED.store(true, Ordering::Relaxed);
+    pub fn add_pass(&mut self, running: Duration, waiting: Duration) {
         self.passes += 1;
-        self.counted_until = Some(Instant::now());
+        self.running += running;
+        self.waiting += waiting;
     }
 
-    pub fn add_wait(&mut self, since: Instant) {
-        self.waiting += since.elapsed();
-    }
-
-    pub fn end_split(&mut self) {
-        let now = Instant::now();
-        self.running += self.counted_until.replace(now).map_or(Duration::ZERO, |then| now - then);
-    }
-
-    pub fn say(&self, seat: &Seat, device: &Device) {
+    pub fn say(&self, name: &str, device: &Device) {
         let (stats, seconds) = (device.stats(), self.running.as_secs_f64());
         let rate = stats.uploaded_bytes as f64 / seconds.max(f64::MIN_POSITIVE);
         let link = link_rate(device).map_or_else(
@@ -53,9 +40,8 @@ impl Report {
                 )
             },
         );
-        crate::say(format_args!(
-            "{}: moved {} bytes ({} from pinned memory) on the {} queue in {} passes, {seconds:.3} s; {link}; waited {:.3} s for weights",
-            seat.name.to_string_lossy(),
+        messages::say(format_args!(
+            "{name}: moved {} bytes ({} from pinned memory) on the {} queue in {} passes, {seconds:.3} s; {link}; waited {:.3} s for weights",
             stats.uploaded_bytes,
             stats.direct_bytes,
             device.info().transfer_kind,
@@ -71,14 +57,4 @@ fn link_rate(device: &Device) -> Option<f64> {
         runs.get(LINK_RUNS / 2).copied()
     });
     Some(LINK_SAMPLE as f64 / median?.as_secs_f64())
-}
-
-pub fn say_at_exit_if_unused() {
-    extern "C" fn say() {
-        if !HAS_STREAMED.load(Ordering::Relaxed) {
-            crate::say("moved 0 bytes: no weight in host memory was offloaded through Sluice");
-        }
-    }
-    // SAFETY: the library is never unloaded.
-    unsafe { libc::atexit(say) };
 }

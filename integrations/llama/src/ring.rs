@@ -1,90 +1,87 @@
-//! The stream's ring, in buffers that ggml has allocated, so that its kernels can read them.
+//! The GPU memory that weights pass through. ggml allocates it, so that its kernels can read it.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
-use sluice::{Device, WeightSlot, format_size};
+use sluice::WeightSlot;
 
-use crate::Result;
-use crate::abi::{Buffer, Ptr, ggml};
-use crate::hooks::{Seat, buffers};
+use crate::ggml::{Buffer, Device, Ggml, Location};
+use crate::layer::{self, Gpu, VulkanBuffer};
 
-/// Where a tensor's bytes are, in ggml's terms.
-#[derive(Clone, Copy)]
-pub struct Location {
-    pub buffer: Option<Ptr<Buffer>>,
-    pub address: usize,
+/// A buffer that the plug-in has had ggml allocate. While it lives, ggml keeps the device.
+pub struct GpuBuffer {
+    ggml: &'static Ggml,
+    buffer: Buffer,
+    pub gpu: Arc<Gpu>,
+    pub vulkan: Arc<VulkanBuffer>,
 }
 
-/// Sluice's work on it must have ended, and ggml's too, before it is dropped.
+impl GpuBuffer {
+    /// `None` if there is no memory, or if the layer does not see the buffer being made.
+    ///
+    /// # Safety
+    /// The device must be alive.
+    pub unsafe fn allocate(ggml: &'static Ggml, device: Device, size: u64) -> Option<Self> {
+        // SAFETY: the caller's contract.
+        let (buffer, watched) = layer::watch(|| unsafe {
+            (ggml.backend_buft_alloc_buffer)((ggml.backend_dev_buffer_type)(device), size as usize)
+        });
+        let buffer = buffer?;
+        let gpu = watched.buffers.last().and_then(|(gpu, _)| gpu.upgrade());
+        let Some((vulkan, gpu)) =
+            gpu.and_then(|gpu| Some((watched.buffer_of_size(&gpu, size)?, gpu)))
+        else {
+            // SAFETY: the buffer is ours, and new.
+            unsafe { (ggml.backend_buffer_free)(buffer) };
+            return None;
+        };
+        Some(Self { ggml, buffer, gpu, vulkan })
+    }
+}
+
+impl Drop for GpuBuffer {
+    fn drop(&mut self) {
+        // SAFETY: the buffer is ours, and keeps the device. Uploads into it end with their pass.
+        unsafe {
+            self.gpu.wait_for_compute_queue();
+            (self.ggml.backend_buffer_free)(self.buffer);
+        }
+    }
+}
+
+/// Buffers of one size, since a device limits how large each can be.
 pub struct Ring {
-    seat: &'static Seat,
-    owned: Vec<Ptr<Buffer>>,
-    pub buffers: Vec<sluice::Buffer>,
+    pub buffers: Vec<GpuBuffer>,
 }
 
 impl Ring {
-    /// `None` if the budget is zero, or another context has the seat's ring.
-    ///
     /// # Safety
-    /// `device` must have adopted the seat's GPU.
-    pub unsafe fn allocate(seat: &'static Seat, device: &Device) -> Result<Option<Self>> {
-        if seat.budget == 0 {
-            return Ok(None);
-        }
-        if seat.has_ring.swap(true, Ordering::Relaxed) {
-            crate::say("another context has the ring, so this one's weights are not prefetched");
-            return Ok(None);
-        }
-        let mut ring = Self { seat, owned: Vec::new(), buffers: Vec::new() };
-        seat.check_room()?;
-        let count = seat.budget.div_ceil(device.info().max_buffer_size);
-        for _ in 0..count {
-            // SAFETY: the caller's contract, and the ring keeps the buffer until the work has ended.
-            unsafe {
-                let kind = ((*seat.device.raw()).buffer_type)(seat.device);
-                let size = (seat.budget / count) as usize;
-                let buffer = kind.and_then(|kind| (ggml().backend_buft_alloc_buffer)(kind, size));
-                let buffer = buffer.ok_or_else(|| {
-                    format!(
-                        "there is too little GPU memory for a --budget of {}",
-                        format_size(seat.budget)
-                    )
-                })?;
-                ring.owned.push(buffer);
-                let vulkan =
-                    buffers::vulkan_buffer(buffer).ok_or("the layer did not see the ring")?;
-                ring.buffers.push(vulkan.wrap(device)?);
-            }
-        }
-        Ok(Some(ring))
+    /// The device must be alive.
+    pub unsafe fn allocate(
+        ggml: &'static Ggml,
+        device: Device,
+        size: u64,
+        largest_buffer: u64,
+    ) -> Option<Self> {
+        let count = size.div_ceil(largest_buffer);
+        // SAFETY: the caller's contract.
+        let buffers =
+            (0..count).map(|_| unsafe { GpuBuffer::allocate(ggml, device, size / count) });
+        Some(Self { buffers: buffers.collect::<Option<_>>()? })
     }
 
     pub fn size(&self) -> u64 {
-        self.seat.budget
+        self.buffers.len() as u64 * self.largest_weight()
     }
 
     pub fn largest_weight(&self) -> u64 {
-        self.buffers.first().map_or(0, sluice::Buffer::size)
+        self.buffers.first().map_or(0, |buffer| buffer.vulkan.size)
     }
 
-    pub fn location_of(&self, slot: &WeightSlot) -> Result<Location> {
-        let position = self.buffers.iter().position(|buffer| buffer.raw() == slot.buffer.raw());
-        let buffer = self.owned[position.ok_or("a weight lies outside the ring")?];
+    pub fn location_of(&self, slot: &WeightSlot) -> Option<Location> {
+        let GpuBuffer { ggml, buffer, .. } =
+            self.buffers.iter().find(|buffer| buffer.vulkan.raw == slot.buffer.raw())?;
         // SAFETY: the buffer is ours.
-        let base = unsafe { (ggml().backend_buffer_get_base)(buffer) };
-        Ok(Location { buffer: Some(buffer), address: base as usize + slot.offset as usize })
-    }
-}
-
-impl Drop for Ring {
-    fn drop(&mut self) {
-        for &buffer in &self.owned {
-            // SAFETY: the buffer is ours, and nothing uses it any more.
-            unsafe {
-                buffers::unwatch(buffer);
-                (ggml().backend_buffer_free)(buffer);
-            }
-        }
-        self.seat.has_ring.store(false, Ordering::Relaxed);
+        let base = unsafe { (ggml.backend_buffer_get_base)(*buffer) };
+        Some(Location { buffer: Some(*buffer), address: base as usize + slot.offset as usize })
     }
 }

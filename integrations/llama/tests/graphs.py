@@ -2,26 +2,9 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import CFUNCTYPE, c_bool, c_void_p
+from ctypes import CFUNCTYPE, c_bool, c_void_p, cast, sizeof
 
-import numpy as np
-from host import (
-    BATCH,
-    F32,
-    I32,
-    WIDTH,
-    Context,
-    arena,
-    fill,
-    ggml,
-    graph_of,
-    new_weights,
-    print_digest,
-    write,
-)
-
-# offsetof(struct ggml_tensor, src), for which ggml has no accessor.
-FIRST_SOURCE = 152
+from host import Context, fill, ggml, new_weights
 
 
 def lifetimes(pipeline=False):
@@ -38,7 +21,7 @@ def lifetimes(pipeline=False):
         # As after a context shift: a large graph is planned and never run, and a small one follows.
         context.schedule("reserve", context.new_graph(weights)[0])
         context.run(weights, 1)
-        # Other weights are likely to take the same addresses, while the old ones are prefetched.
+        # Other weights are likely to take the same addresses.
         ggml("backend_buffer_free", buffer)
         context.run(new_weights(12, kind)[1])
     # Nothing is freed before the exit.
@@ -67,25 +50,48 @@ def a_callback_cuts_splits_short():
         context.run(weights)
 
 
-def another_context_runs_between_two_experts():
-    """Makes the scheduler's copies itself, to do on one thread what two threads do by chance."""
-    context, owner, (_, [experts]) = Context(), arena(), new_weights(1, experts=2)
-    x = ggml("new_tensor_3d", owner, F32, WIDTH, 1, BATCH)
-    choices = ggml("new_tensor_2d", owner, I32, 1, BATCH)
-    for tensor in (x, choices):
-        context.schedule("set_tensor_backend", tensor, context.gpu)
-    y = ggml("mul_mat_id", owner, experts, x, choices)
-    graph = graph_of(owner, y)
+def one_graph_runs_again_with_changed_weights():
+    context, (_, weights) = Context(), new_weights(12)
+    graph, x, y = context.new_graph(weights)
     context.schedule("alloc_graph", graph)
-    fill(x)
-    write(choices, np.arange(BATCH, dtype=np.int32) % 2)
-    copy, size = c_void_p.from_address(y + FIRST_SOURCE).value, ggml("nbytes", experts) // 2
-    data = ggml("get_data", experts)
-    ggml("backend_tensor_set_async", context.gpu, copy, data, 0, size)
-    Context().run(new_weights(1)[1])
-    ggml("backend_tensor_set_async", context.gpu, copy, data + size, size, size)
-    ggml("backend_graph_compute", context.gpu, graph)
-    print_digest(y)
+    for turn in range(8):
+        fill(x)
+        fill(weights[turn % 2])
+        context.compute(graph, y)
+
+
+def waits_of_a_pass():
+    """Prints how often the backend itself is made to wait, which it shows by no public function."""
+    context, (_, weights), calls = Context(), new_weights(12), []
+    function = CFUNCTYPE(None, c_void_p)
+    recorders = [function(lambda _, slot=slot: calls.append(slot)) for slot in range(32)]
+    ggml("backend_synchronize", (function * 32)(*recorders))
+    slot = c_void_p.from_address(context.gpu + calls.pop() * sizeof(c_void_p))
+    stock = function(slot.value)
+    counted = function(lambda backend: calls.append(stock(backend)))
+    job = context.prepare(weights)
+    slot.value = cast(counted, c_void_p).value
+    context.compute(*job)
+    print(len(calls))
+
+
+def memory_left_after_a_pass():
+    """Prints the largest buffer that can be had, in steps of 128 KiB."""
+    context, (_, weights) = Context(), new_weights(12)
+    kind = ggml("backend_get_default_buffer_type", context.gpu)
+    for _ in range(2):
+        context.run(weights)
+        size = 8 << 20
+        while not (buffer := ggml("backend_buft_alloc_buffer", kind, size)):
+            size -= 128 << 10
+        print(size)
+        # The next pass has no memory for a ring at first.
+        context.run(weights)
+        ggml("backend_buffer_free", buffer)
+
+
+def one_pass():
+    Context().run(new_weights(12)[1])
 
 
 globals()[sys.argv[2]]()

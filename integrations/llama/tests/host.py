@@ -1,14 +1,17 @@
-"""Just enough of a host of ggml's, through ctypes. The first argument is llama.cpp's prefix."""
+"""Just enough of a host of ggml's, through ctypes. The first argument is ggml's library."""
 
 import ctypes
 import hashlib
 import sys
 from ctypes import c_float, c_int, c_size_t, c_void_p
+from pathlib import Path
 
 import numpy as np
 
-WIDTH, BATCH, F32, I32, WEIGHTS, CPU, GPU = 128, 32, 0, 26, 1, 0, 1
-library = ctypes.CDLL(f"{sys.argv[1]}/lib/libggml.so.0")
+WIDTH, BATCH, F32, WEIGHTS, CPU, GPU = 128, 32, 0, 1, 0, 1
+ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+# Functions are found as a linked program finds them, with preloaded libraries first.
+library = ctypes.CDLL(None)
 random = np.random.default_rng(0)
 
 
@@ -40,9 +43,9 @@ def print_digest(tensor):
     print(hashlib.sha256(result.tobytes()).hexdigest())
 
 
-def new_weights(count, kind=None, experts=1):
+def new_weights(count, kind=None):
     owner = arena()
-    tensors = [ggml("new_tensor_3d", owner, F32, WIDTH, WIDTH, experts) for _ in range(count)]
+    tensors = [ggml("new_tensor_2d", owner, F32, WIDTH, WIDTH) for _ in range(count)]
     kind = kind or ggml("backend_cpu_buffer_type")
     buffer = ggml("backend_alloc_ctx_tensors_from_buft", owner, kind)
     ggml("backend_buffer_set_usage", buffer, WEIGHTS)
@@ -93,4 +96,4 @@ class Context:
         self.compute(*self.prepare(weights, batch))
 
 
-ggml("backend_load_all")
+ggml("backend_load_all_from_path", bytes(Path(sys.argv[1]).parent.with_name("bin")))

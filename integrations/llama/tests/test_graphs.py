@@ -1,22 +1,27 @@
 """Graphs and lifetimes that none of llama.cpp's programs has with these models."""
 
+import functools
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
-from support import layered
+from support import complaints, layered
 
-WEIGHT_BYTES = 128 * 128 * 4
+PASS_BYTES = 12 * 128 * 128 * 4
 
 
-def same_results(llama, case, layer_settings):
-    arguments = [Path(__file__).with_name("graphs.py"), llama.prefix, case]
-    run = partial(llama.run, sys.executable, arguments, timeout=600)
-    outcome = run(["--budget", "600K"], layered(layer_settings, validated=False))
-    assert outcome.stdout == run().stdout != ""
-    assert "test-layer: error" not in outcome.stderr
-    return outcome
+@pytest.fixture(scope="module")
+def run_case(llama):
+    @functools.cache
+    def run(case, budget=None, layer=""):
+        arguments = [Path(__file__).with_name("graphs.py"), llama.ggml, case]
+        sluice = budget and ["--budget", budget]
+        outcome = llama.run(sys.executable, arguments, sluice, layered(layer, validated=False))
+        assert complaints(outcome) == []
+        assert outcome.stdout != ""
+        return outcome
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -26,15 +31,45 @@ def same_results(llama, case, layer_settings):
         "lifetimes_in_a_pipeline",
         "two_contexts_change_threads",
         "a_callback_cuts_splits_short",
+        "one_graph_runs_again_with_changed_weights",
     ],
 )
 @pytest.mark.parametrize("queues", ["starve=transfer", "starve=compute"])
-def test_results_are_stock_ggmls(llama, case, queues):
-    assert same_results(llama, case, queues).moved >= 8 * 12 * WEIGHT_BYTES
+def test_results_are_stock_ggmls(run_case, case, queues):
+    outcome = run_case(case, "300K", queues)
+    assert outcome.stdout == run_case(case).stdout
+    assert outcome.moved >= 8 * PASS_BYTES
 
 
-def test_a_tensor_stays_whole_when_another_contexts_transfer_fails(llama):
-    case = "another_context_runs_between_two_experts"
-    outcome = same_results(llama, case, "fail_queue=1,fail_submit=1")
-    assert "a transfer failed" in outcome.stderr
-    assert outcome.moved >= 2 * WEIGHT_BYTES
+@pytest.mark.parametrize("queues", ["starve=transfer", "starve=compute", "queues=one"])
+def test_without_a_ring_weights_go_to_the_schedulers_copies(run_case, queues):
+    outcome = run_case("one_pass", "0", queues)
+    assert outcome.stdout == run_case("one_pass").stdout
+    assert outcome.moved == PASS_BYTES
+
+
+def test_with_the_systems_older_loader_and_no_other_layer(llama, run_case):
+    arguments = [Path(__file__).with_name("graphs.py"), llama.ggml, "one_pass"]
+    outcome = llama.run(sys.executable, arguments, [], {"LD_LIBRARY_PATH": ""})
+    assert outcome.stdout == run_case("one_pass").stdout
+    assert outcome.moved == PASS_BYTES
+
+
+def test_the_thread_records_on_while_the_gpu_computes(run_case):
+    runs = (run_case("waits_of_a_pass", budget).stdout.split() for budget in (None, "300K"))
+    (stock_result, stock_waits), (result, waits) = runs
+    assert result == stock_result
+    assert int(stock_waits) >= 12
+    assert int(waits) <= 6
+
+
+def test_on_nvidia_ggmls_submissions_and_sluices_take_turns(run_case):
+    # The layer complains if two threads submit at once.
+    assert run_case("lifetimes", "300K", "vendor=nvidia").moved >= 8 * PASS_BYTES
+
+
+def test_the_ring_gives_way_to_what_ggml_allocates(run_case):
+    case, layer = "memory_left_after_a_pass", "heap_limit=4M"
+    outcome = run_case(case, "1M", layer)
+    assert outcome.stdout == run_case(case, None, layer).stdout
+    assert outcome.moved == 4 * PASS_BYTES

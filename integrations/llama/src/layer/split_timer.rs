@@ -5,13 +5,15 @@ use std::sync::Arc;
 use ash::vk;
 use sluice::{Device, GpuWork, Stopwatch};
 
-use super::{Gpu, below};
-use crate::Result;
+use super::below;
+use super::gpu::Gpu;
+use crate::failure::Result;
+use crate::messages;
 
-/// The CPU is never this many splits ahead of the GPU for long. Further ones go untimed.
-const SLOTS: u32 = 64;
+/// After this many splits in one pass, the CPU waits for the GPU to read their times.
+const SLOTS: u32 = 512;
 
-pub struct Laps {
+pub struct SplitTimer {
     gpu: Arc<Gpu>,
     stopwatch: Stopwatch,
     pool: vk::CommandPool,
@@ -21,7 +23,7 @@ pub struct Laps {
     used: u32,
 }
 
-impl Laps {
+impl SplitTimer {
     /// `None` unless a trace is being taken.
     ///
     /// # Safety
@@ -30,7 +32,7 @@ impl Laps {
         // SAFETY: the caller's contract.
         let made = Stopwatch::is_wanted().then(|| unsafe { Self::new(gpu, device) })?;
         let warn =
-            |cause| crate::say(format_args!("the trace will lack llama.cpp's queue: {cause}"));
+            |cause| messages::say(format_args!("the trace will lack llama.cpp's queue: {cause}"));
         made.map_err(warn).ok()
     }
 
@@ -66,7 +68,7 @@ impl Laps {
     /// Times what `compute` submits.
     pub fn time<T>(&mut self, compute: impl FnOnce() -> T) -> T {
         if self.used == SLOTS {
-            return compute();
+            self.publish();
         }
         let slot = self.used;
         self.used += 1;
@@ -81,12 +83,8 @@ impl Laps {
     /// A failure only leaves a gap in the trace.
     fn submit(&self, mark: u32) {
         let commands = [self.marks[mark as usize]];
-        let (queue, batch) =
-            (self.gpu.compute_queue(), vk::SubmitInfo::default().command_buffers(&commands));
-        // SAFETY: the contract of `if_wanted`, the commands are not pending, and the queue is held.
-        let submit =
-            || unsafe { self.gpu.functions.queue_submit(queue, &[batch], vk::Fence::null()) };
-        _ = self.gpu.holding(queue, submit);
+        // SAFETY: the contract of `if_wanted`, and the commands are not pending.
+        _ = unsafe { self.gpu.submit(vk::SubmitInfo::default().command_buffers(&commands)) };
     }
 
     /// Waits for the queue, and puts its splits in the trace.
@@ -101,7 +99,7 @@ impl Laps {
     }
 }
 
-impl Drop for Laps {
+impl Drop for SplitTimer {
     fn drop(&mut self) {
         self.publish();
         // SAFETY: the contract of `if_wanted`, and none of its commands is pending.

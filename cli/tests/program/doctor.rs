@@ -1,0 +1,56 @@
+//! `sluice doctor`, with programs that stand in for llama.cpp.
+
+use std::process::Command;
+
+use crate::install::Install;
+use crate::run::Run;
+
+fn doctor(install: &Install, arguments: &[&str]) -> Command {
+    let mut command = install.sluice("doctor", arguments);
+    // A machine without a GPU has no other problem then.
+    command.env("GGML_VK_VISIBLE_DEVICES", "0");
+    command
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+}
+
+#[test]
+fn a_machine_that_works_is_described() {
+    let text = doctor(&Install::new(), &[]).text();
+    assert_has(
+        &text,
+        &["ok       driver", " queues ", "GB/s", "GGML_VK_VISIBLE_DEVICES=0", "not checked"],
+    );
+}
+
+#[test]
+fn a_missing_driver_and_a_bad_setting_have_their_cures() {
+    let install = Install::new();
+    let text = doctor(&install, &[]).without_driver().fails(1, &["1 problem"]);
+    assert_has(&text, &["PROBLEM  driver", "Cure: install"]);
+    let text = doctor(&install, &[]).env("SLUICE_WORKERS", "many").fails(1, &["1 problem"]);
+    assert_has(&text, &["PROBLEM  settings  SLUICE_WORKERS", "Cure: correct"]);
+}
+
+#[test]
+fn a_program_that_loads_no_model_is_a_problem() {
+    let install = Install::new();
+    for (arguments, parts) in [
+        (&["no-such-program"][..], &["cannot run no-such-program"][..]),
+        (&["sh", "-c", "echo no such model >&2; exit 3"], &["exit status: 3", "| no such model"]),
+        (&["true"], &["it ended", "-m model.gguf"]),
+        (&["--timeout", "0", "sleep", "1000"], &["no model in 0 s", "--timeout"]),
+    ] {
+        assert_has(&doctor(&install, arguments).fails(1, &["1 problem"]), parts);
+    }
+}
+
+#[test]
+fn the_command_is_shown_as_text_and_without_its_secrets() {
+    let arguments = ["true", "--api-key", "sesame", "-p", "a; b", "--hf-token=sesame"];
+    let text = doctor(&Install::new(), &arguments).fails(1, &["1 problem"]);
+    assert_has(&text, &["true --api-key HIDDEN -p 'a; b' --hf-token=HIDDEN"]);
+}

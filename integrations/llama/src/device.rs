@@ -1,0 +1,93 @@
+//! What the plug-in knows of each of ggml's Vulkan devices, for all of its contexts.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use sluice::TransferQueue;
+
+use crate::budget::Budget;
+use crate::ggml::{Backend, Device, Ggml};
+use crate::layer::{self, Gpu};
+use crate::messages::{self, Obstacle};
+use crate::ring::GpuBuffer;
+use crate::{proof, settings};
+
+const ANCHOR_SIZE: u64 = 256;
+
+/// A device on which the proof has held.
+pub struct ProvenDevice {
+    ggml: &'static Ggml,
+    device: Device,
+    pub gpu: Weak<Gpu>,
+    pub queue: TransferQueue,
+    pub budget: Budget,
+}
+
+static VERDICTS: Mutex<BTreeMap<Device, Result<Arc<ProvenDevice>, Obstacle>>> =
+    Mutex::new(BTreeMap::new());
+
+/// # Safety
+/// The device must be alive.
+unsafe fn allocate_anchor(ggml: &'static Ggml, device: Device) -> Result<Arc<GpuBuffer>, Obstacle> {
+    // SAFETY: the caller's contract.
+    unsafe { GpuBuffer::allocate(ggml, device, ANCHOR_SIZE) }.map(Arc::new).ok_or_else(|| {
+        let cause =
+            layer::refusal().unwrap_or("a buffer of ggml's cannot be made and found in Vulkan");
+        if layer::has_seen_ggml() {
+            Obstacle::UnusableDevice(cause.to_owned())
+        } else {
+            Obstacle::NoLayer
+        }
+    })
+}
+
+impl ProvenDevice {
+    /// Runs the proof, the first time that a device is asked for.
+    ///
+    /// # Safety
+    /// The backends must be alive.
+    pub unsafe fn of(
+        ggml: &'static Ggml,
+        vulkan: Backend,
+        cpu: Backend,
+    ) -> Result<Arc<Self>, Obstacle> {
+        // SAFETY: the caller's contract.
+        let device = unsafe { (ggml.backend_get_device)(vulkan) };
+        let mut verdicts = VERDICTS.lock();
+        // A backend that was unloaded and loaded again may have a new device at the same address.
+        verdicts.retain(|_, verdict| {
+            !verdict.as_ref().is_ok_and(|known| known.gpu.strong_count() == 0)
+        });
+        // SAFETY: the caller's contract.
+        let prove = || unsafe {
+            let budget =
+                Budget::new(ggml, device, settings::get().map_err(Obstacle::BadSetting)?.budget);
+            let anchor = allocate_anchor(ggml, device)?;
+            let gpu = Arc::downgrade(&anchor.gpu);
+            let queue = proof::prove(ggml, vulkan, cpu, anchor)?;
+            let name = ggml.name_of(vulkan);
+            messages::tell_doctor(
+                "proof",
+                "ok",
+                format_args!("on {name}, a test graph gives the same bytes through Sluice"),
+                None,
+            );
+            Ok(Arc::new(Self { ggml, device, gpu, queue, budget }))
+        };
+        verdicts.entry(device).or_insert_with(prove).clone()
+    }
+
+    /// # Safety
+    /// The device must be alive.
+    pub unsafe fn anchor(&self) -> Result<Arc<GpuBuffer>, Obstacle> {
+        // SAFETY: the caller's contract.
+        unsafe { allocate_anchor(self.ggml, self.device) }
+    }
+
+    /// Leaves the device to llama.cpp for good.
+    pub fn step_aside(&self, obstacle: Obstacle) {
+        messages::explain(&obstacle);
+        VERDICTS.lock().insert(self.device, Err(obstacle));
+    }
+}

@@ -1,0 +1,35 @@
+//! All that the plug-in assumes of ggml. No version is named, and no private struct is declared.
+//!
+//! | Assumption | Where | How it is checked |
+//! |---|---|---|
+//! | Public functions keep their signatures | `functions`, `exports` | Each must exist; extra arguments are passed on |
+//! | A tensor has the fields of `ggml.h`, in any order | `fields` | They are found by probing |
+//! | Backends and devices start with a table of functions | `slots` | The slots are found by probing |
+//! | The scheduler gives an offloaded weight a copy, and fills it through the backend | `interception` | The proof |
+//! | A tensor's buffer and data say where the Vulkan backend reads it | `probed` | The proof |
+//! | A graph is submitted to the compute queue before its computation returns | | The proof |
+//!
+//! The proof is a tiny graph, which `crate::proof` runs with and without Sluice.
+
+mod arena;
+mod blas;
+mod exports;
+mod fields;
+mod functions;
+mod interception;
+mod libraries;
+mod probed;
+mod slots;
+
+pub use arena::Arena;
+pub use blas::taking_from_blas;
+pub(crate) use exports::export_scheduler_functions;
+pub use exports::{Function, Observer, Planning, SchedulerArguments, dispatch};
+pub use functions::{
+    Backend, Buffer, Device, Graph, STATUS_SUCCESS, Scheduler, Tensor, USAGE_WEIGHTS, Words,
+};
+pub use interception::{Hooks, intercept};
+pub use libraries::{Linkage, linkage_of};
+pub use probed::{
+    BLAS_REGISTRY, EXPERT_PADDING, Ggml, Location, Op, VULKAN_APPLICATION, VULKAN_REGISTRY,
+};

@@ -1,0 +1,183 @@
+//! One copy of ggml, once it has been probed, and what can be asked of its objects.
+
+use std::ffi::{CStr, c_char};
+use std::ops::Deref;
+
+use parking_lot::Mutex;
+
+use super::fields::Fields;
+use super::functions::{Backend, Buffer, Device, Functions, Tensor, USAGE_WEIGHTS};
+use super::libraries::Library;
+use super::slots::Slots;
+
+/// What the Vulkan backend calls itself when it makes its instance.
+pub const VULKAN_APPLICATION: &CStr = c"ggml-vulkan";
+pub const VULKAN_REGISTRY: &str = "Vulkan";
+pub const BLAS_REGISTRY: &str = "BLAS";
+/// What llama.cpp copies beyond each run of experts, for kernels that read past a row's end.
+pub const EXPERT_PADDING: u64 = 512;
+
+/// A program may have several.
+pub struct Ggml {
+    functions: Functions,
+    fields: Fields,
+    pub(super) slots: Slots,
+    pub version: String,
+    pub path: String,
+}
+
+/// Where a tensor's bytes are. In GPU memory, the address only counts from the buffer's base.
+#[derive(Clone, Copy)]
+pub struct Location {
+    pub buffer: Option<Buffer>,
+    pub address: usize,
+}
+
+/// The ops that the plug-in tells apart. Each has its table or matrix as the first source.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Op {
+    Matmul,
+    /// `choices` holds the numbers of the experts that the router has chosen for each token.
+    ExpertMatmul {
+        choices: Tensor,
+    },
+    RowLookup,
+    Other,
+}
+
+impl Deref for Ggml {
+    type Target = Functions;
+
+    fn deref(&self) -> &Functions {
+        &self.functions
+    }
+}
+
+/// # Safety
+/// `string` must be a C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller's contract.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+}
+
+#[allow(
+    clippy::missing_safety_doc,
+    reason = "each method needs the objects it is given to be alive"
+)]
+impl Ggml {
+    /// Probes a library, once. An error says what is unfamiliar about it.
+    pub(super) unsafe fn of(library: Library, cpu: Backend) -> Result<&'static Self, String> {
+        static KNOWN: Mutex<Vec<(Library, Result<&'static Ggml, String>)>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock();
+        if let Some((_, found)) = known.iter().find(|(other, _)| *other == library) {
+            return found.clone();
+        }
+        // SAFETY: the backend is alive.
+        let found = unsafe { Self::probe(library, cpu) }.map(|ggml| &*Box::leak(Box::new(ggml)));
+        known.push((library, found.clone()));
+        found
+    }
+
+    unsafe fn probe(library: Library, cpu: Backend) -> Result<Self, String> {
+        let functions = Functions::find(library)?;
+        // SAFETY: the version is a static string.
+        let version = unsafe { text((functions.version)()) };
+        let missing = |what| format!("in ggml {version}, {what} cannot be found");
+        let fields = Fields::probe(&functions).map_err(missing)?;
+        // SAFETY: the backend is alive.
+        let slots = unsafe { Slots::probe(&functions, cpu) }.map_err(missing)?;
+        Ok(Self { functions, fields, slots, version, path: library.path() })
+    }
+
+    /// The name that users know the backend's device by, such as `Vulkan0`.
+    pub unsafe fn name_of(&self, backend: Backend) -> String {
+        // SAFETY: the backend is alive.
+        unsafe { text((self.backend_dev_name)((self.backend_get_device)(backend))) }
+    }
+
+    pub unsafe fn is_from(&self, backend: Backend, registry: &str) -> bool {
+        // SAFETY: the backend is alive.
+        unsafe {
+            let found = (self.backend_dev_backend_reg)((self.backend_get_device)(backend));
+            found.is_some_and(|found| text((self.backend_reg_name)(found)) == registry)
+        }
+    }
+
+    pub unsafe fn free_memory(&self, device: Device) -> u64 {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the device is alive.
+        unsafe { (self.backend_dev_memory)(device, &raw mut free, &raw mut total) };
+        free as u64
+    }
+
+    /// Whether the tensor is a constant in host memory, or stands for one in a dry run.
+    pub unsafe fn is_host_weight(&self, tensor: Tensor) -> bool {
+        // SAFETY: the tensor is alive, and so is its buffer.
+        unsafe {
+            let holds_weights = |buffer| {
+                (self.backend_buffer_get_usage)(buffer) == USAGE_WEIGHTS
+                    && (self.backend_buffer_is_host)(buffer)
+            };
+            self.location(tensor).buffer.is_some_and(holds_weights)
+                && !self.fields.is_trainable(tensor)
+        }
+    }
+
+    pub unsafe fn op(&self, node: Tensor) -> Op {
+        // SAFETY: the node is alive, and its op's name is static.
+        match unsafe { CStr::from_ptr((self.op_desc)(node)) }.to_bytes() {
+            b"MUL_MAT" => Op::Matmul,
+            b"MUL_MAT_ID" => {
+                // SAFETY: the node is alive.
+                let choices = unsafe { self.sources(node) }.find(|&(position, _)| position == 2);
+                choices.map_or(Op::Other, |(_, choices)| Op::ExpertMatmul { choices })
+            }
+            b"GET_ROWS" => Op::RowLookup,
+            _ => Op::Other,
+        }
+    }
+
+    /// Each source, with its position. The node must stay alive while the result is used.
+    pub unsafe fn sources(&self, node: Tensor) -> impl Iterator<Item = (usize, Tensor)> {
+        // SAFETY: the node is alive, and the positions are its own.
+        (0..self.fields.source_count)
+            .filter_map(move |at| Some((at, unsafe { self.source(node, at) }?)))
+    }
+
+    /// `position` must be one that [`Self::sources`] can give, as for [`Self::set_source`].
+    pub unsafe fn source(&self, node: Tensor, position: usize) -> Option<Tensor> {
+        // SAFETY: the node is alive, and has that many sources.
+        unsafe { self.fields.sources(node).add(position).read() }
+    }
+
+    pub unsafe fn set_source(&self, node: Tensor, position: usize, source: Tensor) {
+        // SAFETY: the node is alive, and has that many sources.
+        unsafe { self.fields.sources(node).add(position).write(Some(source)) }
+    }
+
+    pub unsafe fn location(&self, tensor: Tensor) -> Location {
+        let fields = &self.fields;
+        // SAFETY: the tensor is alive.
+        unsafe { Location { buffer: *fields.buffer(tensor), address: *fields.data(tensor) } }
+    }
+
+    pub unsafe fn set_location(&self, tensor: Tensor, location: Location) {
+        // SAFETY: the tensor is alive.
+        unsafe {
+            *self.fields.buffer(tensor) = location.buffer;
+            *self.fields.data(tensor) = location.address;
+        }
+    }
+
+    /// The number of elements along each dimension, the innermost first.
+    pub unsafe fn extents(&self, tensor: Tensor) -> [usize; 4] {
+        // SAFETY: the tensor is alive.
+        unsafe { *self.fields.extents(tensor) }
+    }
+
+    /// The bytes from one element to the next along each dimension.
+    pub unsafe fn strides(&self, tensor: Tensor) -> [usize; 4] {
+        // SAFETY: the tensor is alive.
+        unsafe { *self.fields.strides(tensor) }
+    }
+}

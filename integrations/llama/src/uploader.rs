@@ -1,0 +1,47 @@
+//! What one context keeps of Sluice from pass to pass.
+
+use std::sync::Arc;
+
+use sluice::DeviceConfig;
+
+use crate::failure::Result;
+use crate::layer::{ComputeQueue, Gpu, SplitTimer};
+use crate::ring::GpuBuffer;
+use crate::routing::Routing;
+
+/// The fields are dropped in this order, so that each outlives its users.
+pub struct Uploader {
+    pub timer: Option<SplitTimer>,
+    pub device: sluice::Device,
+    pub queue: ComputeQueue,
+    pub routing: Routing,
+    /// Makes ggml keep the Vulkan device.
+    anchor: Arc<GpuBuffer>,
+}
+
+impl Uploader {
+    pub fn new(anchor: Arc<GpuBuffer>, config: &DeviceConfig) -> Result<Self> {
+        let gpu = &anchor.gpu;
+        // SAFETY: the anchor keeps the device, and is dropped last.
+        let (queue, device) = unsafe { (ComputeQueue::new(gpu)?, gpu.adopt(config)?) };
+        Ok(Self { timer: None, device, queue, routing: Routing::default(), anchor })
+    }
+
+    /// Puts ggml's splits in the trace, if one is being taken.
+    pub fn time_splits(&mut self) {
+        // SAFETY: the device has adopted this GPU, which the anchor keeps.
+        self.timer = unsafe { SplitTimer::if_wanted(&self.anchor.gpu, &self.device) };
+    }
+
+    pub fn gpu(&self) -> &Arc<Gpu> {
+        &self.anchor.gpu
+    }
+}
+
+impl Drop for Uploader {
+    fn drop(&mut self) {
+        // SAFETY: the anchor keeps the device.
+        unsafe { self.gpu().wait_for_compute_queue() };
+        self.gpu().give_back_spare_memory();
+    }
+}

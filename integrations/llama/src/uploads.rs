@@ -1,0 +1,256 @@
+//! Gets one pass's weights to the GPU through Sluice.
+//!
+//! Nothing is read before the pass begins or after it ends, so the program may change or free its
+//! weights between passes, as it can without Sluice.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sluice::{ErrorKind, Pinned, Point, Region, Stream, StreamConfig};
+
+use crate::failure::Result;
+use crate::ggml::{Ggml, Location};
+use crate::layer::{Gpu, Watched};
+use crate::plan::{Experts, Offload, Plan};
+use crate::ring::Ring;
+use crate::routing::Chosen;
+use crate::uploader::Uploader;
+
+/// Kernels load whole cache lines fastest, and no device asks for more.
+pub const ALIGNMENT: u64 = 256;
+
+/// The fields are dropped in this order, so that each outlives its users.
+pub struct Uploads<'a> {
+    stream: Option<Stream>,
+    pinned: Vec<Pinned>,
+    /// For each of the plan's offloads, its index in the stream.
+    indices: Vec<Option<usize>>,
+    /// The weights in the ring that the next graph reads, by their indices in the stream.
+    held: Vec<usize>,
+    /// What the next graph must wait for.
+    arrivals: Vec<Point>,
+    /// Earlier arrivals that may not have been reached yet.
+    in_flight: Vec<Point>,
+    ggml: &'a Ggml,
+    plan: &'a Plan,
+    ring: Option<&'a Ring>,
+    /// Has the buffers that the scheduler's copies are in.
+    scheduler_buffers: &'a Watched,
+    pub uploader: &'a mut Uploader,
+}
+
+impl<'a> Uploads<'a> {
+    pub fn new(
+        ggml: &'a Ggml,
+        plan: &'a Plan,
+        ring: Option<&'a Ring>,
+        scheduler_buffers: &'a Watched,
+        uploader: &'a mut Uploader,
+    ) -> Self {
+        let (stream, pinned, indices, held, arrivals, in_flight) = Default::default();
+        Self {
+            stream,
+            pinned,
+            indices,
+            held,
+            arrivals,
+            in_flight,
+            ggml,
+            plan,
+            ring,
+            scheduler_buffers,
+            uploader,
+        }
+    }
+
+    /// Makes the pass's stream, which prefetches from when its first weight is asked for.
+    ///
+    /// # Safety
+    /// The plan's weights must stay valid and unchanged until this is dropped.
+    pub unsafe fn begin(&mut self) -> Result<()> {
+        let (gpu, largest) =
+            (self.uploader.gpu().clone(), self.ring.map_or(0, Ring::largest_weight));
+        self.uploader.routing.end_pass();
+        let (mut weights, mut config) = (Vec::new(), StreamConfig::default());
+        for Offload { bytes, experts, .. } in &self.plan.offloads {
+            let streams = bytes.size <= largest;
+            self.indices.push(streams.then_some(weights.len()));
+            if streams {
+                let waits =
+                    experts.is_some_and(|e| !self.uploader.routing.uses_nearly_all(e.batch));
+                config.on_demand.extend(waits.then_some(weights.len()));
+                weights.push(*bytes);
+            }
+        }
+        // SAFETY: the caller's contract.
+        unsafe { self.wrap_pinned_weights(&gpu) }?;
+        let Some(ring) = self.ring.filter(|_| !weights.is_empty()) else { return Ok(()) };
+        // An earlier pass, perhaps another context's, may still be reading the ring.
+        let earlier_work = self.uploader.queue.signal()?;
+        let device = &self.uploader.device;
+        device.wait(earlier_work, Duration::MAX)?;
+        (config.no_resident, config.no_wrap, config.alignment) = (true, true, Some(ALIGNMENT));
+        // SAFETY: the caller's contract, and the ring outlives the stream.
+        unsafe {
+            let wrapped = ring.buffers.iter().map(|buffer| gpu.wrap(&buffer.vulkan, device));
+            config.ring_buffers = wrapped.collect::<Result<_>>()?;
+            self.stream = Some(device.create_stream(&weights, &config)?);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `begin`.
+    unsafe fn wrap_pinned_weights(&mut self, gpu: &Arc<Gpu>) -> Result<()> {
+        let mut starts = HashSet::new();
+        for offload in &self.plan.offloads {
+            let pinned = gpu.pinned_at(offload.bytes.data as usize);
+            if let Some((buffer, start)) = pinned.filter(|&(_, start)| starts.insert(start)) {
+                // SAFETY: the caller's contract, since the buffer holds one of those weights.
+                self.pinned
+                    .push(unsafe { gpu.wrap_pinned(&buffer, start, &self.uploader.device) }?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends offload `index` for the next graph: all of it, or the experts that are `chosen`. Gives
+    /// its place, or `None` if there is none that Sluice can write to.
+    ///
+    /// # Safety
+    /// The plan's graph must be running, and all that comes before this weight's op be submitted.
+    pub unsafe fn send(
+        &mut self,
+        index: usize,
+        chosen: Option<&Chosen>,
+    ) -> Result<Option<Location>> {
+        let offload = &self.plan.offloads[index];
+        let mut runs = vec![Range { start: 0, end: offload.bytes.size }];
+        if let Some((experts, chosen)) = offload.experts.zip(chosen) {
+            runs = chosen.runs(experts.bytes_each, offload.bytes.size);
+            self.uploader.routing.count(experts.batch, offload.bytes, &runs);
+        }
+        match self.take_from_ring(index, &runs, chosen)? {
+            Some(location) => Ok(Some(location)),
+            // SAFETY: the caller's contract.
+            None => unsafe { self.upload_to_copy(offload, &runs) },
+        }
+    }
+
+    /// `None` if the weight does not stream, or the ring is full of others that the next graph reads.
+    fn take_from_ring(
+        &mut self,
+        index: usize,
+        runs: &[Range<u64>],
+        chosen: Option<&Chosen>,
+    ) -> Result<Option<Location>> {
+        let (Some(stream), Some(ring), Some(in_stream)) =
+            (&self.stream, self.ring, self.indices[index])
+        else {
+            return Ok(None);
+        };
+        stream.request(in_stream, runs)?;
+        if let Some((experts, chosen)) = self.plan.offloads[index].experts.zip(chosen) {
+            self.request_later_experts(stream, index, experts, chosen)?;
+        }
+        let slot = match stream.acquire(in_stream) {
+            Err(cause) if cause.kind() == ErrorKind::InvalidState => return Ok(None),
+            other => other?,
+        };
+        self.held.push(in_stream);
+        self.arrivals.push(slot.ready);
+        Ok(Some(ring.location_of(&slot).ok_or("a weight lies outside the ring")?))
+    }
+
+    /// The layer's other tensors need the same experts, so those can follow at once.
+    fn request_later_experts(
+        &self,
+        stream: &Stream,
+        index: usize,
+        known: Experts,
+        chosen: &Chosen,
+    ) -> Result<()> {
+        let later = self.plan.offloads.iter().zip(&self.indices).skip(index + 1);
+        let of_experts =
+            later.filter_map(|(offload, &index)| Some((offload.experts?, offload.bytes, index?)));
+        for (experts, bytes, in_stream) in of_experts {
+            if experts.choices != known.choices {
+                // One tensor fills the link's rest during attention, so a wrong guess costs little.
+                return Ok(
+                    stream.request(in_stream, self.uploader.routing.guess(experts.batch, bytes))?
+                );
+            }
+            stream.request(in_stream, &chosen.runs(experts.bytes_each, bytes.size))?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `send`.
+    unsafe fn upload_to_copy(
+        &mut self,
+        offload: &Offload,
+        runs: &[Range<u64>],
+    ) -> Result<Option<Location>> {
+        let (ggml, gpu) = (self.ggml, self.uploader.gpu().clone());
+        // SAFETY: the caller's contract. The upload ends with the pass, which both sides outlive.
+        unsafe {
+            let location = ggml.location(offload.copy);
+            let Some(home) = location.buffer else { return Ok(None) };
+            let size = (ggml.backend_buffer_get_size)(home) as u64;
+            let Some(vulkan) = self.scheduler_buffers.buffer_of_size(&gpu, size) else {
+                return Ok(None);
+            };
+            let buffer = gpu.wrap(&vulkan, &self.uploader.device)?;
+            let start = (location.address - (ggml.backend_buffer_get_base)(home) as usize) as u64;
+            let region = |run: &Range<u64>| Region {
+                buffer: &buffer,
+                offset: start + run.start,
+                host: offload.bytes.data.add(run.start as usize).cast_mut(),
+                size: run.end - run.start,
+            };
+            let regions: Vec<_> = runs.iter().map(region).collect();
+            // Earlier ops use the copy's memory for other tensors.
+            let earlier_work = self.uploader.queue.signal()?;
+            self.arrivals.push(self.uploader.device.upload(&regions, earlier_work)?);
+            Ok(Some(location))
+        }
+    }
+
+    /// Makes ggml's next submission wait for what has been sent. After an error, it must not read that.
+    pub fn order_next_graph(&mut self) -> Result<()> {
+        let Uploader { device, queue, .. } = &*self.uploader;
+        // Once an upload is submitted, only the loss of the GPU can void it, which ggml sees too.
+        self.arrivals.iter().try_for_each(|&point| device.flush(point, Duration::MAX))?;
+        // SAFETY: the points are flushed, and dropping the uploader waits for the queue.
+        unsafe { queue.wait_for(&self.arrivals) }?;
+        self.in_flight.append(&mut self.arrivals);
+        Ok(())
+    }
+
+    /// Lets the ring's space be used again once the GPU has run the graph that was just submitted.
+    pub fn release(&mut self) -> Result<()> {
+        if let Some(stream) = self.stream.as_ref().filter(|_| !self.held.is_empty()) {
+            let done = self.uploader.queue.signal()?;
+            self.held.drain(..).try_for_each(|index| stream.release(index, done))?;
+        }
+        Ok(())
+    }
+
+    /// Returns once no upload reads or writes anything any more.
+    pub fn finish(&mut self) {
+        // Each wait ends by itself: all that these points follow has been submitted.
+        for point in self.arrivals.drain(..).chain(self.in_flight.drain(..)) {
+            _ = self.uploader.device.wait(point, Duration::MAX);
+        }
+        self.stream = None;
+    }
+}
+
+impl Drop for Uploads<'_> {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
