@@ -1,16 +1,7 @@
-# `./dev test`. Sourced by ./dev.
+# The stages that lint the project and test the library. Sourced by ./dev.
 # shellcheck shell=bash
 
-# To add a stage, write check_NAME and list NAME here. Each runs in a subshell of its own, in the
-# repository's root, and ends at its first failing command or at `skip REASON`.
-stages=(
-    rust_format rust_lint shell c_format c_lint python
-    rust_tests c_tests c_sanitized symbols
-    rust_validated c_validated planted_bugs faults rust_starved c_starved llama mlir
-    arm_pmu formats smollm headers abi samples licences packaging python_package
-)
-
-skipped_status=77
+gpu_tests=(--test gpu --test random --test trace)
 
 check_rust_format() {
     install_cargo_tool fmt rustfmt
@@ -38,8 +29,9 @@ check_c_lint() {
     install_commands clang-tidy:clang-tidy
     install_c_tools
     install_papi
-    tidy c99 '*.c' ":!$mlir_source"
+    tidy c99 '*.c' ":!$mlir_source" ':!integrations/llama'
     tidy c++17 '*.cpp' ":!$mlir_source"
+    tidy_llama
     tidy_mlir
 }
 
@@ -53,7 +45,7 @@ check_python() {
 
 check_rust_tests() {
     use_system_lavapipe
-    cargo test --release
+    run_rust_tests
 }
 
 check_c_tests() {
@@ -82,10 +74,7 @@ check_symbols() {
 
 check_rust_validated() {
     use_validation
-    build_release
-    # Tests are built apart from the run, so that a compiler's message is not taken for the layer's.
-    cargo test --release -p sluice-vk --no-run
-    validated cargo test --release -p sluice-vk -- --skip experts::
+    validated run_rust_tests --lib "${gpu_tests[@]}" -- --skip experts::
 }
 
 check_c_validated() {
@@ -97,29 +86,26 @@ check_c_validated() {
 check_planted_bugs() {
     use_validation
     use_test_layer
-    cargo test --release -p sluice-test-layer
+    run_rust_tests --test planted --test threads --test validation
 }
 
 # Without validation, which counts a failed submission as pending for good.
 check_faults() {
     use_system_lavapipe
     use_test_layer
-    cargo test --release -p sluice-vk --test layered -- --skip packing::
+    run_rust_tests --test layered -- --skip packing::
     # The benchmark queues its passes ahead only on a GPU, which the layer presents.
-    cargo test --release -p sluice-cli --test program no_two_passes
+    run_rust_tests --test program no_two_passes
 }
 
 check_rust_starved() {
     use_validation
     use_test_layer
-    build_release
-    cargo test --release -p sluice-vk --test layered --test gpu --test random --test trace --no-run
-    validated cargo test --release -p sluice-vk --test layered -- --skip faults::
-    for_each_starvation cargo test --release -p sluice-vk --test gpu --test random --test trace \
-        -- --skip experts::
+    validated run_rust_tests --test layered -- --skip faults:: --skip unvalidated::
+    for_each_starvation run_rust_tests "${gpu_tests[@]}" -- --skip experts::
     # One binding spans many experts, and the heuristic takes the others among them for read.
     VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=0 \
-        for_each_starvation cargo test --release -p sluice-vk --test gpu experts::
+        for_each_starvation run_rust_tests --test gpu experts::
 }
 
 check_c_starved() {
@@ -137,6 +123,12 @@ for_each_starvation() {
     done
 }
 
+# The packages are those of `build_release`, so that nothing is compiled again.
+run_rust_tests() {
+    build_release
+    cargo test --release --workspace "$@"
+}
+
 tracked() { git ls-files -z -- "$@"; }
 
 # Headers are checked through the files that include them.
@@ -149,7 +141,7 @@ tidy() {
 build_c() {
     install_c_tools
     build_release
-    make -s -C "$root/c-tests" -j "$(nproc)" LIBRARY_DIR="$release" OUT="$target/c-tests/$1" "${@:2}"
+    exclusively "c-$1" make -s -C "$root/c-tests" -j "$(nproc)" LIBRARY_DIR="$release" OUT="$target/c-tests/$1" "${@:2}"
 }
 
 # Runs the named programs of the build $1, or else all of them.
@@ -171,49 +163,11 @@ run_c() {
 
 # The layer prints what it finds, and leaves the exit status alone.
 validated() {
-    local log=$target/validation.log
+    local log=$logs/$stage.layers.log
     VK_LOADER_DEBUG=layer "$release/sluice" info >"$log" 2>&1
     grep -q 'Insert.* layer .*VK_LAYER_KHRONOS_validation' "$log" ||
         die "the validation layer does not load; see $log"
     "$@" 2>&1 | tee "$log"
     ! grep -E 'Validation (Error|Warning|Performance Warning)|VUID-|SYNC-HAZARD|test-layer: error' "$log" ||
         die "a layer reported the above; see $log"
-}
-
-in_ci() { [[ ${CI:-} == true || ${CI:-} == 1 ]]; }
-
-skip() {
-    ! in_ci || die "$stage cannot be skipped in CI: $*"
-    say "skipping $stage: $*"
-    exit "$skipped_status"
-}
-
-run_checks() {
-    local stage status failed=() skipped=()
-    (($# > 0)) || set -- "${stages[@]}"
-    for stage in "$@"; do
-        declare -F "check_$stage" >/dev/null || die "there is no stage '$stage'; see ./dev help"
-    done
-    cd "$root" || exit
-    install_build_tools
-    install_commands git:git
-    for stage in "$@"; do
-        echo "=== $stage"
-        # Inside `if` or before `||`, bash would ignore the stage's `set -e`.
-        set +e
-        (
-            set -e
-            "check_$stage"
-        )
-        status=$?
-        set -e
-        if ((status == skipped_status)) && ! in_ci; then
-            skipped+=("$stage")
-        elif ((status != 0)); then
-            failed+=("$stage")
-        fi
-    done
-    ((${#skipped[@]} == 0)) || say "skipped: ${skipped[*]}"
-    ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
-    say "passed $(($# - ${#skipped[@]})) of $# stages"
 }

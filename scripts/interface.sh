@@ -9,7 +9,7 @@ allowed_licences='MIT|Apache-2.0|BSD-2-Clause|BSD-3-Clause|ISC|Zlib|Unicode-3.0'
 
 # Builds the source $3 with the compiler $1 against the headers in $2, and runs it.
 run_client() {
-    local program=$target/interface/client
+    local program=$target/interface/$stage-client
     "$1" "${strict_flags[@]}" "-I$2" "${@:3}" -o "$program" "-L$release" -lsluice "-Wl,-rpath,$release"
     "$program"
 }

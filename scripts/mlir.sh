@@ -26,7 +26,7 @@ build_mlir() {
 check_mlir() {
     install_mlir
     build_release
-    build_mlir all
+    exclusively mlir build_mlir all
     "$mlir_source/tests/run.sh" "$mlir_build" "$llvm_prefix"
     "$mlir_source/tests/manual.sh" "$mlir_build"
 }
@@ -37,7 +37,7 @@ tidy_mlir() {
     local unified=$mlir_build/UnifiedSource.cpp
     tidy c11 "$mlir_source/*.c"
     install_mlir
-    build_mlir sluice_mlir_generated
+    exclusively mlir build_mlir sluice_mlir_generated
     tracked "$mlir_source/*.cpp" |
         xargs -0 printf '#include "%s" // NOLINT(bugprone-suspicious-include)\n' >"$unified"
     clang-tidy --quiet --config-file=.clang-tidy "$unified" -- -std=c++17 -DNDEBUG -iquote . \

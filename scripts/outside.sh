@@ -15,11 +15,14 @@ leave_checkout() {
 # All routes share one folder that starts as a copy, so that glslang is not compiled again.
 share_outside_target() {
     local shared=$target/outside
+    # One stage at a time has the folder, until it ends.
+    mkdir -p "$shared"
+    exec 7>"$shared/lock"
+    flock 7
     if [[ ! -d $shared/release ]]; then
         build_release
-        mkdir -p "$shared"
         rm -rf "$shared/partial"
-        cp -a --reflink=auto "$release" "$shared/partial"
+        flock "$release/.cargo-lock" cp -a --reflink=auto "$release" "$shared/partial"
         mv "$shared/partial" "$shared/release"
     fi
     export CARGO_TARGET_DIR=$shared

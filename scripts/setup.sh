@@ -13,7 +13,17 @@ have() { command -v "$1" >/dev/null; }
 # Not `grep -q`: leaving early would break ldconfig's pipe.
 have_library() { PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -F "$1" >/dev/null; }
 
-apt_install() {
+# Runs a command while no other that has the name $1 runs, since stages run side by side.
+exclusively() (
+    mkdir -p "$cache/locks"
+    exec 8>"$cache/locks/$1"
+    flock 8
+    "${@:2}"
+)
+
+apt_install() { exclusively apt install_packages "$@"; }
+
+install_packages() {
     local as_root=() by_hand="as root, run: apt-get install $*"
     have apt-get || die "there is no apt-get here; install this system's equivalent of: $*"
     if ((EUID != 0)); then
@@ -80,17 +90,21 @@ use_system_lavapipe() {
 }
 
 # Debian's validation layer is too old to find races between queues, so conda-forge's is used.
+install_validation() {
+    if [[ ! -f $1/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ]] ||
+        ! lavapipe_manifest "$1" >/dev/null; then
+        have micromamba || skip "it needs micromamba, to install the Vulkan validation layer"
+        micromamba create -q -y -p "$1" --override-channels -c conda-forge \
+            mesa-lavapipe vulkan-validation-layers libvulkan-loader
+    fi
+}
+
 use_validation() {
     local prefix=${SLUICE_VALIDATION_PREFIX:-$cache/validation}
     local layers=$prefix/share/vulkan/explicit_layer.d
-    if [[ ! -f $layers/VkLayer_khronos_validation.json ]] ||
-        ! lavapipe_manifest "$prefix" >/dev/null; then
-        have micromamba || skip "it needs micromamba, to install the Vulkan validation layer"
-        micromamba create -q -y -p "$prefix" --override-channels -c conda-forge \
-            mesa-lavapipe vulkan-validation-layers libvulkan-loader
-    fi
+    exclusively validation install_validation "$prefix"
     use_lavapipe "$prefix"
-    cargo build --release -p sluice-serial-layer
+    build_release
     # Without this path, the system's older layer loads instead and says nothing.
     export LD_LIBRARY_PATH=$prefix/lib:$release${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     export VK_LAYER_PATH=$root/tests/serial-layer:$layers
@@ -101,7 +115,7 @@ use_validation() {
 
 # Goes below validation, if that is in use.
 use_test_layer() {
-    cargo build --release -p sluice-test-layer
+    build_release
     export LD_LIBRARY_PATH=$release${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     export VK_LAYER_PATH=${VK_LAYER_PATH:+$VK_LAYER_PATH:}$root/tests/layer/manifest
     export VK_INSTANCE_LAYERS=${VK_INSTANCE_LAYERS:+$VK_INSTANCE_LAYERS:}VK_LAYER_SLUICE_test
@@ -114,15 +128,19 @@ install_c_tools() {
 }
 
 # The versions are fixed, so that a new lint cannot fail an unchanged tree.
-use_python_tools() {
-    local venv=$target/venv tools=(ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 gguf==0.19.0 numpy==2.2.6)
+install_python_tools() {
+    local venv=$1 tools=(ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 gguf==0.19.0 numpy==2.2.6)
     if [[ $(cat "$venv/installed" 2>/dev/null) != "${tools[*]}" ]]; then
         python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
         python3 -m venv --clear "$venv"
         "$venv/bin/pip" install -q --disable-pip-version-check "${tools[@]}"
         echo "${tools[*]}" >"$venv/installed"
     fi
-    PATH=$venv/bin:$PATH
+}
+
+use_python_tools() {
+    exclusively python install_python_tools "$target/venv"
+    PATH=$target/venv/bin:$PATH
     export PYTHONDONTWRITEBYTECODE=1
 }
 
@@ -133,4 +151,8 @@ install_cargo_tool() {
         skip "it needs Rust's $component"
 }
 
-build_release() { cargo build --manifest-path "$root/Cargo.toml" --release; }
+# Other packages or targets switch on other features of the dependencies, and cargo then builds the
+# library again. So all stages ask for the same, which `run_stages` sets.
+build_options=()
+
+build_release() { cargo build --manifest-path "$root/Cargo.toml" --release "${build_options[@]}"; }
