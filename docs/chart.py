@@ -23,7 +23,7 @@ MODELS = {
 SETTINGS = [
     ("mapped", "stock", "llama.cpp, default", GREY),
     ("mapped", "sluice", "with Sluice", BLUE),
-    ("pinned", "stock", "llama.cpp, best (-mmp 0)", GREY),
+    ("pinned", "stock", "llama.cpp, best (pinned)", GREY),
     ("pinned", "sluice", "with Sluice", BLUE),
 ]
 WIDTH, LEFT, LONGEST, TOP, ROW = 720, 200, 440, 60, 30
@@ -72,7 +72,8 @@ def stream_chart(run: dict[str, Any]) -> str:
 
 
 def llama_chart(results: list[dict[str, Any]]) -> str:
-    by_case = {(result["case"], result["source"]): result for result in results}
+    prompts = [result for result in results if result["test"] == "pp512"]
+    by_case = {(result["case"], result["source"]): result for result in prompts}
     rows = []
     for case, heading in MODELS.items():
         rows.append(Row(heading))
@@ -80,7 +81,7 @@ def llama_chart(results: list[dict[str, Any]]) -> str:
             Row(label, by_case[case, source][side], colour)
             for source, side, label, colour in SETTINGS
         ]
-    setting = f"{results[0]['device']}, llama-bench -p 512, budget 1 GiB"
+    setting = f"{results[0]['device']}, llama.cpp v0.9.0, 512 tokens, budget 1 GiB"
     return chart("Prompt tokens a second (higher is better)", setting, "", rows)
 
 

@@ -762,7 +762,7 @@ sluice_status sluice_should_offload(const sluice_device *device,
 // A Vulkan function, cast to this type.
 typedef void (*sluice_vk_function)(void);
 
-// A queue, as `vkGetDeviceQueue` names it.
+// A queue, by its family and its index there. It may have creation flags.
 typedef struct sluice_queue {
   uint32_t family;
   uint32_t index;
@@ -796,7 +796,7 @@ typedef struct sluice_host_desc {
   // `SLUICE_HOST_...` bits.
   uint32_t flags;
   // The host holds the same lock whenever it uses one of these queues, and never waits for
-  // Sluice while it does.
+  // Sluice while it does. On NVIDIA's GPUs, use one lock for all queues.
   sluice_queue_fn lock_queue;
   sluice_queue_fn unlock_queue;
   // Passed to both.

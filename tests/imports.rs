@@ -1,5 +1,6 @@
 //! Imports point one way, as `docs/architecture.md` lays out.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 const LEAVES: [&str; 7] = ["error", "locks", "log", "os", "panics", "settings", "trace"];
@@ -26,5 +27,37 @@ fn no_module_names_one_above_it() {
             assert!(!code.contains(&format!("crate::{above}::")), "{module} uses {above}");
         }
         assert!(!code.contains("crate::Device"), "{module} uses the device");
+    }
+}
+
+/// The first names of the paths that follow `prefix`, as in `crate::a::B` or `crate::{a, b::C}`.
+fn names_after<'a>(code: &'a str, prefix: &str) -> impl Iterator<Item = &'a str> {
+    let paths = code.split(prefix).skip(1).flat_map(|rest| match rest.strip_prefix('{') {
+        Some(group) => group.split(';').next().unwrap().split(',').collect(),
+        None => vec![rest],
+    });
+    paths.filter_map(|path| path.trim().split(|c: char| !c.is_alphanumeric() && c != '_').next())
+}
+
+#[test]
+fn no_files_of_the_plug_in_import_each_other_in_a_circle() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("integrations/llama/src");
+    for (folder, prefix) in [(".", "crate::"), ("ggml", "super::"), ("layer", "super::")] {
+        let mut imports = BTreeMap::new();
+        for path in source.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            let (module, text) = (path.file_stem().unwrap().to_str().unwrap(), text_under(&path));
+            let code: String = text.lines().filter(|line| !line.trim().starts_with("//")).collect();
+            let others = names_after(&code, prefix).filter(|&name| name != module);
+            imports.insert(module.to_owned(), others.map(str::to_owned).collect::<BTreeSet<_>>());
+        }
+        let is_known = |name| imports.contains_key(name);
+        assert!(imports.values().flatten().any(is_known), "no import was found in {folder}");
+        // Modules that import none of the others are taken away, until only circles are left.
+        while let Some((leaf, _)) =
+            imports.iter().find(|(_, names)| !names.iter().any(|name| imports.contains_key(name)))
+        {
+            imports.remove(&leaf.clone());
+        }
+        assert!(imports.is_empty(), "{imports:#?}");
     }
 }

@@ -19,7 +19,7 @@ pub const SLUICE_HOST_UNSHARED_QUEUES: u32 = 1;
 /// A Vulkan function, cast to this type.
 pub type sluice_vk_function = Option<unsafe extern "C" fn()>;
 
-/// A queue, as `vkGetDeviceQueue` names it.
+/// A queue, by its family and its index there. It may have creation flags.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct sluice_queue {

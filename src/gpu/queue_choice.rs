@@ -20,7 +20,7 @@ pub struct QueueFamily {
     pub timestamp_bits: u32,
 }
 
-/// A queue, as `vkGetDeviceQueue` names it.
+/// A queue, by its family and its index there. It may have creation flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId {
     /// The family's index.

@@ -33,6 +33,7 @@ pub struct Uploads<'a> {
     arrivals: Vec<Point>,
     /// Earlier arrivals that may not have been reached yet.
     in_flight: Vec<Point>,
+    last_into_copy: Point,
     ggml: &'a Ggml,
     plan: &'a Plan,
     ring: Option<&'a Ring>,
@@ -57,6 +58,7 @@ impl<'a> Uploads<'a> {
             held,
             arrivals,
             in_flight,
+            last_into_copy: Point::REACHED,
             ggml,
             plan,
             ring,
@@ -212,9 +214,12 @@ impl<'a> Uploads<'a> {
                 size: run.end - run.start,
             };
             let regions: Vec<_> = runs.iter().map(region).collect();
-            // Earlier ops use the copy's memory for other tensors.
-            let earlier_work = self.uploader.queue.signal()?;
-            self.arrivals.push(self.uploader.device.upload(&regions, earlier_work)?);
+            // Earlier ops and uploads use the copy's memory for other tensors. The ops follow those
+            // uploads, but validation only sees that if it is said here too.
+            let earlier_ops = self.uploader.queue.signal()?;
+            let earlier_work = self.uploader.device.join(&[earlier_ops, self.last_into_copy])?;
+            self.last_into_copy = self.uploader.device.upload(&regions, earlier_work)?;
+            self.arrivals.push(self.last_into_copy);
             Ok(Some(location))
         }
     }

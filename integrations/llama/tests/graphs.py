@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import CFUNCTYPE, c_bool, c_void_p, cast, sizeof
 
-from host import Context, fill, ggml, new_weights
+from host import Context, fill, ggml, new_weights, print_digest
 
 
 def lifetimes(pipeline=False):
@@ -38,6 +38,17 @@ def two_contexts_change_threads():
             jobs = [contexts[0].prepare(weights), contexts[1].prepare(weights[::-1])]
             other_thread.submit(contexts[turn % 2].compute, *jobs[turn % 2]).result()
             contexts[1 - turn % 2].compute(*jobs[1 - turn % 2])
+
+
+def a_pass_starts_while_another_contexts_is_on_the_gpu():
+    contexts, (_, weights) = (Context(), Context()), new_weights(12)
+    for _ in range(4):
+        jobs = [contexts[0].prepare(weights), contexts[1].prepare(weights[::-1])]
+        for context, (graph, _) in zip(contexts, jobs, strict=True):
+            context.schedule("graph_compute_async", graph)
+        for context, (_, y) in zip(contexts, jobs, strict=True):
+            context.schedule("synchronize")
+            print_digest(y)
 
 
 def a_callback_cuts_splits_short():

@@ -13,7 +13,13 @@ def doctor(llama, model):
 
     def run(options, wrapper=()):
         # If it were not ended, this would generate for hours.
-        program = [llama.prefix / "bin/drive", *model("llama"), *options, "batch=32", "generate=999999"]
+        program = [
+            llama.prefix / "bin/drive",
+            *model("llama"),
+            *options,
+            "batch=32",
+            "generate=999999",
+        ]
         command = [llama.sluice, "doctor", "--", *wrapper, *program]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
         lines = re.findall(r"^(ok|note|PROBLEM) +(\S+) +(.*(?:\n .*)*)", done.stdout, re.MULTILINE)
