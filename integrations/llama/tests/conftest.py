@@ -10,7 +10,7 @@ import pytest
 from convert_model import convert
 from hub import Repository
 from programs import Llama
-from support import MAIN_BUILDS, RELEASES, TOKENS, complaints
+from support import MAIN_BUILDS, RELEASES, TOKENS, complaints, layered
 
 os.environ["GGML_VK_VISIBLE_DEVICES"] = "0"
 # Lavapipe compiles the plainest kernels several times faster than those with these features.
@@ -49,6 +49,15 @@ def reference(build):
 @pytest.fixture(scope="session", params=MAIN_BUILDS)
 def each_build(request, build):
     return build(request.param)
+
+
+@pytest.fixture(scope="session")
+def starved(each_build, llama):
+    """Gives the variables that starve a queue, with validation on the newest build alone.
+
+    For the graphs in which an older ggml's wide bindings look like hazards across its submissions.
+    """
+    return lambda queue: layered(f"starve={queue}", validated=each_build == llama)
 
 
 @pytest.fixture(scope="session")

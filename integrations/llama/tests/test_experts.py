@@ -4,7 +4,7 @@ import re
 
 import pytest
 from programs import ALL_LAYERS_ON_HOST, EXPERTS_ON_HOST
-from support import EXPERT_BUDGET, PASSES, bytes_of, layered
+from support import EXPERT_BUDGET, PASSES, bytes_of, streamed
 
 
 @pytest.mark.parametrize("budget", ["0", EXPERT_BUDGET])
@@ -21,9 +21,9 @@ def test_whole_tensors_are_sent_for_a_router_that_uses_nearly_all(same_logits, m
 
 
 @pytest.mark.parametrize("source", ["--mmap", "--no-mmap"])
-def test_a_guess_at_recurring_experts_changes_no_logit(same_on_each_build, source):
+def test_a_guess_at_recurring_experts_changes_no_logit(same_on_each_build, starved, source):
     in_use = same_on_each_build("half-experts", EXPERTS_ON_HOST, "0").moved
-    variables = layered("starve=transfer")
+    variables = starved("transfer")
     outcome = same_on_each_build(
         "half-experts", EXPERTS_ON_HOST, EXPERT_BUDGET, variables, also=[source]
     )
@@ -37,26 +37,31 @@ def test_some_layers_experts(same_on_each_build, model):
 
 @pytest.mark.parametrize("name", ["biased-experts", "hybrid"])
 @pytest.mark.parametrize(
-    ("placement", "queues"),
-    [(EXPERTS_ON_HOST, "starve=transfer"), (["-ngl", "99", "-ot", "blk=CPU"], "starve=compute")],
+    ("placement", "queue"),
+    [(EXPERTS_ON_HOST, "transfer"), (["-ngl", "99", "-ot", "blk=CPU"], "compute")],
     ids=["experts", "layers"],
 )
-def test_an_architecture(same_on_each_build, model, name, placement, queues):
-    outcome = same_on_each_build(name, placement, EXPERT_BUDGET, layered(queues))
+def test_an_architecture(same_on_each_build, starved, model, name, placement, queue):
+    outcome = same_on_each_build(name, placement, EXPERT_BUDGET, starved(queue))
     # Each token chooses 2 of the 64 experts, so a pass cannot do with fewer.
     assert outcome.moved > PASSES * bytes_of(model(name), "_exps") * 2 / 64
 
 
-def test_a_real_model(same_on_each_build, real_model):
+def test_a_real_model(same_on_each_build, starved, real_model):
     path = real_model("ibm-granite/granite-3.1-1b-a400m-instruct", 2, otherwise="half-experts")
-    variables = layered("starve=transfer")
+    variables = starved("transfer")
     outcome = same_on_each_build(path, ALL_LAYERS_ON_HOST, "128M", variables, steps=["logits=64"])
     assert outcome.moved > bytes_of(["-m", path], "_exps") / 4
 
 
-def test_beside_llama_cpps_own_cache(same_logits):
-    options = [*EXPERTS_ON_HOST, "--moe-cache-mib", "4"]
+@pytest.mark.parametrize("source", ["--mmap", "--no-mmap"])
+def test_beside_llama_cpps_own_cache(same_logits, source):
+    # This cache has too few slots for a prompt's batch, so it serves only generation.
+    options = [*EXPERTS_ON_HOST, "--moe-cache-mib", "1"]
     steps = ["logits=64", "generate=6", "logits=64", "generate=2"]
-    outcome = same_logits("many-experts", options, EXPERT_BUDGET, also=["-v"], steps=steps)
+    outcome = same_logits("many-experts", options, EXPERT_BUDGET, also=["-v", source], steps=steps)
     assert re.search(r"moe_cache: .*hits = [1-9]", outcome.stderr)
-    assert outcome.moved > 0
+    if source == "--mmap":
+        assert streamed(outcome) > 0
+    else:
+        assert outcome.reports == ["moved 0 bytes: llama.cpp's own expert cache sends the experts"]

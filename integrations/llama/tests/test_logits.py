@@ -70,8 +70,8 @@ def test_small_batches_stay_on_the_cpu(each_build, model):
 
 
 @pytest.mark.parametrize(("name", "budget"), MODELS)
-def test_two_devices(same_on_each_build, name, budget):
-    variables = layered("starve=transfer")
+def test_two_devices(same_on_each_build, starved, name, budget):
+    variables = starved("transfer")
     options = [*ALL_LAYERS_ON_HOST, "-ts", "1,1"]
     assert same_on_each_build(name, options, budget, variables, devices="0,0").moved > 0
 
