@@ -55,7 +55,14 @@ impl Context {
         end_all_at_exit();
     }
 
+    /// The graphs that llama.cpp's expert cache serves have none of its experts in host memory.
+    fn true_cause(&self, obstacle: Obstacle) -> Obstacle {
+        let is_idle = matches!(obstacle, Obstacle::NoHostWeights | Obstacle::NothingOffloaded);
+        if is_idle && self.has_own_expert_cache { Obstacle::OwnExpertCache } else { obstacle }
+    }
+
     pub fn explain(&mut self, obstacle: Obstacle) {
+        let obstacle = self.true_cause(obstacle);
         messages::explain(&obstacle);
         self.said = Some(Err(obstacle));
         end_all_at_exit();
@@ -83,7 +90,8 @@ impl Context {
                 report.say(&self.name, &uploader.device);
             }
             (Some(said), None) => {
-                messages::report_nothing_moved(&said.err().unwrap_or(Obstacle::NothingOffloaded));
+                let obstacle = said.err().unwrap_or(Obstacle::NothingOffloaded);
+                messages::report_nothing_moved(&self.true_cause(obstacle));
             }
             _ => {}
         }

@@ -107,6 +107,31 @@ impl Scheduler {
         })
     }
 
+    /// Has `stock` split the graph. Only a graph that is allocated gets a plan.
+    unsafe fn plan_work(
+        &self,
+        work: &Work,
+        graph: Graph,
+        why: Planning,
+        stock: &mut dyn FnMut() -> bool,
+    ) -> Option<Plan> {
+        let (ggml, scheduler) = (self.ggml, self.arguments.scheduler);
+        let mut plan = || {
+            if why != Planning::Allocate {
+                stock();
+                return None;
+            }
+            // SAFETY: `stock` allocates this graph, in which the work was found.
+            unsafe {
+                Plan::make(ggml, (scheduler, graph), work.vulkan, &work.offloads, &mut *stock)
+            }
+        };
+        let Some(blas) = self.blas else { return plan() };
+        let ops = work.offloads.iter().map(|used| used.node).collect();
+        // SAFETY: a scheduler's backends outlive it.
+        unsafe { ggml::taking_from_blas(ggml, blas, ops, plan) }
+    }
+
     /// Gets ready for `work`, and says so. An error is what to say instead.
     unsafe fn start(&self, work: &Work, context: &mut Context) -> Result<(), Obstacle> {
         let distinct: HashSet<_> = work.offloads.iter().map(|used| used.weight).collect();
@@ -187,43 +212,19 @@ impl Observer for Scheduler {
             {
                 work = self.start(found, &mut context).and(work);
             }
-            if let Some(obstacle) =
-                work.as_ref().err().filter(|_| is_real && !context.has_said_anything())
-            {
-                context.explain(obstacle.clone());
-            }
-
-            let (plan, buffers) = layer::watch(|| {
-                let Ok(Work { vulkan, offloads, .. }) = &work else {
+            let (plan, buffers) = layer::watch(|| match &work {
+                Ok(work) => self.plan_work(work, graph, why, stock),
+                Err(_) => {
                     stock();
-                    return None;
-                };
-                let mut plan = || match why {
-                    Planning::Allocate => Plan::make(
-                        ggml,
-                        (self.arguments.scheduler, graph),
-                        *vulkan,
-                        offloads,
-                        &mut *stock,
-                    ),
-                    Planning::DryRun | Planning::Reserve => {
-                        stock();
-                        None
-                    }
-                };
-                match self.blas {
-                    Some(blas) => ggml::taking_from_blas(
-                        ggml,
-                        blas,
-                        offloads.iter().map(|used| used.node).collect(),
-                        plan,
-                    ),
-                    None => plan(),
+                    None
                 }
             });
             self.plan = plan.filter(|plan| !plan.offloads.is_empty());
             self.buffers.add(buffers);
             context.has_own_expert_cache |= self.has_lookup_on_gpu(&weights);
+            if let Some(obstacle) = work.err().filter(|_| is_real && !context.has_said_anything()) {
+                context.explain(obstacle);
+            }
         }
     }
 
