@@ -49,6 +49,11 @@ impl Context {
         self.said == Some(Ok(()))
     }
 
+    /// Gives the report this cause, unless bytes have moved.
+    pub fn note_failure(&mut self, obstacle: Obstacle) {
+        self.said = Some(Err(obstacle));
+    }
+
     pub fn announce(&mut self, work: &str) {
         messages::announce(&format!("{}: {work}", self.name));
         self.said = Some(Ok(()));
@@ -84,16 +89,20 @@ impl Context {
 
     fn end(&mut self) {
         let (uploader, report) = (self.uploader.take(), std::mem::take(&mut self.report));
-        match (self.said.take(), uploader.filter(|_| report.passes > 0)) {
-            (_, Some(uploader)) if messages::wants_report() => {
+        let Some(said) = self.said.take() else { return };
+        match uploader.filter(|uploader| uploader.device.stats().uploaded_bytes > 0) {
+            Some(uploader) if messages::wants_report() => {
                 uploader.gpu().give_back_spare_memory();
                 report.say(&self.name, &uploader.device);
             }
-            (Some(said), None) => {
-                let obstacle = said.err().unwrap_or(Obstacle::NothingOffloaded);
-                messages::report_nothing_moved(&self.true_cause(obstacle));
+            Some(_) => {}
+            None => {
+                let idle = match report.passes {
+                    0 => Obstacle::NothingOffloaded,
+                    _ => Obstacle::NoRoomToPrefetch,
+                };
+                messages::report_nothing_moved(&self.true_cause(said.err().unwrap_or(idle)));
             }
-            _ => {}
         }
     }
 }

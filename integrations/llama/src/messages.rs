@@ -27,6 +27,7 @@ pub enum Obstacle {
     OffloadIsOff,
     NoHostWeights,
     NothingOffloaded,
+    NoRoomToPrefetch,
     OwnExpertCache,
 }
 
@@ -46,6 +47,7 @@ impl Display for Obstacle {
             Self::NothingOffloaded => {
                 "no batch is large enough for llama.cpp to offload it to Vulkan"
             }
+            Self::NoRoomToPrefetch => "the weights are pinned, and the ring has no room for two of them, so llama.cpp's own copies are as fast",
             Self::OwnExpertCache => "llama.cpp's own expert cache sends the experts",
         })
     }
@@ -60,6 +62,7 @@ impl Obstacle {
                 | Self::OffloadIsOff
                 | Self::NoHostWeights
                 | Self::NothingOffloaded
+                | Self::NoRoomToPrefetch
                 | Self::OwnExpertCache
         )
     }
@@ -93,6 +96,7 @@ impl Obstacle {
             Self::NothingOffloaded => {
                 "use -ub 32 or more, unset GGML_OP_OFFLOAD_MIN_BATCH, and name the Vulkan device first in -dev"
             }
+            Self::NoRoomToPrefetch => "raise --budget, or keep less of the model on the GPU",
             Self::OwnExpertCache => {
                 "none is needed; without --moe-cache-mib, Sluice streams them for prompts"
             }

@@ -9,6 +9,7 @@
 //! wait out as well. The thread then goes on recording while the GPU computes.
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::failure::{Result, guarded, root_cause};
@@ -203,6 +204,28 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Makes up for the copy that the scheduler asked for, with the wait before it.
+    ///
+    /// # Safety
+    /// The offload's op must be in the next graph that the backend computes.
+    unsafe fn let_ggml_copy(&mut self, offload: &Offload, runs: &[Range<u64>]) {
+        // SAFETY: the caller's contract, and the runs are within the weight.
+        unsafe {
+            self.wait_for_gpu();
+            for run in runs {
+                let (start, size) = (run.start as usize, (run.end - run.start) as usize);
+                let bytes = offload.bytes.data.add(start);
+                (self.ggml.backend_tensor_set_async)(
+                    self.backend,
+                    offload.copy,
+                    bytes,
+                    start,
+                    size,
+                );
+            }
+        }
+    }
+
     /// Gets the weights of `nodes` on their way, and makes the GPU wait for them.
     ///
     /// # Safety
@@ -214,17 +237,17 @@ impl<'a> Pass<'a> {
             for &index in plan.read_by(node) {
                 let offload = &plan.offloads[index];
                 // A router is known to have run only for the first op. Later ones get all experts.
-                let routed = offload.experts.filter(|_| at == 0 && self.outcome.failure.is_none());
+                let routed = offload.experts.filter(|_| at == 0);
                 // SAFETY: the caller's contract.
-                let location = unsafe {
+                unsafe {
                     routed.inspect(|&experts| self.read_router(experts, offload.used.weight));
                     let router = self.router.take();
                     let chosen = routed.and(router.as_ref()).map(|(_, chosen)| chosen);
-                    let location = self.attempt(|uploads| uploads.send(index, chosen));
+                    let runs = offload.runs(chosen);
+                    let location = self.attempt(|uploads| uploads.send(index, &runs, chosen));
+                    places.push((offload, runs, location.flatten()));
                     self.router = router;
-                    location.flatten()
-                };
-                places.push((offload, location));
+                }
             }
         }
         if places.is_empty() {
@@ -236,17 +259,11 @@ impl<'a> Pass<'a> {
         if !is_ordered {
             self.uploads.finish();
         }
-        // SAFETY: the caller's contract. The blocking copy is the one that the scheduler asked for.
-        let place = |(offload, location): (&Offload, Option<Location>)| unsafe {
+        // SAFETY: the caller's contract.
+        let place = |(offload, runs, location): (_, Vec<_>, Option<Location>)| unsafe {
             let location = location.filter(|_| is_ordered);
             if location.is_none() {
-                self.wait_for_gpu();
-                (ggml.backend_tensor_set)(
-                    offload.copy,
-                    offload.bytes.data,
-                    0,
-                    offload.bytes.size as usize,
-                );
+                self.let_ggml_copy(offload, &runs);
             }
             Placed::new(ggml, offload, location)
         };

@@ -5,10 +5,12 @@
 //! sources. The plan is the difference between the graph before that and after it.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use sluice::Weight;
 
 use crate::ggml::{self, Backend, Ggml, Graph, Hooks, Op, Scheduler, Tensor};
+use crate::routing::Chosen;
 
 /// A source of an op that is a weight in host memory.
 #[derive(Clone, Copy)]
@@ -30,6 +32,15 @@ pub unsafe fn host_weights(ggml: &Ggml, graph: Graph) -> Vec<WeightUse> {
             weights.map(move |(position, weight)| WeightUse { node, position, weight })
         };
         ggml.nodes(graph).iter().flat_map(of_node).collect()
+    }
+}
+
+/// # Safety
+/// The tensor must be alive, and in host memory.
+pub unsafe fn bytes_of(ggml: &Ggml, weight: Tensor) -> Weight {
+    // SAFETY: the caller's contract.
+    unsafe {
+        Weight { data: ggml.location(weight).address as _, size: (ggml.nbytes)(weight) as u64 }
     }
 }
 
@@ -176,6 +187,14 @@ impl Plan {
 }
 
 impl Offload {
+    /// The bytes that its op reads: those of the experts that are `chosen`, or else all.
+    pub fn runs(&self, chosen: Option<&Chosen>) -> Vec<Range<u64>> {
+        match self.experts.zip(chosen) {
+            Some((experts, chosen)) => chosen.runs(experts.bytes_each, self.bytes.size),
+            None => vec![Range { start: 0, end: self.bytes.size }],
+        }
+    }
+
     /// `None` for a weight without bytes, as in a dry run.
     ///
     /// # Safety
@@ -183,8 +202,7 @@ impl Offload {
     unsafe fn new(ggml: &Ggml, used: WeightUse, copy: Tensor, node_index: usize) -> Option<Self> {
         // SAFETY: the caller's contract.
         unsafe {
-            let data = ggml.location(used.weight).address as *const u8;
-            let bytes = Weight { data, size: (ggml.nbytes)(used.weight) as u64 };
+            let bytes = bytes_of(ggml, used.weight);
             let experts = match ggml.op(used.node) {
                 Op::ExpertMatmul { choices } if used.position == 0 => Some(Experts {
                     choices,
@@ -193,7 +211,7 @@ impl Offload {
                 }),
                 _ => None,
             };
-            (!data.is_null() && bytes.size > 0).then_some(Self {
+            (!bytes.data.is_null() && bytes.size > 0).then_some(Self {
                 used,
                 copy,
                 bytes,

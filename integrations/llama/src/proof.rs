@@ -1,14 +1,14 @@
 //! Proves on a tiny graph that a ggml gives the same bytes with Sluice as without.
 //!
 //! The graph has a chain of weights that goes round a small ring, an input that arrives in
-//! mid-pass, and experts. It runs through the ring, then without one, and then without Sluice.
+//! mid-pass, and experts. It runs in each way that a pass can take, and then without Sluice.
 
 use std::sync::Arc;
 
 use sluice::TransferQueue;
 
 use crate::ggml::{Arena, Backend, Ggml, STATUS_SUCCESS, Tensor, USAGE_WEIGHTS};
-use crate::layer;
+use crate::layer::{self, Watched};
 use crate::messages::Obstacle;
 use crate::plan::{self, Plan};
 use crate::ring::{GpuBuffer, Ring};
@@ -71,7 +71,11 @@ pub unsafe fn prove(
         );
         let mut example = Example { ggml, backend: own.1, cpu, uploader: &mut uploader };
         // Sluice goes first, so that it cannot find the right bytes left in memory.
-        let streamed = [example.compute(Way::Ring(&ring))?, example.compute(Way::Copies)?];
+        let streamed = [
+            example.compute(Way::Ring(&ring))?,
+            example.compute(Way::Copies)?,
+            example.compute(Way::LeftToGgml)?,
+        ];
         let stock = example.compute(Way::Stock)?;
         if streamed.iter().any(|bytes| *bytes != stock) {
             return Err(example.unfamiliar("a test graph gives other bytes through Sluice"));
@@ -84,6 +88,8 @@ enum Way<'a> {
     Ring(&'a Ring),
     /// Sluice uploads into the scheduler's own copies.
     Copies,
+    /// The pass has ggml fill those.
+    LeftToGgml,
     Stock,
 }
 
@@ -155,9 +161,10 @@ impl Example<'_> {
                 || status = (ggml.backend_sched_graph_compute_async)(scheduler, graph);
             let sent_before = self.uploader.device.stats().uploaded_bytes;
             let (failure, computing) = layer::watch(|| {
-                let ring = match way {
-                    Way::Ring(ring) => Some(ring),
-                    Way::Copies => None,
+                let (ring, buffers) = match way {
+                    Way::Ring(ring) => (Some(ring), buffers),
+                    Way::Copies => (None, buffers),
+                    Way::LeftToGgml => (None, Watched::default()),
                     Way::Stock => {
                         compute();
                         return None;
@@ -181,7 +188,7 @@ impl Example<'_> {
                 return Err(
                     self.unfamiliar("the Vulkan backend holds work back until it is waited for")
                 );
-            } else if !has_sent && !matches!(way, Way::Stock) {
+            } else if !has_sent && matches!(way, Way::Ring(_) | Way::Copies) {
                 return Err(self.unfamiliar("the scheduler's buffers cannot be found in Vulkan"));
             }
             let mut result = vec![0; (ggml.nbytes)(y)];

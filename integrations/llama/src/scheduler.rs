@@ -10,10 +10,10 @@ use sluice::format_size;
 use crate::context::Context;
 use crate::device::ProvenDevice;
 use crate::ggml::{self, Backend, Ggml, Graph, Observer, Op, Planning, SchedulerArguments};
-use crate::layer::{self, Watched};
+use crate::layer::{self, Gpu, Watched};
 use crate::messages::{self, Obstacle};
 use crate::plan::{self, Plan, WeightUse};
-use crate::uploads::Uploads;
+use crate::uploads::{Uploads, streams_through};
 use crate::{pass, settings};
 
 pub struct Scheduler {
@@ -86,7 +86,7 @@ impl Scheduler {
             if let Some(gpu) = device.gpu.upgrade().filter(|_| context.has_own_expert_cache) {
                 offloads.retain(|used| {
                     !matches!(ggml.op(used.node), Op::ExpertMatmul { .. })
-                        || gpu.pinned_at(ggml.location(used.weight).address).is_none()
+                        || !gpu.has_pinned(ggml.location(used.weight).address)
                 });
             }
             if offloads.is_empty() {
@@ -136,13 +136,22 @@ impl Scheduler {
     unsafe fn start(&self, work: &Work, context: &mut Context) -> Result<(), Obstacle> {
         let distinct: HashSet<_> = work.offloads.iter().map(|used| used.weight).collect();
         // SAFETY: the graph and the device are alive.
-        let (bytes, room) = unsafe {
-            context
-                .prepare(&work.device)
-                .inspect_err(|obstacle| work.device.step_aside(obstacle.clone()))?;
-            let sizes = distinct.into_iter().map(|weight| (self.ggml.nbytes)(weight) as u64);
-            (sizes.sum(), work.device.budget.room(0, 0))
+        let (weights, room): (Vec<_>, _) = unsafe {
+            let weights = distinct.into_iter().map(|weight| plan::bytes_of(self.ggml, weight));
+            (weights.collect(), work.device.budget.room(0, 0))
         };
+        let is_left_to_ggml = |gpu: Arc<Gpu>| {
+            weights.iter().all(|&weight| {
+                gpu.has_pinned(weight.data as usize) && !streams_through(room, &gpu, weight)
+            })
+        };
+        if work.device.gpu.upgrade().is_some_and(is_left_to_ggml) {
+            return Err(Obstacle::NoRoomToPrefetch);
+        }
+        // SAFETY: the device is alive.
+        unsafe { context.prepare(&work.device) }
+            .inspect_err(|obstacle| work.device.step_aside(obstacle.clone()))?;
+        let bytes = weights.iter().map(|weight| weight.size).sum();
         let (budget, queue) = (work.device.budget.bytes, work.device.queue);
         let memory = match room {
             0 if budget == 0 => "as they are needed, with no ring".to_owned(),
@@ -250,7 +259,9 @@ impl Observer for Scheduler {
         };
         context.report.add_pass(start.elapsed(), outcome.waited);
         if let Some(cause) = outcome.failure {
-            device.step_aside(Obstacle::FailedTransfer(cause));
+            let obstacle = Obstacle::FailedTransfer(cause);
+            context.note_failure(obstacle.clone());
+            device.step_aside(obstacle);
         }
     }
 }

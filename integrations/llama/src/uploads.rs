@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluice::{ErrorKind, Pinned, Point, Region, Stream, StreamConfig};
+use sluice::{ErrorKind, Pinned, Point, Region, Stream, StreamConfig, Weight};
 
 use crate::failure::Result;
 use crate::ggml::{Ggml, Location};
@@ -20,6 +20,14 @@ use crate::uploader::Uploader;
 
 /// Kernels load whole cache lines fastest, and no device asks for more.
 pub const ALIGNMENT: u64 = 256;
+
+/// Whether a weight goes through a ring whose buffers have `room` bytes each.
+///
+/// ggml copies a pinned weight at the link's speed, so Sluice only gains by overlapping that with
+/// compute. That takes room for a second weight. Without it, the pinned weight is left to ggml.
+pub fn streams_through(room: u64, gpu: &Gpu, weight: Weight) -> bool {
+    weight.size <= room / 2 || (weight.size <= room && !gpu.has_pinned(weight.data as usize))
+}
 
 /// The fields are dropped in this order, so that each outlives its users.
 pub struct Uploads<'a> {
@@ -77,7 +85,7 @@ impl<'a> Uploads<'a> {
         self.uploader.routing.end_pass();
         let (mut weights, mut config) = (Vec::new(), StreamConfig::default());
         for Offload { bytes, experts, .. } in &self.plan.offloads {
-            let streams = bytes.size <= largest;
+            let streams = streams_through(largest, &gpu, *bytes);
             self.indices.push(streams.then_some(weights.len()));
             if streams {
                 let waits =
@@ -86,9 +94,9 @@ impl<'a> Uploads<'a> {
                 weights.push(*bytes);
             }
         }
+        let Some(ring) = self.ring.filter(|_| !weights.is_empty()) else { return Ok(()) };
         // SAFETY: the caller's contract.
         unsafe { self.wrap_pinned_weights(&gpu) }?;
-        let Some(ring) = self.ring.filter(|_| !weights.is_empty()) else { return Ok(()) };
         // An earlier pass, perhaps another context's, may still be reading the ring.
         let earlier_work = self.uploader.queue.signal()?;
         let device = &self.uploader.device;
@@ -118,26 +126,26 @@ impl<'a> Uploads<'a> {
         Ok(())
     }
 
-    /// Sends offload `index` for the next graph: all of it, or the experts that are `chosen`. Gives
-    /// its place, or `None` if there is none that Sluice can write to.
+    /// Sends these runs of offload `index` for the next graph, which reads the experts that are
+    /// `chosen`. Gives the weight's place, or `None` if ggml is to copy it.
     ///
     /// # Safety
     /// The plan's graph must be running, and all that comes before this weight's op be submitted.
     pub unsafe fn send(
         &mut self,
         index: usize,
+        runs: &[Range<u64>],
         chosen: Option<&Chosen>,
     ) -> Result<Option<Location>> {
         let offload = &self.plan.offloads[index];
-        let mut runs = vec![Range { start: 0, end: offload.bytes.size }];
-        if let Some((experts, chosen)) = offload.experts.zip(chosen) {
-            runs = chosen.runs(experts.bytes_each, offload.bytes.size);
-            self.uploader.routing.count(experts.batch, offload.bytes, &runs);
+        if let Some(experts) = offload.experts.filter(|_| chosen.is_some()) {
+            self.uploader.routing.count(experts.batch, offload.bytes, runs);
         }
-        match self.take_from_ring(index, &runs, chosen)? {
+        match self.take_from_ring(index, runs, chosen)? {
             Some(location) => Ok(Some(location)),
+            None if self.uploader.gpu().has_pinned(offload.bytes.data as usize) => Ok(None),
             // SAFETY: the caller's contract.
-            None => unsafe { self.upload_to_copy(offload, &runs) },
+            None => unsafe { self.upload_to_copy(offload, runs) },
         }
     }
 

@@ -9,8 +9,7 @@ from host import Context, fill, ggml, new_weights, print_digest
 
 def lifetimes(pipeline=False):
     context = Context(pipeline)
-    pinned = ggml("backend_dev_host_buffer_type", ggml("backend_get_device", context.gpu))
-    for kind in (None, pinned):
+    for kind in (None, context.pinned):
         buffer, weights = new_weights(12, kind)
         context.run(weights[::-1])
         # One weight is copied once, and read again long after.
@@ -99,6 +98,17 @@ def memory_left_after_a_pass():
         # The next pass has no memory for a ring at first.
         context.run(weights)
         ggml("backend_buffer_free", buffer)
+
+
+def pinned_and_ordinary_weights():
+    context = Context()
+    pairs = zip(new_weights(6)[1], new_weights(6, context.pinned)[1], strict=True)
+    context.run([weight for pair in pairs for weight in pair])
+
+
+def pinned_weights():
+    context = Context()
+    context.run(new_weights(12, context.pinned)[1])
 
 
 def one_pass():

@@ -50,6 +50,19 @@ def test_without_a_ring_weights_go_to_the_schedulers_copies(run_case, queues):
     assert outcome.moved == PASS_BYTES
 
 
+@pytest.mark.parametrize("queues", ["starve=transfer", "starve=compute"])
+def test_pinned_weights_with_no_room_to_overlap_are_copied_by_ggml(run_case, queues):
+    outcome = run_case("pinned_and_ordinary_weights", "100K", queues)
+    assert outcome.stdout == run_case("pinned_and_ordinary_weights").stdout
+    assert (outcome.moved, outcome.pinned) == (PASS_BYTES // 2, 0)
+
+
+def test_where_that_is_so_of_all_weights_sluice_says_so(run_case):
+    said, report = run_case("pinned_weights", "100K").lines
+    assert said.startswith("nothing to stream: the weights are pinned")
+    assert report.startswith("moved 0 bytes: the weights are pinned")
+
+
 def test_with_the_systems_older_loader_and_no_other_layer(llama):
     arguments = [Path(__file__).with_name("graphs.py"), llama.ggml, "one_pass"]
     run = functools.partial(llama.run, sys.executable, arguments, variables={"LD_LIBRARY_PATH": ""})

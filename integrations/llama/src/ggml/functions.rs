@@ -136,6 +136,7 @@ functions! {
     backend_graph_compute_async(Backend, Graph) -> c_int;
     backend_tensor_set(Tensor, *const u8, usize, usize);
     backend_tensor_get(Tensor, *mut u8, usize, usize);
+    backend_tensor_set_async(Backend, Tensor, *const u8, usize, usize);
     backend_tensor_get_async(Backend, Tensor, *mut u8, usize, usize);
     backend_tensor_copy_async(Backend, Backend, Tensor, Tensor);
 

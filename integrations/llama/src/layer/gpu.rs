@@ -269,6 +269,10 @@ impl Gpu {
         self.buffers.lock().mapped_at(address)
     }
 
+    pub fn has_pinned(&self, address: usize) -> bool {
+        self.pinned_at(address).is_some()
+    }
+
     fn info_of(&self, buffer: &VulkanBuffer) -> vk::BufferCreateInfo<'_> {
         self.shared(vk::BufferCreateInfo::default().size(buffer.size).usage(buffer.usage))
     }
