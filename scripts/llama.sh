@@ -103,7 +103,6 @@ build_llama_tool() {
 # Puts quick_driver.c over the lavapipe that is in use.
 use_quick_driver() {
     local manifest=$llama_work/quick_driver.json draft=$llama_work/$BASHPID.json lavapipe
-    install_c_tools
     lavapipe=$(sed -n 's/.*"library_path": *"\(.*\)".*/\1/p' "$VK_DRIVER_FILES")
     build_llama_tool quick_driver -Wl,--no-as-needed "$lavapipe"
     sed 's|\("library_path": *"\)[^"]*|\1./quick_driver.so|' "$VK_DRIVER_FILES" >"$draft"
@@ -113,6 +112,8 @@ use_quick_driver() {
 
 prepare_llama_tests() {
     use_python_tools
+    install_c_tools
+    install_vulkan_loader
     build_release
     use_validation
     use_test_layer

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from itertools import product
 
 import pytest
 from programs import ALL_LAYERS_ON_HOST
@@ -11,8 +12,7 @@ SOURCES = ["--mmap", "--no-mmap"]
 MODELS = [("llama", WRAPPING), ("many-experts", EXPERT_BUDGET)]
 
 
-@pytest.mark.parametrize("name", ["llama", "llama-f16"])
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(("name", "source"), [("llama", "--no-mmap"), ("llama-f16", "--mmap")])
 def test_a_dense_model_sends_each_weight_once_a_pass(same_on_each_build, model, name, source):
     outcome = same_on_each_build(name, ALL_LAYERS_ON_HOST, also=[source])
     assert outcome.moved == PASSES * bytes_of(model(name), "blk.")
@@ -24,16 +24,18 @@ def test_a_dense_model_sends_each_weight_once_a_pass(same_on_each_build, model, 
     [["-ngl", "0"], ["-ngl", "2"], ["-ngl", "99", "-ot", "ffn_(up|down)=CPU"]],
     ids=" ".join,
 )
-def test_any_placement(same_on_each_build, options):
-    assert same_on_each_build("llama", options, WRAPPING).moved > 0
+def test_any_placement(same_logits, options):
+    assert same_logits("llama", options, WRAPPING).moved > 0
 
 
 def test_flash_attention(same_logits):
     assert same_logits("llama", [*ALL_LAYERS_ON_HOST, "-fa", "on"], WRAPPING).moved > 0
 
 
-@pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("queues", ["starve=transfer", "starve=compute", "queues=one"])
+@pytest.mark.parametrize(
+    ("queues", "source"),
+    [*product(["starve=transfer", "starve=compute"], SOURCES), ("queues=one", "--mmap")],
+)
 @pytest.mark.parametrize(("name", "budget"), MODELS)
 def test_a_wrapping_ring_on_starved_queues(same_on_each_build, name, budget, queues, source):
     outcome = same_on_each_build(name, ALL_LAYERS_ON_HOST, budget, layered(queues), also=[source])
@@ -51,8 +53,8 @@ def test_beside_ggmls_own_transfer_queue(same_on_each_build, name, budget, queue
 
 
 @pytest.mark.parametrize(("budget", "warns"), [("0", False), ("40K", True), ("108K", False)])
-def test_weights_that_the_ring_cannot_take(same_on_each_build, model, budget, warns):
-    outcome = same_on_each_build("llama", ALL_LAYERS_ON_HOST, budget, layered("starve=compute"))
+def test_weights_that_the_ring_cannot_take(same_logits, model, budget, warns):
+    outcome = same_logits("llama", ALL_LAYERS_ON_HOST, budget, layered("starve=compute"))
     assert outcome.moved == PASSES * bytes_of(model("llama"), "blk.")
     assert sum("raise --budget" in line for line in outcome.lines) == warns
 

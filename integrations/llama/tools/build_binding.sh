@@ -33,3 +33,4 @@ tools/bin/cmake -S source/vendor/llama.cpp -B build -G Ninja --log-level WARNING
     -DBUILD_SHARED_LIBS=ON -DGGML_VULKAN=ON -DVulkan_GLSLC_EXECUTABLE="$folder/glslc" \
     -DGGML_{NATIVE,OPENMP,CCACHE}=OFF -DLLAMA_BUILD_{COMMON,TOOLS,EXAMPLES,TESTS,APP}=OFF
 PATH=$folder/tools/bin:$PATH cmake --build build --target llama --parallel "$(nproc)"
+rm -r source build/{ggml,src} ./*.tar.gz

@@ -1,0 +1,44 @@
+"""The benchmark on tiny models, and the routing that its expert model rests on."""
+
+import json
+from collections import OrderedDict
+from dataclasses import replace
+
+import bench
+import make_model
+import numpy as np
+import pytest
+import routing
+
+
+@pytest.mark.parametrize(("share", "recorded"), [(0.1, 0.52), (0.25, 0.73), (0.5, 0.9)])
+def test_generated_routing_hits_a_cache_as_a_real_models_does(share, recorded):
+    choices = routing.generate()
+    slots, cache, hits = share * choices.shape[1] * (choices.max() + 1), OrderedDict(), []
+    for (_, layer, _), expert in np.ndenumerate(choices):
+        hits.append(cache.pop((layer, expert), False))
+        cache[layer, expert] = True
+        if len(cache) > slots:
+            cache.popitem(last=False)
+    assert np.mean(hits[len(hits) // 2 :]) == pytest.approx(recorded, abs=0.03)
+
+
+def test_routers_replay_the_routing():
+    choices = routing.generate(layers=3)
+    routers, embeddings = routing.replay(choices, 240, 256)
+    scores = np.einsum("lew,tw->tle", routers, embeddings.astype(np.float32))
+    assert (np.sort(np.argsort(scores)[..., -8:]) == np.sort(choices)).all()
+
+
+def test_the_benchmark_compares_both_sides(llama, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(make_model.SHAPES, bench.DENSE, make_model.SHAPES["llama-tiny"])
+    tests = [bench.Test("short", "logits", 32, repeats=2)]
+    monkeypatch.setitem(bench.CASES, "dense", replace(bench.CASES["dense"], tests=tests))
+    paths = [f"--prefix={llama.prefix}", f"--sluice={llama.sluice}", f"--models={tmp_path}"]
+    monkeypatch.setattr("sys.argv", ["bench", *paths, "--rounds=1", "--source=pinned", "dense"])
+    with pytest.raises(SystemExit) as ended:
+        bench.main()
+    assert not ended.value.code
+    [row] = json.loads(capsys.readouterr().out)["llama_bench"]
+    assert (row["case"], row["source"], row["same_logits"]) == ("dense", "pinned", True)
+    assert len(row["stock_samples"]) == len(row["sluice_samples"]) == 2
