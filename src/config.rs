@@ -67,6 +67,7 @@ impl DeviceConfig {
             workers: setting(self.workers, "SLUICE_WORKERS", parse_count)?
                 .filter(|&count| count > 0),
             gpu: GpuOptions {
+                transfer_queue: queue,
                 unified_memory: switch(self.unified_memory, "SLUICE_UNIFIED_MEMORY")?,
                 cooperative_matrices: switch(
                     self.cooperative_matrices,

@@ -27,8 +27,9 @@ pub fn needs_serial_submissions(vendor_id: u32) -> bool {
     vendor_id == NVIDIA
 }
 
-/// What a host may switch off, and where messages go.
+/// What a host may ask for or switch off, and where messages go.
 pub(crate) struct GpuOptions {
+    pub transfer_queue: Option<TransferQueue>,
     pub unified_memory: bool,
     pub cooperative_matrices: bool,
     pub host_import: bool,

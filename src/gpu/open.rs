@@ -64,7 +64,12 @@ impl HostAdapter {
                 .limited_to(options);
         features.device_address = false;
         let families = taken.within_reach(&adapter.queue_families);
-        let queues = queue_choice::wanted_queues(&families, self.compute_queue, &taken.ids);
+        let queues = queue_choice::wanted_queues(
+            &families,
+            self.compute_queue,
+            &taken.ids,
+            options.transfer_queue,
+        );
         // SAFETY: the caller's contract.
         Ok(unsafe { Requirements::new(draft, &features, self.compute_queue, queues) })
     }
@@ -107,7 +112,12 @@ impl Gpu {
             .limited_to(&options);
         let compute = queue_choice::compute_queue(&adapter.queue_families)
             .ok_or_else(|| error!(NoDevice, "{} has no compute queue", adapter.name))?;
-        let transfers = queue_choice::wanted_queues(&adapter.queue_families, compute, &[]);
+        let transfers = queue_choice::wanted_queues(
+            &adapter.queue_families,
+            compute,
+            &[],
+            options.transfer_queue,
+        );
         // SAFETY: an empty draft points to nothing, and the device has these features and queues.
         let (device, created) = unsafe {
             let wanted =

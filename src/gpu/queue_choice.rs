@@ -119,20 +119,29 @@ pub(crate) fn transfer_candidates(
 }
 
 /// A queue of each kind for transfers, where possible one that the host has not `taken`.
+///
+/// On NVIDIA's GPUs, merely having a graphics queue slows some compute kernels by a fifth. So beside
+/// a dedicated queue, one is only wanted if its kind is `asked` for.
 pub(crate) fn wanted_queues(
     families: &[QueueFamily],
     compute: QueueId,
     taken: &[QueueId],
+    asked: Option<TransferQueue>,
 ) -> Vec<QueueId> {
     let of_family =
         |(family, f): (u32, &QueueFamily)| (0..f.count).map(move |index| QueueId { family, index });
     let mut all: Vec<_> = (0..).zip(families).flat_map(of_family).collect();
     all.sort_by_key(|queue| taken.contains(queue));
-    transfer_candidates(families, compute, &all)
-        .into_iter()
-        .map(|(_, queue)| queue)
-        .filter(|&queue| queue != compute)
-        .collect()
+    let candidates = transfer_candidates(families, compute, &all);
+    let draws =
+        |queue: QueueId| families[queue.family as usize].flags.contains(QueueFlags::GRAPHICS);
+    let is_wanted = |&&(kind, queue): &&(TransferQueue, QueueId)| match kind {
+        TransferQueue::OtherFamily if draws(queue) => {
+            asked == Some(kind) || candidates[0].0 != TransferQueue::Dedicated
+        }
+        _ => queue != compute,
+    };
+    candidates.iter().filter(is_wanted).map(|&(_, queue)| queue).collect()
 }
 
 #[cfg(test)]
@@ -149,6 +158,13 @@ mod tests {
 
     /// The compute family, and each candidate as (kind, family, index).
     fn choice(layout: &[(u32, u32)]) -> (u32, Vec<(TransferQueue, u32, u32)>) {
+        choice_when(None, layout)
+    }
+
+    fn choice_when(
+        asked: Option<TransferQueue>,
+        layout: &[(u32, u32)],
+    ) -> (u32, Vec<(TransferQueue, u32, u32)>) {
         let family = |&(flags, count)| QueueFamily {
             flags: QueueFlags::from_raw(flags),
             count,
@@ -157,15 +173,17 @@ mod tests {
         let families: Vec<_> = layout.iter().map(family).collect();
         let compute = compute_queue(&families).unwrap();
         let candidates =
-            transfer_candidates(&families, compute, &wanted_queues(&families, compute, &[]));
+            transfer_candidates(&families, compute, &wanted_queues(&families, compute, &[], asked));
         (compute.family, candidates.into_iter().map(|(k, q)| (k, q.family, q.index)).collect())
     }
 
     #[test]
-    fn nvidia() {
+    fn nvidia_gets_a_graphics_queue_only_on_request() {
         let layout = [(UNIVERSAL, 16), (DMA, 2), (COMPUTE, 8), (DMA | DECODE, 7), (DMA | FLOW, 1)];
         let all = vec![(Dedicated, 1, 0), (OtherFamily, 0, 0), (SameFamily, 2, 1), (Compute, 2, 0)];
-        assert_eq!(choice(&layout), (2, all));
+        assert_eq!(choice_when(Some(OtherFamily), &layout), (2, all));
+        let without_graphics = vec![(Dedicated, 1, 0), (SameFamily, 2, 1), (Compute, 2, 0)];
+        assert_eq!(choice(&layout), (2, without_graphics));
     }
 
     #[test]
@@ -194,7 +212,7 @@ mod tests {
     fn intel_with_i915_and_with_xe() {
         assert_eq!(choice(&[(UNIVERSAL, 1), (DECODE, 2)]), (0, vec![(Compute, 0, 0)]));
         let xe = choice(&[(UNIVERSAL, 1), (COMPUTE, 1), (0x4, 1)]);
-        assert_eq!(xe, (1, vec![(Dedicated, 2, 0), (OtherFamily, 0, 0), (Compute, 1, 0)]));
+        assert_eq!(xe, (1, vec![(Dedicated, 2, 0), (Compute, 1, 0)]));
     }
 
     #[test]
@@ -212,7 +230,7 @@ mod tests {
         });
         let queue = |family, index| QueueId { family, index };
         let taken = [queue(0, 0), queue(1, 0), queue(2, 0)];
-        assert_eq!(wanted_queues(&families, queue(0, 0), &taken), [queue(1, 1), queue(2, 0)]);
+        assert_eq!(wanted_queues(&families, queue(0, 0), &taken, None), [queue(1, 1), queue(2, 0)]);
     }
 
     #[test]
