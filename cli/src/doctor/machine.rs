@@ -64,7 +64,8 @@ fn check_queues(device: &Device) -> Finding {
     } else if info.transfer_kinds.len() > 1 {
         Finding::note("queues", text, "unset SLUICE_TRANSFER_QUEUE, so that copies overlap compute")
     } else {
-        let cure = "copies cannot overlap compute on one queue; a newer driver may offer a second";
+        let cure =
+            "try a newer driver, which may offer a second queue for copies to overlap compute";
         Finding::note("queues", text, cure)
     }
 }

@@ -2,17 +2,22 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use rustix::process::{Pid, Signal, kill_process_group};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::NamedTempFile;
 
 use super::finding::Finding;
 
 /// Names the file to which the plug-in adds its findings. The file must begin with this word.
 const FINDINGS: &str = "SLUICE_FINDINGS";
-/// The subject of the plug-in's last finding, after which it ends its process.
+/// The subject of the plug-in's last finding, after which the program is ended.
 const VERDICT: &str = "streaming";
 const POLL: Duration = Duration::from_millis(50);
 const LAST_LINES: usize = 8;
@@ -22,6 +27,13 @@ pub fn check(mut command: Command, timeout: Duration) -> Result<Vec<Finding>> {
     writeln!(file, "{FINDINGS}")?;
     command.env(FINDINGS, file.path()).stdin(Stdio::null());
     command.stdout(output.as_file().try_clone()?).stderr(output.as_file().try_clone()?);
+    // A group of its own lets a script be ended with all that it has started. Ctrl-C no longer
+    // reaches that group, so it is passed on.
+    command.process_group(0);
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, is_interrupted.clone())?;
+    }
     let mut child = match command.spawn() {
         Ok(child) => child,
         Err(cause) => {
@@ -36,9 +48,12 @@ pub fn check(mut command: Command, timeout: Duration) -> Result<Vec<Finding>> {
         let findings: Vec<Finding> =
             text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         let has_verdict = findings.iter().any(|finding| finding.subject == VERDICT);
-        if has_verdict || status.is_some() || started.elapsed() > timeout {
-            child.kill()?;
+        let is_interrupted = is_interrupted.load(Ordering::Relaxed);
+        if has_verdict || is_interrupted || status.is_some() || started.elapsed() > timeout {
+            // This fails if the whole group has ended.
+            _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
             child.wait()?;
+            ensure!(!is_interrupted, "the check was interrupted");
             if has_verdict {
                 return Ok(findings);
             }

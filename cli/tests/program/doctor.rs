@@ -54,3 +54,18 @@ fn the_command_is_shown_as_text_and_without_its_secrets() {
     let text = doctor(&Install::new(), &arguments).fails(1, &["1 problem"]);
     assert_has(&text, &["true --api-key HIDDEN -p 'a; b' --hf-token=HIDDEN"]);
 }
+
+#[test]
+fn a_script_is_ended_with_what_it_has_started_and_takes_no_further_step() {
+    let install = Install::new();
+    let verdict = r#"{"subject": "streaming", "state": "ok", "text": "it streams"}"#;
+    let script = r#"(exec 3>pipe; echo "$1" >>"$SLUICE_FINDINGS"; sleep 1000) && touch next"#;
+    assert!(Command::new("mkfifo").arg(install.path().join("pipe")).status().unwrap().success());
+    std::thread::scope(|scope| {
+        // The read ends when the last process that has the pipe does.
+        scope.spawn(|| std::fs::read(install.path().join("pipe")).unwrap());
+        let mut command = doctor(&install, &["sh", "-c", script, "sh", verdict]);
+        assert_has(&command.current_dir(install.path()).text(), &["ok       streaming it streams"]);
+    });
+    assert!(!install.path().join("next").exists());
+}
