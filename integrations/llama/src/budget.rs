@@ -1,7 +1,8 @@
 //! How much GPU memory the ring may have, and when it has it.
 //!
 //! Nothing is kept back from llama.cpp. A pass takes its ring out of the memory that is spare just
-//! then. Between passes the ring waits in the layer, which frees it as soon as ggml wants memory.
+//! then. Between passes the ring waits in the layer, which frees it as soon as ggml wants memory,
+//! and otherwise `crate::idle` does.
 
 use std::sync::Arc;
 
@@ -16,24 +17,24 @@ use crate::ring::Ring;
 use crate::uploads::ALIGNMENT;
 
 /// Left free beside the ring, since ggml allocates scratch memory in mid-pass and dies if it cannot.
-/// Most of that holds converted activations, so room for some of those is added.
+/// The plan's estimate of that is added.
 const HEADROOM: u64 = 256 << 20;
-const RESULTS_IN_HEADROOM: u64 = 2;
 
 /// One device's budget, which its contexts share.
 pub struct Budget {
     ggml: &'static Ggml,
     device: Device,
     pub bytes: u64,
-    /// Held during a pass. It has the size that is worth trying, which a failed allocation lowers.
-    turn: Mutex<u64>,
+    /// The largest ring that is worth trying, which a failed allocation lowers. The pass that has the
+    /// ring holds this lock.
+    ceiling: Mutex<u64>,
 }
 
 /// The ring, for the length of one pass.
 pub struct Loan<'a> {
     pub ring: Option<Ring>,
     gpu: Arc<Gpu>,
-    _turn: MutexGuard<'a, u64>,
+    _ceiling: MutexGuard<'a, u64>,
 }
 
 impl Drop for Loan<'_> {
@@ -44,17 +45,17 @@ impl Drop for Loan<'_> {
 
 impl Budget {
     pub fn new(ggml: &'static Ggml, device: Device, bytes: u64) -> Self {
-        Self { ggml, device, bytes, turn: Mutex::new(bytes) }
+        Self { ggml, device, bytes, ceiling: Mutex::new(bytes) }
     }
 
     /// The largest ring that there is room for now, with `held` bytes in a ring already.
     ///
     /// # Safety
     /// The device must be alive.
-    pub unsafe fn room(&self, held: u64, largest_result: u64) -> u64 {
+    pub unsafe fn room(&self, held: u64, scratch: u64) -> u64 {
         // SAFETY: the caller's contract.
         let free = unsafe { self.ggml.free_memory(self.device) };
-        let headroom = HEADROOM + RESULTS_IN_HEADROOM * largest_result;
+        let headroom = HEADROOM + scratch;
         self.bytes.min(free.saturating_add(held).saturating_sub(headroom))
     }
 
@@ -68,12 +69,12 @@ impl Budget {
         plan: &Plan,
         largest_buffer: u64,
     ) -> Option<Loan<'_>> {
-        let mut turn = self.turn.try_lock()?;
+        let mut ceiling = self.ceiling.try_lock()?;
         let spare = gpu.spare.lock().take();
         let mut ring = spare.and_then(|spare| spare.downcast::<Ring>().ok()).map(|ring| *ring);
         let held = ring.as_ref().map_or(0, Ring::size);
         // SAFETY: the caller's contract.
-        let room = unsafe { self.room(held, plan.largest_result) }.min(*turn);
+        let room = unsafe { self.room(held, plan.scratch) }.min(*ceiling);
         let sizes = plan.offloads.iter().map(|offload| offload.bytes.size);
         let fitting = sizes.clone().filter(|&size| size <= room);
         let wanted = room.min(fitting.map(|size| size.next_multiple_of(ALIGNMENT)).sum());
@@ -83,7 +84,7 @@ impl Budget {
             // SAFETY: the caller's contract.
             ring = unsafe { Ring::allocate(self.ggml, self.device, wanted, largest_buffer) };
             if ring.is_none() {
-                *turn = wanted / 2;
+                *ceiling = wanted / 2;
             }
         }
         if let Some(largest) = sizes.max().filter(|&largest| largest > room && self.bytes > 0) {
@@ -97,6 +98,6 @@ impl Budget {
                 format_size(largest)
             ));
         }
-        Some(Loan { ring, gpu: gpu.clone(), _turn: turn })
+        Some(Loan { ring, gpu: gpu.clone(), _ceiling: ceiling })
     }
 }

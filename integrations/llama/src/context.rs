@@ -4,7 +4,7 @@
 //! first backend, and ends with the last scheduler that has this.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -27,6 +27,8 @@ pub struct Context {
     said: Option<Result<(), Obstacle>>,
     /// Whether llama.cpp keeps experts on the GPU itself, which makes its own copies of them cheap.
     pub has_own_expert_cache: bool,
+    /// Whether the layer has been shown which of the weights are pinned.
+    pub has_found_pinned_memory: bool,
 }
 
 impl Context {
@@ -115,13 +117,19 @@ impl Drop for Context {
 
 /// Ends Sluice's threads before the exit handlers that are known by now take the driver away.
 fn end_all_at_exit() {
+    static PROCESS: OnceLock<u32> = OnceLock::new();
     extern "C" fn end_all() {
+        // A forked child has neither those threads nor the use of the GPU.
+        if PROCESS.get() != Some(&std::process::id()) {
+            return;
+        }
         // A lock that is held may be this thread's own, if it exits from a signal handler.
         let all = CONTEXTS.try_lock().map(|all| all.values().filter_map(Weak::upgrade).collect());
         let all: Vec<_> = all.unwrap_or_default();
         all.iter().filter_map(|context| context.try_lock()).for_each(|mut context| context.end());
     }
-    static ONCE: Once = Once::new();
-    // SAFETY: the library is never unloaded.
-    ONCE.call_once(|| _ = unsafe { libc::atexit(end_all) });
+    if PROCESS.set(std::process::id()).is_ok() {
+        // SAFETY: the library is never unloaded.
+        unsafe { libc::atexit(end_all) };
+    }
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use sluice::TransferQueue;
 
 use crate::budget::Budget;
-use crate::ggml::{Backend, Device, Ggml};
+use crate::ggml::{Arena, Backend, Device, Ggml, Tensor};
 use crate::layer::{self, Gpu};
 use crate::messages::{self, Obstacle};
 use crate::ring::GpuBuffer;
@@ -83,6 +83,33 @@ impl ProvenDevice {
     pub unsafe fn anchor(&self) -> Result<Arc<GpuBuffer>, Obstacle> {
         // SAFETY: the caller's contract.
         unsafe { allocate_anchor(self.ggml, self.device) }
+    }
+
+    /// With several GPUs, ggml pins host memory for each only when it first copies from there. So it is
+    /// given a few bytes of each of these weights' buffers to copy, and the layer sees what it pins.
+    ///
+    /// # Safety
+    /// The backend must be this device's, and in no other use. The weights must have their bytes.
+    pub unsafe fn reveal_pinned_memory(
+        &self,
+        vulkan: Backend,
+        weights: impl Iterator<Item = Tensor>,
+    ) -> Result<(), Obstacle> {
+        let ggml = self.ggml;
+        let Some(arena) = Arena::new(ggml) else { return Ok(()) };
+        // SAFETY: the caller's contract, and the copies end before their target goes.
+        unsafe {
+            let (anchor, target) = (self.anchor()?, arena.floats([1; 4]));
+            ggml.set_location(target, anchor.location_at(0));
+            let sources: BTreeMap<_, _> =
+                weights.map(|weight| (ggml.location(weight).buffer, weight)).collect();
+            for source in sources.into_values() {
+                let size = (ggml.nbytes)(source).min((ggml.nbytes)(target));
+                (ggml.backend_tensor_set_async)(vulkan, target, (ggml.get_data)(source), 0, size);
+                (ggml.backend_synchronize)(vulkan);
+            }
+        }
+        Ok(())
     }
 
     /// Leaves the device to llama.cpp for good.

@@ -9,6 +9,7 @@ mod context;
 mod device;
 mod failure;
 mod ggml;
+mod idle;
 mod layer;
 mod messages;
 mod pass;
@@ -21,5 +22,6 @@ mod scheduler;
 mod settings;
 mod uploader;
 mod uploads;
+mod work;
 
 ggml::export_scheduler_functions!(scheduler::Scheduler);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::fs::OpenOptions;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -11,6 +12,8 @@ use parking_lot::Mutex;
 const FINDINGS: &str = "SLUICE_FINDINGS";
 /// The subject of the last finding.
 const VERDICT: &str = "streaming";
+
+static HAS_ANNOUNCED_WORK: AtomicBool = AtomicBool::new(false);
 
 /// Why a context's weights do not go through Sluice.
 #[derive(Clone, PartialEq)]
@@ -26,6 +29,9 @@ pub enum Obstacle {
     FailedTransfer(String),
     OffloadIsOff,
     NoHostWeights,
+    Repacked,
+    OtherGpuComesFirst,
+    NoKernel,
     NothingOffloaded,
     NoRoomToPrefetch,
     OwnExpertCache,
@@ -38,12 +44,15 @@ impl Display for Obstacle {
             Self::NotPreloaded => "the plug-in was not preloaded into this program",
             Self::NoLayer => "Sluice's Vulkan layer was not loaded",
             Self::NoVulkan => "this llama.cpp has no Vulkan backend, or that has found no driver",
-            Self::NoVulkanInContext => "this context uses no Vulkan device",
+            Self::NoVulkanInContext => "this context uses no Vulkan device, or only as part of a device that spans several",
             Self::BadSetting(cause) => cause,
             Self::UnfamiliarGgml(cause) | Self::UnusableDevice(cause) => cause,
             Self::FailedTransfer(cause) => return write!(f, "a transfer failed: {cause}"),
             Self::OffloadIsOff => "op offload is switched off",
-            Self::NoHostWeights => "no matrix is in host memory in a form that the GPU can read",
+            Self::NoHostWeights => "all of the model's matrices are on the GPU",
+            Self::Repacked => "the CPU backend has repacked the weights in host memory, so that the GPU cannot read them",
+            Self::OtherGpuComesFirst => "llama.cpp offloads to a GPU backend that comes before Vulkan",
+            Self::NoKernel => "the Vulkan backend has no kernel for the weights in host memory",
             Self::NothingOffloaded => {
                 "no batch is large enough for llama.cpp to offload it to Vulkan"
             }
@@ -61,14 +70,18 @@ impl Obstacle {
             Self::NoVulkanInContext
                 | Self::OffloadIsOff
                 | Self::NoHostWeights
+                | Self::Repacked
+                | Self::OtherGpuComesFirst
+                | Self::NoKernel
                 | Self::NothingOffloaded
                 | Self::NoRoomToPrefetch
                 | Self::OwnExpertCache
         )
     }
 
-    fn cure(&self) -> &'static str {
-        match self {
+    fn cure(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::NoHostWeights | Self::OwnExpertCache => return None,
             Self::LinkedStatically => {
                 "use a llama.cpp with shared libraries: build it with -DBUILD_SHARED_LIBS=ON"
             }
@@ -80,7 +93,7 @@ impl Obstacle {
             }
             Self::NoVulkan => "use a Vulkan build of llama.cpp, or build it with -DGGML_VULKAN=ON",
             Self::NoVulkanInContext => {
-                "name a device from `--list-devices`, as in `-dev Vulkan0`; ggml lists a CPU driver only with GGML_VK_VISIBLE_DEVICES=0"
+                "name a device from `--list-devices`, as in `-dev Vulkan0`, and leave out `-sm tensor`; ggml lists a CPU driver only with GGML_VK_VISIBLE_DEVICES=0"
             }
             Self::BadSetting(_) => "correct that variable, or unset it",
             Self::UnfamiliarGgml(_) => {
@@ -90,17 +103,12 @@ impl Obstacle {
                 "unset any SLUICE_ variable that this names, free some memory or update the driver; if that fails, report this output"
             }
             Self::OffloadIsOff => "leave out --no-op-offload",
-            Self::NoHostWeights => {
-                "none is needed if the model fits on the GPU; if it does not, leave out --no-host, which lets the CPU backend repack the weights"
-            }
-            Self::NothingOffloaded => {
-                "use -ub 32 or more, unset GGML_OP_OFFLOAD_MIN_BATCH, and name the Vulkan device first in -dev"
-            }
+            Self::Repacked => "add --no-repack, or leave out --no-host",
+            Self::OtherGpuComesFirst => "name the Vulkan device first in -dev",
+            Self::NoKernel => "use a model with another quantisation",
+            Self::NothingOffloaded => "use -ub 32 or more, and unset GGML_OP_OFFLOAD_MIN_BATCH",
             Self::NoRoomToPrefetch => "raise --budget, or keep less of the model on the GPU",
-            Self::OwnExpertCache => {
-                "none is needed; without --moe-cache-mib, Sluice streams them for prompts"
-            }
-        }
+        })
     }
 }
 
@@ -130,7 +138,7 @@ pub fn is_under_doctor() -> bool {
     std::env::var_os(FINDINGS).is_some()
 }
 
-/// `state` is `ok`, `note` or `problem`. After the verdict, the doctor needs the program no more.
+/// `state` is `ok`, `note` or `problem`. After the verdict, the doctor ends the program.
 pub fn tell_doctor(subject: &str, state: &str, text: impl Display, cure: Option<&str>) {
     let Some(path) = std::env::var_os(FINDINGS) else { return };
     let finding = serde_json::json!({"subject": subject, "state": state, "text": text.to_string(), "cure": cure});
@@ -139,15 +147,12 @@ pub fn tell_doctor(subject: &str, state: &str, text: impl Display, cure: Option<
         && let Ok(mut file) = OpenOptions::new().append(true).open(path)
     {
         _ = file.write_all(format!("{finding}\n").as_bytes());
-        if subject == VERDICT {
-            // SAFETY: this only ends the process, which the doctor cannot reach behind a script.
-            unsafe { libc::_exit(0) };
-        }
     }
 }
 
 /// The line at start-up, where Sluice has work.
 pub fn announce(work: &str) {
+    HAS_ANNOUNCED_WORK.store(true, Ordering::Relaxed);
     say_once(work);
     tell_doctor(VERDICT, "ok", work, None);
 }
@@ -155,11 +160,13 @@ pub fn announce(work: &str) {
 /// The line at start-up, or after a failure, where it has none. Gives whether the line was new.
 pub fn explain(obstacle: &Obstacle) -> bool {
     let (state, is_new) = if obstacle.is_benign() {
-        ("note", say_once(format_args!("nothing to stream: {obstacle}")))
+        // After the main model's line, a draft model's would read as if that were taken back.
+        let is_wanted = !HAS_ANNOUNCED_WORK.load(Ordering::Relaxed);
+        ("note", is_wanted && say_once(format_args!("nothing to stream: {obstacle}")))
     } else {
         ("problem", say_once(format_args!("{obstacle}; llama.cpp goes on without Sluice")))
     };
-    tell_doctor(VERDICT, state, obstacle, Some(obstacle.cure()));
+    tell_doctor(VERDICT, state, obstacle, obstacle.cure());
     is_new
 }
 

@@ -272,7 +272,7 @@ impl<'a> Pass<'a> {
 }
 
 impl Hooks for Pass<'_> {
-    unsafe fn takes_copy(&mut self, copy: Tensor) -> bool {
+    unsafe fn skips_copy(&mut self, copy: Tensor) -> bool {
         let is_offload = self.plan.has_copy(copy);
         if !is_offload {
             // SAFETY: the backend is being called.
@@ -281,7 +281,7 @@ impl Hooks for Pass<'_> {
         is_offload
     }
 
-    unsafe fn takes_wait(&mut self) -> bool {
+    unsafe fn skips_wait(&mut self) -> bool {
         match self.waits {
             Waits::Needed => self.is_copying = false,
             Waits::Needless | Waits::LeftOut => self.waits = Waits::LeftOut,
@@ -301,7 +301,7 @@ impl Hooks for Pass<'_> {
             }
         };
         self.attempt(Uploads::release);
-        let runs_ahead = status == STATUS_SUCCESS && self.plan.offloads_alone_follow(graph);
+        let runs_ahead = status == STATUS_SUCCESS && self.plan.needs_no_wait_after(graph);
         self.waits = if runs_ahead { Waits::Needless } else { Waits::Needed };
         Some(status)
     }

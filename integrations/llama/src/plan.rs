@@ -72,9 +72,9 @@ pub struct Plan {
     by_node: HashMap<Tensor, Vec<usize>>,
     copies: HashSet<Tensor>,
     /// The splits that take in nothing but offloads, and are followed at once by another such.
-    before_offloads_alone: HashSet<Graph>,
-    /// The bytes of the largest tensor that the backend computes.
-    pub largest_result: u64,
+    waitless_splits: HashSet<Graph>,
+    /// The most scratch memory that one of the backend's ops is expected to take.
+    pub scratch: u64,
 }
 
 #[derive(Default)]
@@ -114,14 +114,12 @@ impl Plan {
 
             // Every source that the graph did not have before is a copy.
             let mut readers: HashMap<Tensor, Vec<usize>> = HashMap::new();
-            let mut largest_result = 0;
+            let mut scratch = 0;
             for (index, node) in nodes.iter().enumerate().filter(|&(_, &node)| is_here(node)) {
                 for copy in sources(node).filter(|source| !own.contains(source)) {
                     readers.entry(copy).or_default().push(index);
                 }
-                if ggml.op(*node) != Op::Other {
-                    largest_result = largest_result.max((ggml.nbytes)(*node) as u64);
-                }
+                scratch = scratch.max(ggml.scratch_for(*node));
             }
             let offload = |&used: &WeightUse| {
                 let copy = ggml.source(used.node, used.position)?;
@@ -150,9 +148,9 @@ impl Plan {
                 ggml.nodes(pair[0]).as_ptr_range().end == ggml.nodes(pair[1]).as_ptr()
                     && pair.iter().all(takes_offloads_alone)
             };
-            let before_offloads_alone =
+            let waitless_splits =
                 splits.0.windows(2).filter(needs_no_wait).map(|pair| pair[0]).collect();
-            Some(Self { graph, offloads, by_node, copies, before_offloads_alone, largest_result })
+            Some(Self { graph, offloads, by_node, copies, waitless_splits, scratch })
         }
     }
 
@@ -181,8 +179,8 @@ impl Plan {
 
     /// Whether the scheduler's next step, after computing `graph`, is to copy offloads alone.
     /// Never for a part of a split, after which a callback reads the results.
-    pub fn offloads_alone_follow(&self, graph: Graph) -> bool {
-        self.before_offloads_alone.contains(&graph)
+    pub fn needs_no_wait_after(&self, graph: Graph) -> bool {
+        self.waitless_splits.contains(&graph)
     }
 }
 

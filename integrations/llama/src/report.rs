@@ -41,11 +41,12 @@ impl Report {
             },
         );
         messages::say(format_args!(
-            "{name}: moved {} bytes ({} from pinned memory) on the {} queue in {} passes, {seconds:.3} s; {link}; waited {:.3} s for weights",
+            "{name}: moved {} bytes ({} from pinned memory) on the {} queue in {} pass{}, {seconds:.3} s; {link}; waited {:.3} s for weights",
             stats.uploaded_bytes,
             stats.direct_bytes,
             device.info().transfer_kind,
             self.passes,
+            if self.passes == 1 { "" } else { "es" },
             self.waiting.as_secs_f64(),
         ));
     }

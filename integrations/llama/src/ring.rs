@@ -36,6 +36,12 @@ impl GpuBuffer {
         };
         Some(Self { ggml, buffer, gpu, vulkan })
     }
+
+    pub fn location_at(&self, offset: u64) -> Location {
+        // SAFETY: the buffer is ours.
+        let base = unsafe { (self.ggml.backend_buffer_get_base)(self.buffer) };
+        Location { buffer: Some(self.buffer), address: base as usize + offset as usize }
+    }
 }
 
 impl Drop for GpuBuffer {
@@ -78,10 +84,7 @@ impl Ring {
     }
 
     pub fn location_of(&self, slot: &WeightSlot) -> Option<Location> {
-        let GpuBuffer { ggml, buffer, .. } =
-            self.buffers.iter().find(|buffer| buffer.vulkan.raw == slot.buffer.raw())?;
-        // SAFETY: the buffer is ours.
-        let base = unsafe { (ggml.backend_buffer_get_base)(*buffer) };
-        Some(Location { buffer: Some(*buffer), address: base as usize + slot.offset as usize })
+        let buffer = self.buffers.iter().find(|buffer| buffer.vulkan.raw == slot.buffer.raw())?;
+        Some(buffer.location_at(slot.offset))
     }
 }

@@ -1,20 +1,19 @@
 //! Follows one of ggml's schedulers, and decides for each graph whether Sluice has a part in it.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use sluice::format_size;
 
 use crate::context::Context;
 use crate::device::ProvenDevice;
 use crate::ggml::{self, Backend, Ggml, Graph, Observer, Op, Planning, SchedulerArguments};
-use crate::layer::{self, Gpu, Watched};
+use crate::layer::{self, Watched};
 use crate::messages::{self, Obstacle};
+use crate::pass;
 use crate::plan::{self, Plan, WeightUse};
-use crate::uploads::{Uploads, streams_through};
-use crate::{pass, settings};
+use crate::uploads::Uploads;
+use crate::work::{Candidate, Work};
 
 pub struct Scheduler {
     ggml: &'static Ggml,
@@ -29,74 +28,8 @@ pub struct Scheduler {
     plan: Option<Plan>,
 }
 
-/// What Sluice is to do in a graph.
-struct Work {
-    vulkan: Backend,
-    device: Arc<ProvenDevice>,
-    offloads: Vec<WeightUse>,
-}
-
 #[allow(clippy::missing_safety_doc, reason = "each needs the scheduler and the graph to be alive")]
 impl Scheduler {
-    unsafe fn device(&self, vulkan: Backend) -> Result<Arc<ProvenDevice>, Obstacle> {
-        let cpu = self.arguments.backends[self.arguments.backends.len() - 1];
-        // SAFETY: a scheduler's backends outlive it.
-        unsafe { ProvenDevice::of(self.ggml, vulkan, cpu) }
-    }
-
-    /// The scheduler's own rule: the first backend that wants an op, and can run it, gets it.
-    unsafe fn is_offloaded_to(&self, vulkan: Backend, used: &WeightUse) -> bool {
-        // SAFETY: the backends and the node are alive.
-        let takes = |&&backend: &&Backend| unsafe {
-            (self.ggml.backend_offload_op)(backend, used.node)
-                && (self.ggml.backend_supports_op)(backend, used.node)
-        };
-        self.arguments.backends.iter().find(takes) == Some(&vulkan)
-    }
-
-    unsafe fn find_work(&self, weights: &[WeightUse], context: &Context) -> Result<Work, Obstacle> {
-        let ggml = self.ggml;
-        let vulkan = self.vulkan.ok_or(match layer::has_seen_ggml() {
-            true => Obstacle::NoVulkanInContext,
-            false => Obstacle::NoVulkan,
-        })?;
-        settings::get().map_err(Obstacle::BadSetting)?;
-        // SAFETY: the graph is alive, and so are its weights and the backends.
-        unsafe {
-            // A program that offloads nothing is spared the proof, unless the doctor asks.
-            if messages::is_under_doctor() {
-                self.device(vulkan)?;
-            }
-            let is_matrix = |used: &WeightUse| {
-                matches!(ggml.op(used.node), Op::Matmul | Op::ExpertMatmul { .. })
-            };
-            let offloaded = weights
-                .iter()
-                .filter(|used| self.arguments.offloads_ops && self.is_offloaded_to(vulkan, used));
-            let mut offloads: Vec<_> = offloaded.copied().collect();
-            if offloads.is_empty() {
-                return Err(match (weights.iter().any(is_matrix), self.arguments.offloads_ops) {
-                    (false, _) => Obstacle::NoHostWeights,
-                    (true, false) => Obstacle::OffloadIsOff,
-                    (true, true) => Obstacle::NothingOffloaded,
-                });
-            }
-            let device = self.device(vulkan)?;
-            // llama.cpp sends only what its cache lacks, which from pinned memory is the faster way.
-            if let Some(gpu) = device.gpu.upgrade().filter(|_| context.has_own_expert_cache) {
-                offloads.retain(|used| {
-                    !matches!(ggml.op(used.node), Op::ExpertMatmul { .. })
-                        || !gpu.has_pinned(ggml.location(used.weight).address)
-                });
-            }
-            if offloads.is_empty() {
-                Err(Obstacle::OwnExpertCache)
-            } else {
-                Ok(Work { vulkan, device, offloads })
-            }
-        }
-    }
-
     /// llama.cpp's expert cache looks up its slots on the GPU, in a table that is a host weight.
     unsafe fn has_lookup_on_gpu(&self, weights: &[WeightUse]) -> bool {
         let ggml = self.ggml;
@@ -130,42 +63,6 @@ impl Scheduler {
         let ops = work.offloads.iter().map(|used| used.node).collect();
         // SAFETY: a scheduler's backends outlive it.
         unsafe { ggml::taking_from_blas(ggml, blas, ops, plan) }
-    }
-
-    /// Gets ready for `work`, and says so. An error is what to say instead.
-    unsafe fn start(&self, work: &Work, context: &mut Context) -> Result<(), Obstacle> {
-        let distinct: HashSet<_> = work.offloads.iter().map(|used| used.weight).collect();
-        // SAFETY: the graph and the device are alive.
-        let (weights, room): (Vec<_>, _) = unsafe {
-            let weights = distinct.into_iter().map(|weight| plan::bytes_of(self.ggml, weight));
-            (weights.collect(), work.device.budget.room(0, 0))
-        };
-        let is_left_to_ggml = |gpu: Arc<Gpu>| {
-            weights.iter().all(|&weight| {
-                gpu.has_pinned(weight.data as usize) && !streams_through(room, &gpu, weight)
-            })
-        };
-        if work.device.gpu.upgrade().is_some_and(is_left_to_ggml) {
-            return Err(Obstacle::NoRoomToPrefetch);
-        }
-        // SAFETY: the device is alive.
-        unsafe { context.prepare(&work.device) }
-            .inspect_err(|obstacle| work.device.step_aside(obstacle.clone()))?;
-        let bytes = weights.iter().map(|weight| weight.size).sum();
-        let (budget, queue) = (work.device.budget.bytes, work.device.queue);
-        let memory = match room {
-            0 if budget == 0 => "as they are needed, with no ring".to_owned(),
-            _ if room == budget => format!("through up to {} of GPU memory", format_size(budget)),
-            _ => {
-                let mebibytes = format_size(room & !((1 << 20) - 1));
-                format!("through the {mebibytes} of GPU memory that is spare")
-            }
-        };
-        context.announce(&format!(
-            "streams {} of weights from host memory {memory}, on the {queue} queue",
-            format_size(bytes)
-        ));
-        Ok(())
     }
 }
 
@@ -212,14 +109,14 @@ impl Observer for Scheduler {
         // SAFETY: the program is having this graph planned, and the context's lock keeps its backend.
         unsafe {
             let weights = plan::host_weights(ggml, graph);
-            let mut work = self.find_work(&weights, &context);
-            // A model that is only being sized has weights without bytes.
             let is_real = why != Planning::DryRun
                 && weights.iter().all(|used| ggml.location(used.weight).address != 0);
-            if let Some(found) =
-                work.as_ref().ok().filter(|_| is_real && !context.has_announced_work())
-            {
-                work = self.start(found, &mut context).and(work);
+            let (scheduler, vulkan) = (&self.arguments, self.vulkan);
+            let candidate =
+                Candidate { ggml, scheduler, vulkan, graph, weights: &weights, is_real };
+            let mut work = candidate.find_work(&mut context);
+            if is_real && !context.has_announced_work() {
+                work = work.and_then(|work| work.start(&mut context).map(|()| work));
             }
             let (plan, buffers) = layer::watch(|| match &work {
                 Ok(work) => self.plan_work(work, graph, why, stock),
@@ -242,9 +139,10 @@ impl Observer for Scheduler {
         self.plan.take_if(|plan| !unsafe { plan.is_for(self.ggml, graph) });
         let (Some(plan), Some(vulkan)) = (&self.plan, self.vulkan) else { return stock() };
         // SAFETY: the scheduler is alive.
-        let (Ok(device), Some(mut context)) =
-            (unsafe { self.device(vulkan) }, self.context.try_lock())
-        else {
+        let (Ok(device), Some(mut context)) = (
+            unsafe { ProvenDevice::of(self.ggml, vulkan, self.arguments.cpu()) },
+            self.context.try_lock(),
+        ) else {
             return stock();
         };
         let Some(uploader) = &mut context.uploader else { return stock() };
@@ -257,6 +155,7 @@ impl Observer for Scheduler {
             let uploads = Uploads::new(self.ggml, plan, ring, &self.buffers, uploader);
             pass::run(self.ggml, vulkan, plan, uploads, stock)
         };
+        uploader.idle.restart();
         context.report.add_pass(start.elapsed(), outcome.waited);
         if let Some(cause) = outcome.failure {
             let obstacle = Obstacle::FailedTransfer(cause);

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use sluice::DeviceConfig;
 
 use crate::failure::Result;
+use crate::idle::IdleTimer;
 use crate::layer::{ComputeQueue, Gpu, SplitTimer};
 use crate::ring::GpuBuffer;
 use crate::routing::Routing;
 
 /// The fields are dropped in this order, so that each outlives its users.
 pub struct Uploader {
+    pub idle: IdleTimer,
     pub timer: Option<SplitTimer>,
     pub device: sluice::Device,
     pub queue: ComputeQueue,
@@ -24,7 +26,8 @@ impl Uploader {
         let gpu = &anchor.gpu;
         // SAFETY: the anchor keeps the device, and is dropped last.
         let (queue, device) = unsafe { (ComputeQueue::new(gpu)?, gpu.adopt(config)?) };
-        Ok(Self { timer: None, device, queue, routing: Routing::default(), anchor })
+        let idle = IdleTimer::new(gpu.clone())?;
+        Ok(Self { idle, timer: None, device, queue, routing: Routing::default(), anchor })
     }
 
     /// Puts ggml's splits in the trace, if one is being taken.

@@ -1,10 +1,15 @@
 """What llama.cpp seldom does. The second argument names a case, which prints result digests."""
 
+import mmap
+import os
+import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import CFUNCTYPE, c_bool, c_void_p, cast, sizeof
+from ctypes import CDLL, CFUNCTYPE, c_bool, c_void_p, cast, sizeof
+from pathlib import Path
 
-from host import Context, fill, ggml, new_weights, print_digest
+from host import Context, arena, fill, ggml, graph_of, new_weights, print_digest
 
 
 def lifetimes(pipeline=False):
@@ -109,6 +114,42 @@ def pinned_and_ordinary_weights():
 def pinned_weights():
     context = Context()
     context.run(new_weights(12, context.pinned)[1])
+
+
+def a_forked_child_exits():
+    context = Context()
+    context.run(new_weights(12)[1])
+    sys.stdout.flush()
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        CDLL(None).exit(0)
+    print(os.waitpid(child, 0)[1])
+
+
+def a_norm_over_many_heads():
+    """ggml takes the rows of a product for its batch, so it offloads this even for one token."""
+    context, owner, (_, [weight]) = Context(), arena(), new_weights(1)
+    x = ggml("dup_tensor", owner, weight)
+    y = ggml("mul", owner, x, weight)
+    graph = graph_of(owner, y)
+    context.schedule("alloc_graph", graph)
+    fill(x)
+    context.compute(graph, y)
+    assert context.schedule("get_tensor_backend", y) == context.gpu
+
+
+def the_ring_is_freed_when_idle():
+    """Asking ggml what is free would itself free the ring, so the driver's mappings are counted."""
+    context = Context()
+    context.run(new_weights(80)[1])
+    deadline, mapped = time.monotonic() + 60, mapped_bytes()
+    while mapped_bytes() > mapped - (4 << 20):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def mapped_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
 
 
 def one_pass():

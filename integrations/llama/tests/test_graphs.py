@@ -63,6 +63,26 @@ def test_where_that_is_so_of_all_weights_sluice_says_so(run_case):
     assert report.startswith("moved 0 bytes: the weights are pinned")
 
 
+def test_pinned_weights_are_known_as_such_with_two_devices(llama):
+    arguments = [Path(__file__).with_name("graphs.py"), llama.ggml, "pinned_weights"]
+    variables = layered("", validated=False) | {"GGML_VK_VISIBLE_DEVICES": "0,0"}
+    outcome = llama.run(sys.executable, arguments, [], variables)
+    assert outcome.stdout == llama.run(sys.executable, arguments, None, variables).stdout
+    assert outcome.pinned == PASS_BYTES
+
+
+def test_a_forked_child_can_exit(run_case):
+    assert run_case("a_forked_child_exits", "300K").stdout.split()[-1] == "0"
+
+
+def test_a_graph_that_offloads_no_matmul_is_left_alone(run_case):
+    assert run_case("a_norm_over_many_heads", "300K").moved == 0
+
+
+def test_an_idle_ring_is_freed(run_case):
+    assert run_case("the_ring_is_freed_when_idle", "8M").moved > 4 << 20
+
+
 def test_with_the_systems_older_loader_and_no_other_layer(llama):
     arguments = [Path(__file__).with_name("graphs.py"), llama.ggml, "one_pass"]
     run = functools.partial(llama.run, sys.executable, arguments, variables={"LD_LIBRARY_PATH": ""})

@@ -38,6 +38,12 @@ pub struct SchedulerArguments {
     pub offloads_ops: bool,
 }
 
+impl SchedulerArguments {
+    pub fn cpu(&self) -> Backend {
+        self.backends[self.backends.len() - 1]
+    }
+}
+
 /// Follows one scheduler. `stock` is the call that the program made, and must be run once.
 #[allow(clippy::missing_safety_doc, reason = "the arguments are the program's, valid for its call")]
 pub trait Observer: Send + 'static {

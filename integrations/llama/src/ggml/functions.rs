@@ -120,7 +120,9 @@ functions! {
     backend_cpu_buffer_type() -> BufferType;
     backend_buft_alloc_buffer(BufferType, usize) -> Option<Buffer>;
     backend_alloc_ctx_tensors_from_buft(Context, BufferType) -> Option<Buffer>;
+    backend_buft_get_device(BufferType) -> Option<Device>;
     backend_buffer_free(Buffer);
+    backend_buffer_get_type(Buffer) -> BufferType;
     backend_buffer_get_base(Buffer) -> *mut u8;
     backend_buffer_get_size(Buffer) -> usize;
     backend_buffer_get_usage(Buffer) -> c_int;

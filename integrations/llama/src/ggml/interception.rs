@@ -20,12 +20,12 @@ pub trait Hooks {
     unsafe fn show_split(&mut self, _split: Graph) {}
 
     /// Gives `true` to leave out the copy of a tensor into `_copy`.
-    unsafe fn takes_copy(&mut self, _copy: Tensor) -> bool {
+    unsafe fn skips_copy(&mut self, _copy: Tensor) -> bool {
         false
     }
 
     /// Gives `true` to leave out a wait for the backend.
-    unsafe fn takes_wait(&mut self) -> bool {
+    unsafe fn skips_wait(&mut self) -> bool {
         false
     }
 
@@ -73,9 +73,9 @@ impl Interception {
             if slot == slots.compute {
                 return hooks.compute(Graph::at(words[1])?).map(|status| status as usize);
             } else if slot == slots.synchronize {
-                return hooks.takes_wait().then_some(0);
+                return hooks.skips_wait().then_some(0);
             } else if slot == slots.copy {
-                return hooks.takes_copy(Tensor::at(words[3])?).then_some(1);
+                return hooks.skips_copy(Tensor::at(words[3])?).then_some(1);
             } else if Some(slot) == slots.optimize {
                 hooks.show_split(Graph::at(words[1])?);
             } else {

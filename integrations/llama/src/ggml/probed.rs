@@ -33,7 +33,7 @@ pub struct Location {
     pub address: usize,
 }
 
-/// The ops that the plug-in tells apart. Each has its table or matrix as the first source.
+/// The ops that the plug-in tells apart. A matmul or a lookup has its matrix as the first source.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Op {
     Matmul,
@@ -42,7 +42,15 @@ pub enum Op {
         choices: Tensor,
     },
     RowLookup,
+    /// Its keys and values are the second and third sources.
+    FlashAttention,
     Other,
+}
+
+impl Op {
+    pub fn is_matmul(self) -> bool {
+        matches!(self, Self::Matmul | Self::ExpertMatmul { .. })
+    }
 }
 
 impl Deref for Ggml {
@@ -123,6 +131,36 @@ impl Ggml {
         }
     }
 
+    /// Whether the tensor is in a form that only this backend reads, as the CPU's repacked ones are.
+    pub unsafe fn is_private_to(&self, backend: Backend, tensor: Tensor) -> bool {
+        // SAFETY: the backend and the tensor are alive, and so is its buffer.
+        unsafe {
+            self.location(tensor).buffer.is_some_and(|buffer| {
+                let owner = (self.backend_buft_get_device)((self.backend_buffer_get_type)(buffer));
+                owner == Some((self.backend_get_device)(backend))
+                    && !(self.backend_buffer_is_host)(buffer)
+            })
+        }
+    }
+
+    /// An estimate of the scratch memory that the Vulkan backend takes to compute `node`.
+    pub unsafe fn scratch_for(&self, node: Tensor) -> u64 {
+        // SAFETY: the node is alive, and so are its sources.
+        let bytes = unsafe {
+            match self.op(node) {
+                // Converted activations, and partial sums.
+                op if op.is_matmul() => 2 * (self.nbytes)(node),
+                // The keys and the values, converted to F16.
+                Op::FlashAttention => (self.sources(node))
+                    .filter(|(position, _)| matches!(position, 1 | 2))
+                    .map(|(_, source)| 2 * self.extents(source).iter().product::<usize>())
+                    .sum(),
+                _ => 0,
+            }
+        };
+        bytes as u64
+    }
+
     pub unsafe fn op(&self, node: Tensor) -> Op {
         // SAFETY: the node is alive, and its op's name is static.
         match unsafe { CStr::from_ptr((self.op_desc)(node)) }.to_bytes() {
@@ -133,6 +171,7 @@ impl Ggml {
                 choices.map_or(Op::Other, |(_, choices)| Op::ExpertMatmul { choices })
             }
             b"GET_ROWS" => Op::RowLookup,
+            b"FLASH_ATTN_EXT" => Op::FlashAttention,
             _ => Op::Other,
         }
     }

@@ -16,7 +16,7 @@ pub struct VulkanBuffer {
 pub(super) struct Buffers {
     /// Each with its memory and its offset there, once it is bound.
     all: HashMap<vk::Buffer, (Arc<VulkanBuffer>, Option<(vk::DeviceMemory, u64)>)>,
-    /// The address of each allocation that is mapped from its first byte.
+    /// The address of each allocation that is imported, or mapped from its first byte.
     mappings: HashMap<vk::DeviceMemory, usize>,
 }
 

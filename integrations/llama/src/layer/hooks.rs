@@ -87,6 +87,9 @@ unsafe extern "system" fn allocate_memory(
         Gpu::give_back_on(gpu.physical_device());
         // SAFETY: Vulkan's contract for this call.
         *out = unsafe { gpu.functions.allocate_memory(info, allocator.as_ref()) }?;
+        // SAFETY: as above, by which the chain is valid.
+        let import = unsafe { raw::find::<vk::ImportMemoryHostPointerInfoEXT<'_>>(info.p_next) };
+        import.inspect(|import| gpu.buffers.lock().map(*out, import.p_host_pointer as usize));
         Ok(())
     })
 }
