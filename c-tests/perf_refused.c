@@ -51,6 +51,35 @@ static void a_container_denies_that_the_call_exists(void) {
     check_both_scopes("seccomp");
 }
 
+static size_t samples_taken(const sluice_perf *perf) {
+    size_t count;
+    OK(sluice_perf_samples(perf, "context-switches", NULL, 0, &count, NULL));
+    return count;
+}
+
+static double switches_of_this_thread(void) {
+    struct rusage usage;
+    CHECK(getrusage(RUSAGE_THREAD, &usage) == 0);
+    return (double)(usage.ru_nvcsw + usage.ru_nivcsw);
+}
+
+// The sampler sleeps once for each sample, and getrusage counts that for the process.
+static void the_sampler_is_left_out_of_the_stand_ins(void) {
+    enum { SAMPLES = 200 };
+    refuse_perf_event_open(EPERM);
+    sluice_perf *perf = new_perf_from((sluice_perf_desc){
+        .events = "context-switches", .scope = SLUICE_SCOPE_PROCESS, .sample_interval_ns = 500000});
+    OK(sluice_perf_start(perf));
+    const double before = switches_of_this_thread();
+    while (samples_taken(perf) < SAMPLES) {
+        usleep(10000);
+    }
+    const double own = switches_of_this_thread() - before;
+    OK(sluice_perf_stop(perf));
+    NEAR(latest(perf, "context-switches"), own, SAMPLES / 10.0);
+    sluice_perf_destroy(perf);
+}
+
 static void leave_descriptors(int count) {
     enum { LIMIT = 64 };
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}) == 0);
@@ -82,6 +111,7 @@ static void descriptors_run_out_half_way(void) {
 int main(void) {
     CHECK(passes_in_child(a_container_forbids_the_call));
     CHECK(passes_in_child(a_container_denies_that_the_call_exists));
+    CHECK(passes_in_child(the_sampler_is_left_out_of_the_stand_ins));
     if (!kernel_counts(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS)) {
         skip("the kernel refuses events before it looks for a descriptor");
     }

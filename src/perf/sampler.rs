@@ -129,6 +129,7 @@ impl Work {
 fn sample_until_closed(shared: &Shared, interval: Duration) {
     let mut state = shared.lock();
     while !state.is_closing {
+        state.work.iter().for_each(|work| work.counters.leave_out_sampler());
         let now = Instant::now();
         match state.due {
             None => {

@@ -11,7 +11,7 @@ use std::thread::{self, ThreadId};
 use group::Group;
 pub(super) use open::Opened;
 pub(super) use reading::{Counter, Reading, Rise};
-use usage::Usage;
+use usage::UsageCounter;
 
 use crate::trace::totals::{Reader, Total};
 
@@ -34,7 +34,7 @@ pub(super) struct Counters {
     owner: ThreadId,
     slots: usize,
     totals: Vec<(usize, Total)>,
-    usages: Vec<(usize, Usage)>,
+    usages: Vec<(usize, UsageCounter)>,
     /// Those of the cores are last.
     groups: Vec<Group>,
     readers: Vec<Reader>,
@@ -51,6 +51,13 @@ pub(super) enum Edge {
 impl Counters {
     pub fn snapshot(&self) -> Vec<Reading> {
         vec![Reading::default(); self.slots]
+    }
+
+    /// Takes the calling thread's usage so far out of the process's, which the kernel cannot do.
+    pub fn leave_out_sampler(&self) {
+        if self.scope == Scope::Process {
+            self.usages.iter().for_each(|(_, usage)| usage.leave_out_this_thread());
+        }
     }
 
     /// The cores' counters are read nearest to the region, so that they miss the other reads.
@@ -70,8 +77,8 @@ impl Counters {
         for &(slot, total) in &self.totals {
             snapshot[slot].count += total.read();
         }
-        for &(slot, usage) in &self.usages {
-            snapshot[slot] = usage.read(self.scope, is_owner);
+        for (slot, usage) in &self.usages {
+            snapshot[*slot] = usage.read(self.scope, is_owner);
         }
         if edge == Edge::Start {
             self.groups.iter().for_each(|group| group.read(is_owner, snapshot));

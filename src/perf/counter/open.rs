@@ -3,7 +3,7 @@
 use std::{fs, io, thread};
 
 use super::group::{Group, Subject};
-use super::usage::Usage;
+use super::usage::{Usage, UsageCounter};
 use super::{Counter, Counters, Scope};
 use crate::ErrorKind;
 use crate::error::Result;
@@ -89,7 +89,7 @@ impl Counters {
             .and_then(|subjects| self.add_kernel_event(recipe, event.modes, subjects));
         opened.or_else(|reason| {
             let (usage, slot) = (Usage::standing_in_for(event).ok_or(reason)?, self.take_slot());
-            self.usages.push((slot, usage));
+            self.usages.push((slot, UsageCounter::new(usage)));
             let is_for_owner = self.scope == Scope::Thread;
             Ok(Counter { is_for_owner, ..Counter::new(slot..slot + 1, 1.0) })
         })
