@@ -135,6 +135,32 @@ static void fill_the_disk(void) {
     CHECK(strstr(take_trace("full.json"), "\"step\""));
 }
 
+static void exit_inside_a_run(void) {
+    CHECK(setenv("SLUICE_TRACE", "open.json", 1) == 0);
+    kept[0] = new_region("unfinished");
+    OK(sluice_perf_start(kept[0]));
+}
+
+static void a_run_that_is_under_way_at_exit_is_kept(void) {
+    in_child(exit_inside_a_run);
+    CHECK(strstr(take_trace("open.json"), "\"unfinished\""));
+}
+
+static void start_on_a_full_disk(void) {
+    struct rlimit limit = {10, 10};
+    CHECK(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && setrlimit(RLIMIT_FSIZE, &limit) == 0);
+    sluice_trace *trace;
+    FAILS(sluice_trace_create_file("again.json", &trace), SLUICE_ERROR_IO, "cut short");
+}
+
+static void a_trace_that_could_not_start_is_replaced(void) {
+    in_child(start_on_a_full_disk);
+    sluice_trace *trace;
+    OK(sluice_trace_create_file("again.json", &trace));
+    sluice_trace_destroy(trace);
+    CHECK(strstr(take_trace("again.json"), "process_name"));
+}
+
 static void leave(int signal_number) {
     // NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): hosts do this, and must not hang.
     exit(signal_number != SIGXFSZ);
@@ -158,6 +184,8 @@ int main(void) {
     CHECK(mkdtemp(folder) && chdir(folder) == 0);
     hide_drivers();
     each_process_writes_its_own_file_by_the_time_it_exits();
+    a_run_that_is_under_way_at_exit_is_kept();
+    a_trace_that_could_not_start_is_replaced();
     in_child(fill_the_disk);
     in_child(exit_from_inside_the_trace);
     CHECK(unlink("left.json") == 0);

@@ -1,9 +1,9 @@
 //! A device's settings: the host's choices first, then the environment's, then the defaults.
 
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::gpu::{GpuOptions, TransferQueue};
 use crate::log::Log;
-use crate::settings::{from_environment, parse_count, parse_size, parse_switch};
+use crate::settings::{from_environment, is_auto, is_off, parse_count, parse_size, parse_switch};
 use crate::transfer::{CopyKernel, MoverOptions};
 
 /// How to make a device. A field left at `None` is read from the variable that it names.
@@ -46,6 +46,26 @@ fn setting<T>(given: Option<T>, variable: &str, parse: fn(&str) -> Result<T>) ->
     if given.is_some() { Ok(given) } else { from_environment(variable, parse) }
 }
 
+fn parse_adapter(text: &str) -> Result<String> {
+    // `0` is an index. `no` must not choose a Renoir.
+    ensure!(
+        !is_off(text) || text.trim() == "0",
+        NoDevice,
+        "{text:?} means no device; give an index, a part of a name, or auto"
+    );
+    Ok(text.to_owned())
+}
+
+fn parse_staging(text: &str) -> Result<u64> {
+    let size = parse_size(text)?;
+    ensure!(size > 0, InvalidArgument, "{text:?} means none; give 64K or more, or auto");
+    Ok(size)
+}
+
+fn parse_copy_kernel(text: &str) -> Result<CopyKernel> {
+    if is_off(text) { Ok(CopyKernel::Memcpy) } else { text.parse() }
+}
+
 impl DeviceConfig {
     /// Refuses a variable that cannot be understood, for a host that makes its device much later.
     pub fn check(&self) -> Result<()> {
@@ -60,10 +80,11 @@ impl DeviceConfig {
             "SLUICE_TRANSFER_QUEUE asked for it"
         };
         let queue = setting(self.transfer_queue, "SLUICE_TRANSFER_QUEUE", str::parse)?;
+        let adapter = self.adapter.as_deref().filter(|text| !is_auto(text)).map(parse_adapter);
         Ok(Resolved {
-            adapter: setting(self.adapter.clone(), "SLUICE_DEVICE", |text| Ok(text.to_owned()))?,
+            adapter: setting(adapter.transpose()?, "SLUICE_DEVICE", parse_adapter)?,
             transfer_queue: queue.map(|kind| (kind, chooser)),
-            // Zero means the default, as it does in the C descriptor.
+            // A field of zero means the default, as it does in the C descriptor.
             workers: setting(self.workers, "SLUICE_WORKERS", parse_count)?
                 .filter(|&count| count > 0),
             gpu: GpuOptions {
@@ -77,9 +98,9 @@ impl DeviceConfig {
                 log: self.log.clone(),
             },
             mover: MoverOptions {
-                staging_size: setting(self.staging_size, "SLUICE_STAGING", parse_size)?
+                staging_size: setting(self.staging_size, "SLUICE_STAGING", parse_staging)?
                     .filter(|&size| size > 0),
-                kernel: setting(self.copy_kernel, "SLUICE_COPY", str::parse)?,
+                kernel: setting(self.copy_kernel, "SLUICE_COPY", parse_copy_kernel)?,
             },
         })
     }

@@ -44,7 +44,10 @@ pub use perf::{
     BASIC_EVENTS, CounterSample, EventInfo, EventKind, Measurement, Perf, PerfConfig, ReportFormat,
     Samples, Scope, Series, list_events, report,
 };
-pub use settings::{format_size, from_environment, parse_size, parse_switch};
+pub use settings::{
+    format_size, from_environment, parse_count, parse_output_path, parse_setting, parse_size,
+    parse_switch,
+};
 pub use trace::{Sample, Sink, Span, SpanKind, Trace};
 #[cfg(feature = "vulkan")]
 pub use {

@@ -1,11 +1,18 @@
 //! Settings as people type them.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
 use crate::error::{Result, ensure, error};
 
 const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-/// Reads a size such as `4096`, `512M`, `512 MiB` or `0.5g`. Every unit is a power of 1024.
+/// Reads a size such as `4096`, `512M`, `512 MiB` or `0.5g`. Every unit is a power of 1024, and
+/// `off` is 0.
 pub fn parse_size(text: &str) -> Result<u64> {
+    if is_off(text) {
+        return Ok(0);
+    }
     let not_a_size =
         || error!(InvalidArgument, "{text:?} is not a size; write it like 512M, 512 MiB or 0.5g");
     let lower = text.trim().to_ascii_lowercase();
@@ -55,18 +62,42 @@ pub fn parse_switch(text: &str) -> Result<bool> {
     }
 }
 
-pub(crate) fn parse_count(text: &str) -> Result<usize> {
-    text.trim().parse().map_err(|_| error!(InvalidArgument, "{text:?} is not a whole number"))
+pub(crate) fn is_off(text: &str) -> bool {
+    parse_switch(text) == Ok(false)
+}
+
+pub(crate) fn is_auto(text: &str) -> bool {
+    text.trim().is_empty() || text.trim().eq_ignore_ascii_case("auto")
+}
+
+/// Reads a number of things of which there must be at least one.
+pub fn parse_count(text: &str) -> Result<usize> {
+    let count = if is_off(text) { Ok(0) } else { text.trim().parse() };
+    let count = count.map_err(|_| error!(InvalidArgument, "{text:?} is not a whole number"))?;
+    ensure!(count > 0, InvalidArgument, "{text:?} means none; give 1 or more, or auto");
+    Ok(count)
+}
+
+/// Reads the name of a file that is only written on request. `off` and `auto` give `None`.
+pub fn parse_output_path(name: &OsStr) -> Result<Option<PathBuf>> {
+    let text = name.to_string_lossy();
+    ensure!(
+        parse_switch(&text) != Ok(true),
+        InvalidArgument,
+        "{text:?} is a switch, and this setting names a file, such as trace.json"
+    );
+    Ok((!is_auto(&text) && !is_off(&text)).then(|| name.into()))
+}
+
+/// The value that `parse` reads, or `None` where the text is empty or `auto`.
+pub fn parse_setting<T>(text: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+    if is_auto(text) { Ok(None) } else { parse(text).map(Some) }
 }
 
 /// The variable's value, or `None` where it is unset, empty or `auto`.
 pub fn from_environment<T>(name: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
     let value = std::env::var_os(name).unwrap_or_default();
-    let value = value.to_string_lossy();
-    if value.trim().is_empty() || value.trim().eq_ignore_ascii_case("auto") {
-        return Ok(None);
-    }
-    parse(&value).map(Some).map_err(|failure| failure.within(name))
+    parse_setting(&value.to_string_lossy(), parse).map_err(|failure| failure.within(name))
 }
 
 #[cfg(test)]
@@ -100,6 +131,7 @@ mod tests {
     fn switches_in_every_spelling() {
         for text in ["0", "off", "FALSE", " No"] {
             assert_eq!(parse_switch(text), Ok(false));
+            assert_eq!(parse_size(text), Ok(0));
         }
         assert_eq!(parse_switch("On"), Ok(true));
         assert!(parse_switch("maybe").unwrap_err().to_string().contains("maybe"));

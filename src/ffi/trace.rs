@@ -152,8 +152,9 @@ pub unsafe extern "C" fn sluice_trace_create(
     })
 }
 
-/// Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces `path`, unless
-/// another trace is writing there: then the process's number goes before the extension.
+/// Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces an earlier
+/// trace or an empty file at `path`, and refuses any other with `SLUICE_ERROR_IO`. While another
+/// trace is writing there, the process's number goes before the extension.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_trace_create_file(
     path: *const c_char,

@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod clock;
+#[cfg(target_os = "linux")]
+mod files;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod libraries;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
@@ -12,6 +14,7 @@ mod process;
 #[cfg(target_os = "linux")]
 pub(crate) use {
     clock::{now_ns, read_clock, thread_number},
+    files::is_standard_output,
     process::{Process, at_exit, spawn, thread_name},
 };
 #[cfg(all(target_os = "linux", feature = "vulkan"))]

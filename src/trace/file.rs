@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
 use std::fmt::{self, Write as _};
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once};
 use std::time::Duration;
 
+use super::destination::{self, OPENING};
 use super::{Sample, Sink, Span, SpanKind};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::locks::{locked, locked_within};
 use crate::os;
 
@@ -20,7 +21,6 @@ const LONGEST_BUFFERED_NS: u64 = 1_000_000_000;
 const CLOSING: &str = "\n]\n";
 /// Queues appear as threads, with numbers above any that Linux gives.
 const FIRST_QUEUE_THREAD: u32 = 1 << 23;
-const MOST_NUMBERED_NAMES: u32 = 1000;
 
 pub(super) struct FileSink {
     path: PathBuf,
@@ -39,6 +39,14 @@ struct Writer {
     queues: HashMap<CString, u32>,
     /// For each region's name, the first thread that had it.
     regions: HashMap<CString, u32>,
+    /// The runs under way, by their spans' ids.
+    runs: HashMap<u64, Run>,
+}
+
+struct Run {
+    region: String,
+    thread: u32,
+    begin_ns: u64,
 }
 
 struct Quoted<'a>(&'a str);
@@ -58,48 +66,30 @@ impl fmt::Display for Micros {
     }
 }
 
-/// Child processes inherit the variable that names the file, and must not write over each other.
-fn open_unused(path: &Path) -> io::Result<(PathBuf, File)> {
-    for number in 0..MOST_NUMBERED_NAMES {
-        let mut name = path.to_owned();
-        if number > 0 {
-            let again = if number > 1 { format!("-{number}") } else { String::new() };
-            name.set_extension(format!("{}{again}", std::process::id()));
-            name.add_extension(path.extension().unwrap_or_default());
-        }
-        // A trace seeks and truncates, which would spoil a pipe or the file behind /dev/stdout.
-        let is_stream =
-            name.starts_with("/dev") && name.is_symlink() || name.starts_with("/dev/fd");
-        if is_stream || name.metadata().is_ok_and(|found| !found.is_file()) {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let file = File::options().write(true).create(true).truncate(false).open(&name)?;
-        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-            return file.set_len(0).map(|()| (name, file));
-        }
-    }
-    Err(io::Error::other("it and its numbered names are all in use"))
+fn refusal(path: &Path, cause: &io::Error) -> Error {
+    error!(Io, "cannot write a trace to {}: {cause}", path.display())
 }
 
 impl FileSink {
+    pub fn check(path: &Path) -> Result<()> {
+        destination::check(path).map_err(|cause| refusal(path, &cause))
+    }
+
     pub fn create(path: &Path) -> Result<Self> {
-        let (path, file) = open_unused(path)
-            .map_err(|cause| error!(Io, "cannot write a trace to {}: {cause}", path.display()))?;
+        let (path, file) = destination::open(path).map_err(|cause| refusal(path, &cause))?;
         let process = std::process::id();
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy();
         let writer = Writer {
             file,
             end: 0,
-            buffer: format!(
-                r#"[{{"ph":"M","pid":{process},"name":"process_name","args":{{"name":{}}}}}"#,
-                Quoted(&program)
-            ),
+            buffer: format!("{}{process}{}{}}}}}", OPENING[0], OPENING[1], Quoted(&program)),
             written_at_ns: 0,
             failure: None,
             named_threads: HashSet::new(),
             queues: HashMap::new(),
             regions: HashMap::new(),
+            runs: HashMap::new(),
         };
         static AT_EXIT: Once = Once::new();
         extern "C" fn flush_at_exit() {
@@ -116,6 +106,26 @@ impl FileSink {
             writer.buffer,
             ",\n{{\"ph\":\"{phase}\",\"pid\":{process},\"name\":{name},{fields}}}"
         );
+    }
+
+    fn add_run(&self, writer: &mut Writer, id: u64, run: &Run, end_ns: u64) {
+        let thread = run.thread;
+        // Regions may overlap, which slices of one thread may not.
+        for (phase, time) in [('b', Micros(run.begin_ns)), ('e', Micros(end_ns))] {
+            let fields = format_args!(
+                r#""cat":"region","tid":{thread},"id2":{{"local":"{id:#x}"}},"ts":{time},"args":{{"thread":{thread}}}"#
+            );
+            self.add(writer, phase, &run.region, fields);
+        }
+    }
+
+    /// Writes all that is left. A run that is still under way is shown as far as it has come.
+    fn finish(&self, writer: &mut Writer) {
+        let end_ns = os::now_ns();
+        for (id, run) in writer.runs.drain().collect::<Vec<_>>() {
+            self.add_run(writer, id, &run, end_ns);
+        }
+        writer.write();
     }
 
     fn name_thread(&self, writer: &mut Writer, thread: u32, name: &str) {
@@ -149,7 +159,9 @@ impl Writer {
                 Err(cause) => {
                     // On a full disk, what was written before stays readable.
                     _ = self.file.set_len(self.end);
-                    _ = write_at(&self.file, self.end, CLOSING);
+                    if self.end > 0 {
+                        _ = write_at(&self.file, self.end, CLOSING);
+                    }
                     self.failure = Some(cause);
                 }
             }
@@ -164,18 +176,28 @@ fn write_at(mut file: &File, offset: u64, text: &str) -> io::Result<()> {
     file.write_all(text.as_bytes())
 }
 
+impl Drop for FileSink {
+    fn drop(&mut self) {
+        let mut writer = locked(self.writer.lock());
+        self.finish(&mut writer);
+    }
+}
+
 impl Sink for FileSink {
+    fn begin(&self, span: &Span<'_>) {
+        if let Span { kind: SpanKind::Region, id, name, thread, begin_ns, .. } = *span {
+            let run = Run { region: name.to_string_lossy().into_owned(), thread, begin_ns };
+            locked(self.writer.lock()).runs.insert(id, run);
+        }
+    }
+
     fn end(&self, span: &Span<'_>) {
         let Span { id, bytes, begin_ns, end_ns, .. } = *span;
         let (name, writer) = (span.name.to_string_lossy(), &mut *locked(self.writer.lock()));
         let thread = span.queue.map_or(span.thread, |queue| self.queue_thread(writer, queue));
         if span.kind == SpanKind::Region {
-            // Regions may overlap, which slices of one thread may not.
-            for (phase, time) in [('b', Micros(begin_ns)), ('e', Micros(end_ns))] {
-                let fields = format_args!(
-                    r#""cat":"region","tid":{thread},"id2":{{"local":"{id:#x}"}},"ts":{time},"args":{{"thread":{thread}}}"#
-                );
-                self.add(writer, phase, &name, fields);
+            if let Some(run) = writer.runs.remove(&id) {
+                self.add_run(writer, id, &Run { begin_ns, ..run }, end_ns);
             }
         } else {
             if span.queue.is_none() && writer.named_threads.insert(thread) {
@@ -223,7 +245,7 @@ impl Sink for FileSink {
     fn flush_within(&self, patience: Duration) {
         locked_within(patience, || self.writer.try_lock())
             .iter_mut()
-            .for_each(|writer| writer.write());
+            .for_each(|writer| self.finish(writer));
     }
 
     fn flush(&self) -> Result<()> {

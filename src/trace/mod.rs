@@ -1,5 +1,6 @@
 //! Spans and counter samples on their way to sinks, and the totals of all devices' work.
 
+mod destination;
 mod event;
 mod file;
 #[cfg(feature = "itt")]

@@ -86,9 +86,15 @@ impl Trace {
         Self { sinks, sink }
     }
 
-    /// Writes a file that Perfetto opens. While another trace has that file, the process's number is added.
+    /// Writes a file that Perfetto opens. It replaces an earlier trace or an empty file, and refuses
+    /// any other. While another trace has that file, the process's number is added.
     pub fn to_file(path: &Path) -> Result<Self> {
         Ok(Self::to_sink(Arc::new(FileSink::create(path)?)))
+    }
+
+    /// Refuses what [`Trace::to_file`] would, and changes no file. For a trace that starts much later.
+    pub fn check_file(path: &Path) -> Result<()> {
+        FileSink::check(path)
     }
 
     /// Passes on what is buffered, and reports any earlier failure to.

@@ -1,13 +1,12 @@
 //! The sinks that the environment asks for.
 
 use std::env;
-use std::path::Path;
 
 use super::Trace;
 use super::sinks::Sinks;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::locks::locked;
-use crate::settings::parse_switch;
+use crate::settings::parse_output_path;
 
 /// Starts them unless that has been done. They last as long as the process.
 pub(crate) fn start_from_environment() -> Result<()> {
@@ -15,14 +14,9 @@ pub(crate) fn start_from_environment() -> Result<()> {
     if started.is_some() {
         return Ok(());
     }
-    let path = env::var_os("SLUICE_TRACE").filter(|path| {
-        let text = path.to_string_lossy();
-        !text.trim().is_empty() && parse_switch(&text) != Ok(false)
-    });
-    let is_switch = path.as_ref().is_some_and(|path| parse_switch(&path.to_string_lossy()).is_ok());
-    ensure!(!is_switch, InvalidArgument, "SLUICE_TRACE names a file, such as trace.json");
-    let file = path.map(|path| Trace::to_file(Path::new(&path)));
-    let file = file.transpose().map_err(|cause| cause.within("SLUICE_TRACE"))?;
+    let file = parse_output_path(&env::var_os("SLUICE_TRACE").unwrap_or_default())
+        .and_then(|path| path.as_deref().map(Trace::to_file).transpose())
+        .map_err(|cause| cause.within("SLUICE_TRACE"))?;
     let traces = file.into_iter();
     #[cfg(feature = "itt")]
     let traces = traces.chain(super::itt::IttSink::if_collected().map(Trace::to_sink));

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use serde_json::Value;
-use sluice::{ErrorKind, Trace};
+use sluice::Trace;
 
-use crate::support::refused;
 use crate::{named, take_turn};
 
 fn events(path: &Path, phases: &str) -> Vec<Value> {
@@ -44,7 +43,6 @@ fn overlapping_regions_keep_their_names_times_and_rates() {
 fn the_file_is_whole_while_it_grows() {
     let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
     let path = folder.path().join("trace.json");
-    std::fs::write(&path, "x".repeat(1 << 20)).unwrap();
     let (trace, mut perf) = (Trace::to_file(&path).unwrap(), named("run", ""));
     assert!(events(&path, "b").is_empty());
     for _ in 0..2000 {
@@ -75,12 +73,13 @@ fn a_second_trace_of_one_name_gets_a_number() {
 }
 
 #[test]
-fn a_place_that_cannot_be_written_is_named() {
-    let folder = tempfile::tempdir().unwrap();
-    refused(Trace::to_file(&folder.path().join("no/trace.json")), ErrorKind::Io, "no/trace.json");
-    for path in [folder.path(), Path::new("/dev/stdout")] {
-        refused(Trace::to_file(path), ErrorKind::Io, "not a regular file");
-    }
+fn a_run_that_outlasts_the_trace_is_shown_as_far_as_it_came() {
+    let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
+    let (path, mut perf) = (folder.path().join("trace.json"), named("run", ""));
+    let trace = Trace::to_file(&path).unwrap();
+    perf.start().unwrap();
+    drop(trace);
+    assert_eq!([events(&path, "b").len(), events(&path, "e").len()], [1, 1]);
 }
 
 #[test]

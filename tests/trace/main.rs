@@ -5,6 +5,7 @@
     reason = "each test waits before its memory goes away"
 )]
 
+mod destination;
 mod file;
 mod gpu;
 #[allow(dead_code, reason = "shared with the other tests")]
