@@ -1,9 +1,11 @@
 """GPU memory, and transfers to and from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from ._convert import Memory, export, instance, span, unsigned
 from ._device import Device
+from ._elements import Contents, can_receive, element_type
+from ._errors import InvalidArgumentError
 from ._handle import Handle, Resource
 from ._ledger import Work
 from ._native import lib
@@ -11,11 +13,15 @@ from ._point import Point, start
 
 
 class Buffer(Resource):
-    """`size` bytes of GPU memory, with undefined contents."""
+    """`size` bytes of GPU memory, with undefined contents.
+
+    It remembers the type of what each range was given, and refuses to read that as another.
+    """
 
     def __init__(self, device: Device, size: int) -> None:
         self._device = instance("device", device, Device)
         self._size = unsigned("size", size)
+        self._contents = Contents()
         self._handle = Handle("buffer", device._handle)
         self._handle.create(self, lib.sluice_buffer_create, self._size)
 
@@ -27,15 +33,37 @@ class Buffer(Resource):
     def upload(self, source: Memory, *, offset: int = 0, after: Point | None = None) -> Point:
         """Starts to copy all of `source` to `offset`. Do not write to it until that is done."""
         offset = unsigned("offset", offset)
-        return self._transfer(
-            lib.sluice_upload, Work(holds=export("source", source)), offset, after
-        )
+        work = Work(holds=export("source", source))
+        size, kind = work.holds.nbytes, element_type(source, work.holds)
+        point = self._transfer(lib.sluice_upload, work, offset, after)
+        self._contents.record(offset, size, kind)
+        return point
 
     def download(self, target: Memory, *, offset: int = 0, after: Point | None = None) -> Point:
         """Starts to fill all of `target` from `offset`. Do not use it until that is done."""
         offset = unsigned("offset", offset)
         work = Work(holds=export("target", target, writable=True), is_download=True)
+        try:
+            if kind := element_type(target, work.holds):
+                self._check_target(kind, offset, work.holds.nbytes)
+        except BaseException:
+            # Or the traceback would keep the target from being resized.
+            work.holds = None
+            raise
         return self._transfer(lib.sluice_download, work, offset, after)
+
+    def _check_target(self, kind: str, offset: int, size: int) -> None:
+        for stored in self._types(offset, size):
+            if not can_receive(kind, stored):
+                raise InvalidArgumentError(
+                    f"target holds {kind}, but that part of the buffer holds {stored}; "
+                    f"pass an array of {stored}, or one of uint8 for the bytes"
+                )
+
+    def _types(self, offset: int, size: int) -> Collection[str]:
+        # In a forked child, a thread that is gone may hold the lock of the contents.
+        self._handle.check_open()
+        return self._contents.types(offset, size)
 
     def _transfer(
         self, function: Callable[..., int], work: Work, offset: int, after: Point | None

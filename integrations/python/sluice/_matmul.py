@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 from ._buffer import Buffer
 from ._convert import instance, struct, unsigned
+from ._elements import FLOAT32, RECORDS, ElementType, holders_of
 from ._errors import InvalidArgumentError, check
 from ._ledger import Work
 from ._native import ffi, lib
@@ -32,6 +33,9 @@ class WeightType(enum.Enum):
         size = ffi.new("uint64_t *")
         check(lib.sluice_row_size(self.value, unsigned("columns", columns), size))
         return int(size[0])
+
+
+_FLOATS = {WeightType.F32: FLOAT32, WeightType.F16: "float16", WeightType.BF16: "bfloat16"}
 
 
 def matmul(
@@ -60,16 +64,22 @@ def matmul(
     if isinstance(weights, Buffer):
         source, work = weights._handle, Work()
         desc.weights = source.pointer
+        size = desc.rows * weight_type.row_size(columns)
+        _check_weights(weights._types(desc.weights_offset, size), weight_type)
     elif isinstance(weights, Weight) and isinstance(weights.owner, Stream):
         if weights_offset:
             raise InvalidArgumentError("weights_offset is only for weights in a Buffer")
         source = weights.owner._handle
         work = Work(source=source)
         desc.stream, desc.weight_index = source.pointer, weights.index
+        _check_weights(weights.owner._types[weights.index : weights.index + 1], weight_type)
     else:
         raise TypeError("weights must be a Buffer or stream[index]")
+    _check_x(x, desc.x_offset, desc.batch * desc.columns)
     device, handles = x._device, [source, x._handle, y._handle]
-    return start(device, work, handles, after, lib.sluice_matmul, device._handle.pointer, desc)
+    point = start(device, work, handles, after, lib.sluice_matmul, device._handle.pointer, desc)
+    y._contents.record(desc.y_offset, 4 * desc.batch * desc.rows, FLOAT32)
+    return point
 
 
 def expert_matmul(
@@ -107,9 +117,33 @@ def expert_matmul(
         **_operands(weight_type, x, y),
         **_numbers(rows=rows, columns=columns, x_offset=x_offset, y_offset=y_offset),
     )
+    _check_weights(weights.owner._types[weights.index : weights.index + 1], weight_type)
+    _check_x(x, desc.x_offset, batch * (choices if x_per_expert else 1) * desc.columns)
     device, handles, work = x._device, [source, x._handle, y._handle], Work(source=source)
     function = lib.sluice_expert_matmul
-    return start(device, work, handles, after, function, device._handle.pointer, desc)
+    point = start(device, work, handles, after, function, device._handle.pointer, desc)
+    y._contents.record(desc.y_offset, 4 * batch * choices * desc.rows, FLOAT32)
+    return point
+
+
+def _check_weights(types: Iterable[ElementType], weight_type: WeightType) -> None:
+    name = _FLOATS.get(weight_type)
+    suitable = holders_of(name) if name else (RECORDS, "int8")
+    for kind in types:
+        if kind and kind not in suitable:
+            wanted = name or "its blocks, as bytes or records"
+            raise InvalidArgumentError(
+                f"the array of weights holds {kind}, but {weight_type} takes {wanted}; "
+                "convert the array, or correct weight_type"
+            )
+
+
+def _check_x(x: Buffer, offset: int, count: int) -> None:
+    for kind in x._types(offset, 4 * count):
+        if kind != FLOAT32:
+            raise InvalidArgumentError(
+                f"x holds {kind}, but a matmul takes float32; convert the array before the upload"
+            )
 
 
 def _operands(weight_type: WeightType, x: Buffer, y: Buffer) -> dict[str, Any]:
@@ -129,11 +163,14 @@ def _flatten(ids: Any) -> tuple[Any, int, int]:
     try:
         # Walking an array item by item is several times as slow.
         tokens = [list(token) for token in (ids.tolist() if hasattr(ids, "tolist") else ids)]
-        flat = array("i", [choice for token in tokens for choice in token])
-    except TypeError:
-        raise TypeError("ids must have a row of integers for each token") from None
+        listed = [choice for token in tokens for choice in token]
+        flat = array("i", listed)
+    except TypeError as error:
+        raise TypeError(f"ids must have a row of integers for each token: {error}") from None
     except OverflowError:
         raise InvalidArgumentError("ids has a number that does not fit in 32 bits") from None
+    if bool in set(map(type, listed)):
+        raise TypeError("ids must have the experts' numbers, not a mask of bool")
     choices = len(tokens[0]) if tokens else 1
     if any(len(token) != choices for token in tokens):
         raise InvalidArgumentError("ids must have as many choices for each token")

@@ -10,7 +10,10 @@ from ._native import lib
 
 
 class Trace(Resource):
-    """Writes the process's regions, transfers and GPU work to a file that Perfetto opens."""
+    """Writes the process's regions, transfers and GPU work to a file that Perfetto opens.
+
+    It replaces an earlier trace or an empty file, and raises `FileError` for any other.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._handle = Handle("trace")

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from ._convert import Memory, export, instance, read, setting, span, struct, unsigned
 from ._device import Device
+from ._elements import element_type
 from ._errors import InvalidArgumentError
 from ._handle import Handle, Resource
 from ._native import ffi, lib
@@ -29,7 +30,9 @@ class Weights(Resource):
 
     def __init__(self, kind: str, device: Device, name: str, memories: Iterable[Memory]) -> None:
         self._device = instance("device", device, Device)
-        views = [export(f"{name}[{index}]", memory) for index, memory in enumerate(memories)]
+        exported = [(each, export(f"{name}[{at}]", each)) for at, each in enumerate(memories)]
+        views = [view for _, view in exported]
+        self._types = [element_type(memory, view) for memory, view in exported]
         self._count = len(views)
         self._handle = Handle(kind, device._handle, holds=views)
 

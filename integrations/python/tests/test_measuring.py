@@ -79,3 +79,11 @@ def test_a_trace_has_the_regions_inside_it(tmp_path):
     text = json.dumps(json.loads((tmp_path / "trace.json").read_text()))
     assert "inside" in text
     assert "outside" not in text
+
+
+def test_a_trace_replaces_no_other_file(tmp_path):
+    notes = tmp_path / "notes.json"
+    notes.write_text("[1, 2]")
+    with pytest.raises(sluice.FileError, match="not a trace"):
+        sluice.Trace(notes)
+    assert notes.read_text() == "[1, 2]"

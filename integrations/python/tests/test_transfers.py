@@ -31,7 +31,7 @@ def test_any_buffer_round_trips(device, source):
 
 def test_a_download_fills_an_array_without_a_buffer_format(device):
     target = np.zeros(3, "datetime64[s]")
-    filled(device, np.arange(3)).download(target).wait()
+    filled(device, np.arange(3).view(np.uint8)).download(target).wait()
     assert target.astype(int).tolist() == [0, 1, 2]
 
 
