@@ -104,6 +104,8 @@ impl Report<'_> {
         json!({
             "model": self.model.name,
             "matrices": self.model.matrices.len(),
+            "matrices_skipped": self.model.matrices_skipped(),
+            "files": self.model.paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
             "skipped": self.model.skipped,
             "weight_bytes": self.model.size(),
             "device": self.adapter.name,
@@ -137,7 +139,8 @@ impl Report<'_> {
                 "copy_shader": copy, "large_matrices": large, "large_matrix_kernels": kernels,
             })),
             "tracing_slowdown": self.tracing_slowdown(),
-            "verified": self.mismatch.is_none(),
+            "verified": self.mismatch.is_none() && self.model.matrices_skipped() == 0,
+            "values_match": self.mismatch.is_none(),
             "values_checked": self.checked,
         })
     }
@@ -154,6 +157,7 @@ impl Report<'_> {
             model.name,
             model.matrices.len()
         )?;
+        self.write_files(out)?;
         self.write_skipped(out)?;
         let DeviceInfo { transfer_kind, workers, .. } = &self.info;
         writeln!(
@@ -236,13 +240,30 @@ impl Report<'_> {
                 "This driver runs on the CPU: it shows that results are right, not how fast a GPU is."
             )?;
         }
-        match self.mismatch {
-            None => writeln!(
+        let (ran, checked) = (model.matrices.len(), self.checked);
+        match (&self.mismatch, model.matrices_skipped()) {
+            (Some(_), _) => writeln!(out, "NOT VERIFIED"),
+            (None, 0) => {
+                writeln!(out, "Verified: {checked} values, from every matrix, match the CPU's.")
+            }
+            (None, skipped) => writeln!(
                 out,
-                "Verified: {} values, from every matrix, match the CPU's.",
-                self.checked
+                "INCOMPLETE: only {ran} of {} matrices ran, so these are not the model's times. Their {checked} values match the CPU's.",
+                ran + skipped
             ),
-            Some(_) => writeln!(out, "NOT VERIFIED"),
+        }
+    }
+
+    /// Unless they are just the one that was named.
+    fn write_files(&self, out: &mut impl Write) -> io::Result<()> {
+        match &self.model.paths[..] {
+            [only] if only.display().to_string() != self.model.name => {
+                writeln!(out, "Files    {}", only.display())
+            }
+            [first, rest @ ..] if !rest.is_empty() => {
+                writeln!(out, "Files    {} and {} more", first.display(), rest.len())
+            }
+            _ => Ok(()),
         }
     }
 

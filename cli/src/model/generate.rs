@@ -37,7 +37,7 @@ pub fn generate(layers: u32, shrink: u64, progress: &ProgressBar) -> Result<Mode
         name: format!("generated: {layers} layers of Llama 8B{scale}"),
         ..Model::default()
     };
-    safetensors::add_mapping(&mut model, super::map(&file)?)?;
+    safetensors::add_mapping(&mut model, super::map(&file)?, |_| true)?;
     model.matrices.sort_by_key(|matrix| matrix.offset);
     Ok(model)
 }

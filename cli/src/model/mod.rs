@@ -22,6 +22,8 @@ pub struct Model {
     /// In the order of use.
     pub matrices: Vec<Matrix>,
     pub skipped: Vec<Skipped>,
+    /// The files that were read. Generated weights have none.
+    pub paths: Vec<PathBuf>,
     files: Vec<Mmap>,
 }
 
@@ -47,6 +49,8 @@ pub struct ExpertCounts {
 pub struct Skipped {
     pub name: String,
     pub reason: String,
+    /// Whether an engine multiplies by it, so that the benchmark lacks a part of the model's work.
+    pub is_matrix: bool,
 }
 
 /// `path` is a safetensors or GGUF file, a part or the index of one, or a folder of such.
@@ -56,7 +60,8 @@ pub fn open(path: &Path) -> Result<Model> {
         Some(file) => gguf::add(&mut model, &file)?,
         None => safetensors::add(&mut model, path)?,
     }
-    let example = model.skipped.first().map(|s| format!(" ({} is skipped: {})", s.name, s.reason));
+    let example = model.skipped.iter().min_by_key(|skipped| !skipped.is_matrix);
+    let example = example.map(|s| format!(" ({} is skipped: {})", s.name, s.reason));
     ensure!(
         !model.matrices.is_empty(),
         "{}: there is no matrix in it of a type that Sluice has{}",
@@ -70,6 +75,13 @@ pub fn open(path: &Path) -> Result<Model> {
 /// Sorts `layers.2` before `layers.10`.
 fn layer_order(name: &str) -> Vec<(Option<u64>, String)> {
     name.split('.').map(|part| (part.parse().ok(), part.to_owned())).collect()
+}
+
+/// Whether a tensor has a matrix for each expert or head. Only its name tells it from a convolution.
+fn is_stack_of_matrices(name: &str, dimensions: usize) -> bool {
+    dimensions > 2
+        && !name.ends_with("bias")
+        && ["experts", "exps", "attn_k_b", "attn_v_b"].iter().any(|part| name.contains(part))
 }
 
 fn has_suffix(path: &Path, suffix: &str) -> bool {
@@ -126,6 +138,11 @@ impl Model {
 
     pub fn size(&self) -> u64 {
         self.matrices.iter().map(Matrix::size).sum()
+    }
+
+    /// The matrices of the model that do not run.
+    pub fn matrices_skipped(&self) -> usize {
+        self.skipped.iter().filter(|skipped| skipped.is_matrix).count()
     }
 
     /// The largest value of `measure` over the matrices.

@@ -1,7 +1,7 @@
 //! `sluice bench` on good models.
 
 use safetensors::Dtype;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::models::{Folder, MIXED, MIXED_MATRIX_BYTES, SMALL};
 use crate::run::{Run, bench, sluice};
@@ -20,10 +20,10 @@ fn the_json_has_its_fixed_keys_and_lists_what_was_skipped() {
     // Every row for one token and up to 64 for two more, in two kinds of pass.
     assert_eq!(report["values_checked"], ((33 + 67 + 5 + 1) + (33 + 64 + 5 + 1) * 2) * 2);
     let skipped = json!([
-        {"name": "convolution", "reason": "3-dimensional"},
-        {"name": "hollow", "reason": "empty"},
-        {"name": "norm", "reason": "1-dimensional"},
-        {"name": "quantized", "reason": "type I8"},
+        {"name": "convolution", "reason": "3-dimensional", "is_matrix": false},
+        {"name": "hollow", "reason": "empty", "is_matrix": false},
+        {"name": "norm", "reason": "1-dimensional", "is_matrix": false},
+        {"name": "quantized", "reason": "type I8", "is_matrix": false},
     ]);
     assert_eq!(report["skipped"], skipped);
 }
@@ -36,6 +36,22 @@ fn the_table_has_a_row_for_each_kind_of_pass() {
         assert!(table.lines().any(|line| line.starts_with(row)), "no {row} in:\n{table}");
     }
     assert!(table.contains("4 matrices") && table.contains("type I8: quantized"), "{table}");
+}
+
+#[test]
+fn a_model_is_not_verified_while_matrices_of_it_did_not_run() {
+    let folder = Folder::new();
+    let model = folder.add_model(&[
+        SMALL[0],
+        ("up.qweight", Dtype::I32, &[2, 2]),
+        ("mlp.experts.down", Dtype::F16, &[2, 2, 2]),
+        ("position_ids", Dtype::I64, &[1, 4]),
+    ]);
+    let table = bench(&model, &[]).text();
+    assert!(table.contains("only 1 of 3 matrices ran") && !table.contains("Verified"), "{table}");
+    let report: Value = serde_json::from_str(&bench(&model, &["--json"]).text()).unwrap();
+    let verdict = ["verified", "values_match", "matrices_skipped"].map(|key| &report[key]);
+    assert_eq!(json!(verdict), json!([false, true, 2]));
 }
 
 #[test]

@@ -26,15 +26,47 @@ fn every_type_verifies_and_the_rest_is_listed() {
         assert_eq!(report["matrices"], 7);
         let skipped = report["skipped"].as_array().unwrap().iter();
         let reasons: Vec<_> = skipped.map(|skipped| skipped["reason"].as_str().unwrap()).collect();
-        let expected = [
-            "a row lookup",
-            "1-dimensional",
-            "type Q2_K",
-            "type number 99",
-            "a bias",
-            "3-dimensional",
-        ];
+        let expected = ["a row lookup", "1-dimensional", "a bias", "3-dimensional"];
         assert_eq!(reasons, expected);
+    }
+}
+
+#[test]
+fn a_matrix_that_cannot_run_is_named_and_leaves_the_model_unverified() {
+    let folder = tempfile::tempdir().unwrap();
+    let lacking: [(Tensor, &str); 8] = [
+        (("a", 10, &[256, 2]), "type Q2_K"),
+        (("b", 40, &[64, 8]), "type NVFP4"),
+        (("c", 41, &[128, 16]), "type Q1_0"),
+        (("d", 42, &[64, 16]), "type Q2_0"),
+        (("e", 43, &[32, 3]), "type F8_E4M3"),
+        (("f", 99, &[7, 3]), "type number 99"),
+        (("attn_k_b.weight", 1, &[2, 2, 2]), "3-dimensional"),
+        (("up_exps.weight", 1, &[2, 2, 2]), "experts, with no one expert_used_count"),
+    ];
+    let tensors = [&EVERY_KIND[1..3], &lacking.map(|(tensor, _)| tensor)].concat();
+    let model = save(&folder, "m.gguf", &write(&[], &tensors));
+    let report: Value = serde_json::from_str(&bench(&model, &["--json"]).text()).unwrap();
+    let skipped = lacking
+        .map(|((name, ..), reason)| json!({"name": name, "reason": reason, "is_matrix": true}));
+    assert_eq!(report["skipped"].as_array().unwrap()[1..], skipped);
+    assert!(report["verified"] == false && report["matrices_skipped"] == 8);
+
+    // The size of a known type shows a download that stopped early.
+    for (tensor, _) in &lacking[..5] {
+        let file = write(&[], &[EVERY_KIND[1], *tensor]);
+        bench(&save(&folder, "m.gguf", &file), &[]).without_driver().fails(1, &["no Vulkan"]);
+        bench(&save(&folder, "m.gguf", &file[..file.len() - 1]), &[]).fails(1, &["cut off"]);
+    }
+}
+
+#[test]
+fn a_merged_file_may_keep_a_stale_count_of_tensors() {
+    let folder = tempfile::tempdir().unwrap();
+    for parts in [0, 1] {
+        let settings = [("split.no", 0), ("split.count", parts), ("split.tensors.count", 99), USED];
+        let model = save(&folder, "m.gguf", &write(&settings, &EVERY_KIND));
+        assert_eq!(bench(&model, &[]).report()["matrices"], 7);
     }
 }
 
@@ -56,7 +88,7 @@ fn a_split_model_opens_from_any_part_or_its_folder() {
     let folder = tempfile::tempdir().unwrap();
     let part = |number: u32, tensors: &[Tensor]| {
         let settings =
-            [("split.no", number), ("split.count", 2), ("split.tensors.count", 13), USED];
+            [("split.no", number), ("split.count", 2), ("split.tensors.count", 11), USED];
         write(&settings[..if number == 0 { 4 } else { 3 }], tensors)
     };
     let first = save(&folder, "m-00001-of-00002.gguf", &part(0, &EVERY_KIND[..5]));
@@ -66,7 +98,7 @@ fn a_split_model_opens_from_any_part_or_its_folder() {
         assert_eq!(bench(path, &[]).report()["matrices"], 7);
     }
     save(&folder, "m-00002-of-00002.gguf", &part(1, &EVERY_KIND[6..]));
-    bench(&first, &[]).fails(1, &["12 tensors, and should have 13"]);
+    bench(&first, &[]).fails(1, &["10 tensors, and should have 11"]);
     std::fs::copy(&first, &second).unwrap();
     bench(&first, &[]).fails(1, &["not part 2 of 2"]);
     bench(&save(&folder, "renamed.gguf", &part(0, &EVERY_KIND)), &[]).fails(1, &["one of 2 parts"]);
@@ -84,7 +116,7 @@ fn a_bad_file_is_refused_before_any_gpu_is_opened() {
         (with(8, &[0xff; 8]), "18446744073709551615 tensors"),
         (with(24, &[0xff; 7]), "its header wants"),
         (write(&[("m.expert_used_count", 17)], &EVERY_KIND), "17 of the 16 experts"),
-        (write(&[], &EVERY_KIND[9..10]), "no one expert_used_count"),
+        (write(&[], &EVERY_KIND[7..8]), "no one expert_used_count"),
         (write(&[], &[("w", 12, &[100, 256])]), "100 columns"),
         (write(&[], &[("w", 1, &[2, 2]), ("w", 1, &[2, 2])]), "w twice"),
         (write(&[], &[("w", 10, &[256, 2])]), "w is skipped: type Q2_K"),

@@ -3,16 +3,14 @@
 /// A name, ggml's number for the type, and the shape with the columns first.
 pub type Tensor = (&'static str, u32, &'static [u64]);
 
-pub const EVERY_KIND: [Tensor; 13] = [
+pub const EVERY_KIND: [Tensor; 11] = [
     ("token_embd.weight", 12, &[256, 4]),
     ("output.weight", 14, &[512, 37]),
     ("blk.0.norm.weight", 0, &[64]),
     ("blk.0.a.weight", 8, &[96, 33]),
     ("blk.0.b.weight", 2, &[32, 5]),
     ("blk.0.c.weight", 13, &[256, 9]),
-    ("blk.0.d.weight", 10, &[256, 2]),
     ("blk.0.e.weight", 1, &[7, 3]),
-    ("blk.0.f.weight", 99, &[7, 3]),
     ("blk.0.up_exps.weight", 12, &[256, 6, 16]),
     ("blk.0.up_exps.bias", 0, &[6, 16]),
     ("blk.1.down_exps.weight", 39, &[32, 7, 16]),
@@ -35,6 +33,10 @@ fn data(&(name, kind, shape): &Tensor) -> Vec<u8> {
         13 => (256, 176),
         14 => (256, 210),
         39 => (32, 17),
+        40 => (64, 36),
+        41 => (128, 18),
+        42 => (64, 18),
+        43 => (1, 1),
         _ => (1, 2),
     };
     let mut random = fastrand::Rng::with_seed(name.bytes().map(u64::from).sum());

@@ -10,4 +10,5 @@ mod install;
 mod launcher;
 mod models;
 mod run;
+mod shards;
 mod trace;

@@ -12,7 +12,7 @@ pub type Tensor = (&'static str, Dtype, &'static [usize]);
 
 /// The three bytes in front leave every matrix misaligned in the file.
 pub const MIXED: [Tensor; 8] = [
-    ("quantized", Dtype::I8, &[1, 3]),
+    ("quantized", Dtype::I8, &[3]),
     ("layers.0.up", Dtype::F16, &[33, 71]),
     ("layers.1.up", Dtype::F32, &[67, 19]),
     ("layers.2.up", Dtype::BF16, &[5, 129]),

@@ -10,8 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use header::{Header, Tensor};
+use sluice::WeightType;
 
-use super::{ExpertCounts, Matrix, Model, Skipped, files_in, has_suffix, map_path};
+use super::{
+    ExpertCounts, Matrix, Model, Skipped, files_in, has_suffix, is_stack_of_matrices, map_path,
+};
 
 const MOST_PARTS: u64 = 99_999;
 const MOST_EXPERTS: u64 = 1 << 16;
@@ -55,7 +58,7 @@ pub(super) fn add(model: &mut Model, path: &Path) -> Result<()> {
         let mapped = map_path(path).and_then(|bytes| Ok((header::read(&bytes)?, bytes)));
         mapped.with_context(|| path.display().to_string())
     };
-    let mut parts = vec![read(path)?];
+    let (mut parts, mut paths) = (vec![read(path)?], vec![path.to_owned()]);
     if let Some(count) = parts[0].0.parts.filter(|&count| count > 1) {
         let stem = stem_of_parts(path).filter(|_| count <= MOST_PARTS).with_context(|| {
             format!(
@@ -63,7 +66,7 @@ pub(super) fn add(model: &mut Model, path: &Path) -> Result<()> {
                 model.name
             )
         })?;
-        parts.clear();
+        (parts, paths) = Default::default();
         for number in 1..=count {
             let name = path.with_file_name(format!("{stem}-{number:05}-of-{count:05}.gguf"));
             ensure!(name.exists(), "part {number} of {count} is missing: {}", name.display());
@@ -74,10 +77,11 @@ pub(super) fn add(model: &mut Model, path: &Path) -> Result<()> {
                 name.display()
             );
             parts.push(part);
+            paths.push(name);
         }
     }
     let (headers, files): (Vec<_>, _) = parts.into_iter().unzip();
-    model.files = files;
+    (model.files, model.paths) = (files, paths);
     add_tensors(model, &headers).with_context(|| model.name.clone())
 }
 
@@ -86,18 +90,22 @@ fn add_tensors(model: &mut Model, headers: &[Header]) -> Result<()> {
     for Tensor { name, .. } in headers.iter().flat_map(|header| &header.tensors) {
         ensure!(names.insert(&**name), "it has {name} twice");
     }
-    if let Some(count) = headers[0].tensors_in_all.filter(|&count| count != names.len() as u64) {
+    // A merged file keeps its first part's count, which later tools leave stale. llama.cpp ignores it.
+    let promised = headers[0].tensors_in_all.filter(|_| headers.len() > 1);
+    if let Some(count) = promised.filter(|&count| count != names.len() as u64) {
         bail!("its parts have {} tensors, and should have {count}", names.len());
     }
+    let (has_output, per_token) = (names.contains("output.weight"), headers[0].experts_per_token);
     for (file, header) in headers.iter().enumerate() {
         for tensor in &header.tensors {
             let (name, offset) = (tensor.name.clone(), tensor.offset as usize);
-            match (
-                why_skipped(tensor, names.contains("output.weight"), headers[0].experts_per_token),
-                &tensor.weight_type,
-            ) {
-                (None, &Ok(weight_type)) => {
-                    let experts = expert_counts(tensor, headers[0].experts_per_token)?;
+            if let Some(reason) = why_no_matrix(tensor, has_output) {
+                model.skipped.push(Skipped { name, reason, is_matrix: false });
+                continue;
+            }
+            match runnable_type(tensor, per_token) {
+                Ok(weight_type) => {
+                    let experts = expert_counts(tensor, per_token)?;
                     let (columns, rows) = (tensor.shape[0], tensor.shape[1]);
                     model.matrices.push(Matrix {
                         name,
@@ -109,9 +117,7 @@ fn add_tensors(model: &mut Model, headers: &[Header]) -> Result<()> {
                         offset,
                     });
                 }
-                (reason, _) => {
-                    model.skipped.push(Skipped { name, reason: reason.unwrap_or_default() })
-                }
+                Err(reason) => model.skipped.push(Skipped { name, reason, is_matrix: true }),
             }
         }
     }
@@ -122,23 +128,28 @@ fn is_of_experts(tensor: &Tensor) -> bool {
     tensor.shape.len() == 3 && tensor.name.contains("exps")
 }
 
-fn why_skipped(tensor: &Tensor, has_output: bool, per_token: Option<u64>) -> Option<String> {
-    let Tensor { name, shape, weight_type, .. } = tensor;
+/// What the tensor is, unless an engine multiplies by it.
+fn why_no_matrix(Tensor { name, shape, .. }: &Tensor, has_output: bool) -> Option<String> {
     // A model without an output matrix multiplies by its embedding.
     let is_looked_up =
         name.ends_with("_embd.weight") && (has_output || name != "token_embd.weight");
-    Some(match weight_type {
-        _ if shape.len() != 2 && !is_of_experts(tensor) => format!("{}-dimensional", shape.len()),
+    Some(match shape.len() {
+        count if count != 2 && !is_stack_of_matrices(name, count) => format!("{count}-dimensional"),
         _ if shape.contains(&0) => "empty".into(),
         _ if name.ends_with(".bias") => "a bias".into(),
         _ if name.contains("conv1d") => "a convolution".into(),
-        _ if is_of_experts(tensor) && per_token.is_none() => {
-            "experts, with no one expert_used_count".into()
-        }
         _ if is_looked_up => "a row lookup".into(),
-        Err(kind) => format!("type {kind}"),
-        Ok(_) => return None,
+        _ => return None,
     })
+}
+
+/// A matrix's type, or why the matmul cannot take it.
+fn runnable_type(tensor: &Tensor, per_token: Option<u64>) -> Result<WeightType, String> {
+    match (tensor.shape.len(), is_of_experts(tensor)) {
+        (count @ 3.., false) => Err(format!("{count}-dimensional")),
+        (_, true) if per_token.is_none() => Err("experts, with no one expert_used_count".into()),
+        _ => tensor.weight_type.clone().map_err(|kind| format!("type {kind}")),
+    }
 }
 
 fn expert_counts(tensor: &Tensor, per_token: Option<u64>) -> Result<Option<ExpertCounts>> {
