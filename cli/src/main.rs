@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod events;
+mod flags;
 mod info;
 mod model;
 mod run;
@@ -13,6 +14,8 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use sluice::{Device, DeviceConfig, Log, LogLevel, TransferQueue};
+
+use flags::{Auto, auto_or};
 
 /// Streams weights from host memory to a Vulkan GPU while it computes.
 #[derive(Parser)]
@@ -44,11 +47,11 @@ struct DeviceOptions {
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
     /// The queue for transfers: dedicated, other-family, same-family or compute
-    #[arg(long, value_name = "KIND")]
-    transfer_queue: Option<TransferQueue>,
+    #[arg(long, value_name = "KIND", default_value = "auto", value_parser = auto_or(str::parse::<TransferQueue>))]
+    transfer_queue: Auto<TransferQueue>,
     /// The number of threads that fill staging memory
-    #[arg(long, value_name = "N")]
-    workers: Option<usize>,
+    #[arg(long, value_name = "N", default_value = "auto", value_parser = auto_or(sluice::parse_count))]
+    workers: Auto<usize>,
 }
 
 impl DeviceOptions {

@@ -5,6 +5,7 @@ mod budget;
 mod passes;
 mod report;
 mod source;
+mod spinner;
 mod verify;
 mod warm_up;
 
@@ -14,16 +15,18 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::ProgressBar;
 use sluice::{AdapterKind, Device, Series, Trace};
 
 use crate::DeviceOptions;
+use crate::flags::{Auto, auto_or, output_path};
 use crate::model::{self, Matrix, Model};
 use activations::Activations;
 use budget::Budget;
 use passes::Passes;
 use report::{Report, Times};
 use source::{HostWeights, Source};
+use spinner::Spinner;
 use warm_up::warm_up;
 
 const GPU_BATCH: u64 = 512;
@@ -48,8 +51,8 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     batch: Option<Batch>,
     /// GPU memory for weights, such as 512M [default: half the model, or twice its largest matrix, up to 1G]
-    #[arg(long, value_name = "SIZE", value_parser = sluice::parse_size)]
-    budget: Option<u64>,
+    #[arg(long, value_name = "SIZE", default_value = "auto", hide_default_value = true, value_parser = auto_or(sluice::parse_size))]
+    budget: Auto<u64>,
     /// Where the weights are in host memory
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     source: Source,
@@ -63,8 +66,8 @@ pub struct Options {
     #[arg(long, value_name = "N", conflicts_with = "model", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     layers: Option<u32>,
     /// Then repeat the streamed and one-queue passes, and write their timeline for Perfetto
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", default_value = "off", value_parser = output_path())]
+    trace: Auto<PathBuf>,
     #[command(flatten)]
     device: DeviceOptions,
 }
@@ -90,20 +93,20 @@ impl FromStr for Batch {
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
-    // Drawn on stderr, and only if that is a terminal.
-    let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     let given = options.model.as_deref().map(model::open).transpose()?;
     // Refused now, and not after the benchmark.
-    drop(options.trace.as_deref().map(Trace::to_file).transpose()?);
+    options.trace.as_deref().map(Trace::check_file).transpose()?;
     let device = options.device.open()?;
-    progress.enable_steady_tick(Duration::from_millis(120));
+    let spinner = Spinner::start();
     let shrink = if on_cpu(&device) { CPU_SHRINK } else { 1 };
-    let model = given
-        .map_or_else(|| model::generate(options.layers.unwrap_or(LAYERS), shrink, &progress), Ok)?;
-    let report = measure(options, &device, &model, &progress);
+    let model = given.map_or_else(
+        || model::generate(options.layers.unwrap_or(LAYERS), shrink, &spinner.0),
+        Ok,
+    )?;
+    let report = measure(options, &device, &model, &spinner.0);
     // Work that an error left in flight must end before the model is unmapped.
     drop(device);
-    progress.finish_and_clear();
+    drop(spinner);
 
     let report = report?;
     if options.json {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use half::f16;
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use sluice::{Device, Pinned, Point, Region};
 
@@ -70,8 +71,10 @@ impl<'a> Checker<'a> {
             let may_round = kind.block_length() > 1 && cooperative.contains(&kind);
             Reference::new(&model.row(matrix, expert * matrix.rows + row), x, may_round)
         };
-        let references: Vec<_> =
-            values(&runs).collect::<Vec<_>>().into_par_iter().map(reference).collect();
+        // Rayon's global pool panics if it gets no threads.
+        let pool = ThreadPoolBuilder::new().build().map_err(|cause| anyhow!("cannot start the threads for the CPU's reference: {cause}; set RAYON_NUM_THREADS lower"))?;
+        let places: Vec<_> = values(&runs).collect();
+        let references: Vec<_> = pool.install(|| places.into_par_iter().map(reference).collect());
         let fetched = device.allocate_pinned(references.len() as u64 * 4)?;
         Ok(Self { device, activations, runs, references, fetched, checked: 0, mismatch: None })
     }

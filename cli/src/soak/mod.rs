@@ -5,7 +5,7 @@ mod footprint;
 mod memory;
 mod traffic;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Instant;
@@ -60,17 +60,22 @@ impl Leg<'_> {
         self.left.load(Ordering::Relaxed) == 0
     }
 
+    fn end(&self) {
+        self.left.store(0, Ordering::Relaxed);
+    }
+
     fn count_sent(&self, bytes: u64) {
         let less = |left: u64| Some(left.saturating_sub(bytes));
         _ = self.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
     }
 
     fn run(&self, senders: &mut [Sender]) -> Result<()> {
-        let send = |sender: &mut Sender| {
-            sender.run(self).inspect_err(|_| self.left.store(0, Ordering::Relaxed))
-        };
+        let send = |sender: &mut Sender| sender.run(self).inspect_err(|_| self.end());
         thread::scope(|scope| {
-            let threads: Vec<_> = senders.iter_mut().map(|s| scope.spawn(|| send(s))).collect();
+            let start = |sender| thread::Builder::new().spawn_scoped(scope, move || send(sender));
+            let threads: io::Result<Vec<_>> = senders.iter_mut().map(start).collect();
+            let threads =
+                threads.inspect_err(|_| self.end()).context("cannot start a sender's thread")?;
             threads
                 .into_iter()
                 .try_for_each(|t| t.join().map_err(|_| anyhow!("a thread panicked"))?)

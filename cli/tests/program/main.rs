@@ -10,5 +10,7 @@ mod install;
 mod launcher;
 mod models;
 mod run;
+mod settings;
 mod shards;
+mod threads;
 mod trace;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::models::{Folder, MIXED, SMALL};
+use crate::models::{Folder, MIXED, SMALL, encode};
 use crate::run::{Run, bench, sluice};
 
 fn events_in(trace: &Path) -> Vec<Value> {
@@ -58,6 +58,38 @@ fn no_two_passes_share_a_submission() {
 fn a_file_that_cannot_be_written_is_refused_at_once() {
     sluice(&["bench", "--trace", "/nonexistent/t.json"]).fails(1, &["/nonexistent/t.json"]);
     sluice(&["bench"]).env("SLUICE_TRACE", "/nonexistent/t.json").fails(1, &["SLUICE_TRACE"]);
+}
+
+#[test]
+fn a_model_is_never_replaced_by_a_trace() {
+    let folder = Folder::new();
+    let model = folder.add_model(&SMALL);
+    let causes = ["model.safetensors", "is not a trace"];
+    sluice(&["bench", "--layers", "1", "--trace"]).arg(&model).fails(1, &causes);
+    bench(&model, &["--trace"]).arg(&model).fails(1, &causes);
+    bench(&model, &[]).env("SLUICE_TRACE", &model).fails(1, &causes);
+    assert_eq!(std::fs::read(model).unwrap(), encode(&SMALL));
+}
+
+#[test]
+fn a_benchmark_that_fails_keeps_the_earlier_trace() {
+    let folder = Folder::new();
+    let (model, trace) = (folder.add_model(&SMALL), folder.path().join("trace.json"));
+    bench(&model, &["--trace"]).arg(&trace).report();
+    let earlier = events_in(&trace);
+    bench(&model, &["--budget", "1", "--trace"]).arg(&trace).fails(1, &["--budget"]);
+    assert!(events_in(&trace) == earlier);
+}
+
+#[test]
+fn a_trace_does_not_share_a_file_with_the_report() {
+    let folder = Folder::new();
+    let (model, report) = (folder.add_model(&SMALL), folder.add("report", ""));
+    for name in [&report, Path::new("/dev/stdout"), Path::new("/proc/self/fd/1")] {
+        let stdout = std::fs::File::create(&report).unwrap();
+        bench(&model, &["--trace"]).arg(name).stdout(stdout).fails(1, &["own output"]);
+    }
+    bench(&model, &["--trace", "/dev/stdout"]).fails(1, &["not a regular file"]);
 }
 
 #[test]
