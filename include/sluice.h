@@ -1170,8 +1170,9 @@ typedef struct sluice_trace_desc {
 // Starts to call a profiler's callbacks. `desc->user` must stay valid until the trace is destroyed.
 sluice_status sluice_trace_create(const sluice_trace_desc *desc, sluice_trace **out);
 
-// Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces `path`, unless
-// another trace is writing there: then the process's number goes before the extension.
+// Starts to write a file that Perfetto opens, as `SLUICE_TRACE` does. It replaces an earlier
+// trace or an empty file at `path`, and refuses any other with `SLUICE_ERROR_IO`. While another
+// trace is writing there, the process's number goes before the extension.
 sluice_status sluice_trace_create_file(const char *path, sluice_trace **out);
 
 // Writes out what is buffered. It fails with `SLUICE_ERROR_IO` if any of the trace has been lost.
