@@ -35,6 +35,9 @@ $(OUT)/%: ../examples/%.c $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 $(OUT)/perf_cost: ../benches/perf_cost.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE $< -o $@ $(SEARCH) $(SLUICE) -lpapi -lm
 
+$(OUT)/scaling: ../benches/scaling.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
+	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE $< -o $@ $(SEARCH) $(SLUICE) -lvulkan
+
 ENGINE = ../examples/engine
 ENGINE_OUT = $(OUT)/engine-objects
 ENGINE_OBJECTS = $(patsubst $(ENGINE)/%.cpp,$(ENGINE_OUT)/%.o,$(wildcard $(ENGINE)/*.cpp))

@@ -1,0 +1,177 @@
+// How CPU time grows with the number of calls. `./dev bench scaling` runs it.
+#include "../c-tests/fixtures.h"
+#include <time.h>
+#include <vulkan/vulkan.h>
+
+enum { ROUNDS = 3, SIZE = 64, MOST_CALLS = 10000 };
+
+// Makes `count` calls of some kind on a new device, and waits for their work.
+typedef void (*workload)(sluice_device *device, size_t count);
+
+static uint8_t source[2 * MOST_CALLS * SIZE];
+
+static VkDevice vulkan_of(const sluice_device *device) {
+    sluice_vulkan_info info = {.struct_size = sizeof info};
+    OK(sluice_device_get_vulkan(device, &info));
+    return info.device;
+}
+
+static VkSemaphore new_timeline(VkDevice device) {
+    const VkSemaphoreTypeCreateInfo type = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                            .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    const VkSemaphoreCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO,
+                                        .pNext = &type};
+    VkSemaphore timeline = VK_NULL_HANDLE;
+    CHECK(vkCreateSemaphore(device, &info, NULL, &timeline) == VK_SUCCESS);
+    return timeline;
+}
+
+static void raise_to(VkDevice device, VkSemaphore timeline, uint64_t value) {
+    const VkSemaphoreSignalInfo info = {
+        .sType = VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO, .semaphore = timeline, .value = value};
+    CHECK(vkSignalSemaphore(device, &info) == VK_SUCCESS);
+}
+
+// Upload `i` waits for the value `1 + i * step`. The host reaches each value in turn.
+static void waiting_uploads(sluice_device *device, size_t count, uint64_t step) {
+    static sluice_point done[MOST_CALLS];
+    VkDevice vulkan = vulkan_of(device);
+    VkSemaphore timeline = new_timeline(vulkan);
+    sluice_buffer *buffer = new_buffer(device, count * SIZE);
+    for (size_t i = 0; i < count; i++) {
+        const sluice_point after = {(uint64_t)timeline, 1 + i * step};
+        OK(sluice_upload(buffer, i * SIZE, source, SIZE, &after, &done[i]));
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || step > 0) {
+            raise_to(vulkan, timeline, 1 + i * step);
+        }
+        finish(device, done[i]);
+    }
+    sluice_buffer_destroy(buffer);
+    vkDestroySemaphore(vulkan, timeline, NULL);
+}
+
+static void uploads_after_one_point(sluice_device *device, size_t count) {
+    waiting_uploads(device, count, 0);
+}
+
+static void uploads_after_rising_points(sluice_device *device, size_t count) {
+    waiting_uploads(device, count, 1);
+}
+
+static sluice_stream *on_demand_stream(sluice_device *device) {
+    const sluice_weight weight = {source, sizeof source};
+    const size_t first = 0;
+    const sluice_stream_desc desc = {.struct_size = sizeof desc,
+                                     .flags = SLUICE_STREAM_NO_RESIDENT,
+                                     .weights = &weight,
+                                     .weight_count = 1,
+                                     .budget = sizeof source,
+                                     .on_demand = &first,
+                                     .on_demand_count = 1};
+    sluice_stream *stream = NULL;
+    OK(sluice_stream_create(device, &desc, &stream));
+    return stream;
+}
+
+// The ranges have gaps, so that none merge.
+static void request_ranges(sluice_stream *stream, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const sluice_range range = {2 * i * SIZE, SIZE};
+        OK(sluice_stream_request(stream, 0, &range, 1));
+    }
+}
+
+static void stream_requests(sluice_device *device, size_t count) {
+    sluice_stream *stream = on_demand_stream(device);
+    request_ranges(stream, count);
+    sluice_slot slot = {.struct_size = sizeof slot};
+    OK(sluice_stream_acquire(stream, 0, &slot));
+    finish(device, slot.ready);
+    sluice_stream_destroy(stream);
+}
+
+static void requests_cancelled_while_waiting(sluice_device *device, size_t count) {
+    VkDevice vulkan = vulkan_of(device);
+    VkSemaphore timeline = new_timeline(vulkan);
+    const sluice_point never = {(uint64_t)timeline, 1};
+    sluice_stream *stream = on_demand_stream(device);
+    sluice_slot slot = {.struct_size = sizeof slot};
+    OK(sluice_stream_acquire(stream, 0, &slot));
+    OK(sluice_stream_release(stream, 0, &never));
+    request_ranges(stream, count);
+    sluice_stream_destroy(stream);
+    vkDestroySemaphore(vulkan, timeline, NULL);
+}
+
+// Passes over three tensors, with every second expert chosen and room for two thirds of those.
+static void expert_matmuls(sluice_device *device, size_t count) {
+    enum { TENSORS = 3, CALLS = 4 * TENSORS };
+    static int32_t ids[MOST_CALLS];
+    const sluice_expert_tensor tensor = {source, count * SIZE, count};
+    const sluice_expert_tensor tensors[TENSORS] = {tensor, tensor, tensor};
+    const sluice_experts_desc desc = {.struct_size = sizeof desc,
+                                      .tensors = tensors,
+                                      .tensor_count = TENSORS,
+                                      .budget = count * SIZE};
+    sluice_expert_matmul_desc op = {.struct_size = sizeof op,
+                                    .weight_type = SLUICE_TYPE_F32,
+                                    .experts_per_token = 1,
+                                    .rows = 1,
+                                    .columns = SIZE / sizeof(float),
+                                    .batch = count / 2,
+                                    .ids = ids,
+                                    .x = new_buffer(device, count * SIZE),
+                                    .y = new_buffer(device, count * sizeof(float))};
+    OK(sluice_experts_create(device, &desc, &op.experts));
+    for (size_t i = 0; i < op.batch; i++) {
+        ids[i] = (int32_t)(2 * i);
+    }
+    sluice_point done = {0};
+    for (size_t call = 0; call < CALLS; call++) {
+        op.tensor_index = call % TENSORS;
+        OK(sluice_expert_matmul(device, &op, &done, &done));
+    }
+    finish(device, done);
+    sluice_experts_destroy(op.experts);
+    sluice_buffer_destroy(op.x);
+    sluice_buffer_destroy(op.y);
+}
+
+// Of all threads, the driver's included.
+static double cpu_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static double least_cpu_ms(workload run, size_t count) {
+    double least = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        sluice_device *device = open_device(SLUICE_FEATURE_UNIFIED_MEMORY);
+        // Compiles any kernel.
+        run(device, 16);
+        const double begin = cpu_ms();
+        run(device, count);
+        const double spent = cpu_ms() - begin;
+        least = round == 0 || spent < least ? spent : least;
+        sluice_device_destroy(device);
+    }
+    return least;
+}
+
+static void compare(const char *name, workload run, size_t few, size_t many) {
+    const double small = least_cpu_ms(run, few), large = least_cpu_ms(run, many);
+    printf("%-34s %5zu: %7.1f ms  %5zu: %7.1f ms  %5.1f times the CPU for %zu times the number\n",
+           name, few, small, many, large, large / small, many / few);
+}
+
+int main(void) {
+    compare("stream requests", stream_requests, 1000, MOST_CALLS);
+    compare("requests cancelled while waiting", requests_cancelled_while_waiting, 1000, MOST_CALLS);
+    compare("uploads after one host point", uploads_after_one_point, 1000, MOST_CALLS);
+    compare("uploads after rising host points", uploads_after_rising_points, 1000, MOST_CALLS);
+    compare("experts in a tensor", expert_matmuls, 1024, 4096);
+    return 0;
+}
