@@ -42,6 +42,8 @@ pub(crate) struct Limits {
     pub max_storage_range: u64,
     pub storage_alignment: u64,
     pub import_alignment: u64,
+    /// Whether each semaphore is one of the process's file descriptors.
+    pub semaphores_take_descriptors: bool,
     pub subgroup_size: u32,
     pub max_workgroups: u32,
     pub max_workgroup_size: u32,
@@ -228,6 +230,7 @@ fn limits(
         max_storage_range: core.max_storage_buffer_range.into(),
         storage_alignment: core.min_storage_buffer_offset_alignment.max(16),
         import_alignment: import.min_imported_host_pointer_alignment.max(4096),
+        semaphores_take_descriptors: vendor_id == NVIDIA,
         subgroup_size: v11.subgroup_size,
         max_workgroups: core.max_compute_work_group_count[0]
             .min(core.max_compute_work_group_count[1]),

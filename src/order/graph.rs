@@ -1,11 +1,13 @@
 //! The unfinished jobs and what each waits for. Bookkeeping only: the scheduler locks and acts.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
-use super::timelines::Timelines;
-use super::{LaneId, Ticket};
+use super::dependencies::{Condition, Dependencies, Source, Venue};
+use super::timelines::{Taken, Timelines};
+use super::watches::{Owner, TimelineId, Watch, Watches};
+use super::{LaneId, Priority, Ticket};
 use crate::error::{Error, Result};
-use crate::gpu::Point;
+use crate::gpu::{Gpu, Point};
 
 /// A job's place among all jobs ever added.
 pub(super) type JobId = u64;
@@ -14,6 +16,15 @@ pub(super) type JobId = u64;
 pub(crate) trait Work: Send {
     /// Queues the work and returns. The job is done when the last copy of `ticket` is dropped.
     fn start(self: Box<Self>, ticket: Ticket);
+
+    /// The lane that it submits to, if it has one and its [`Need`] does not name that.
+    fn lane(&self) -> Option<LaneId> {
+        None
+    }
+
+    fn priority(&self) -> Priority {
+        Priority::Now
+    }
 }
 
 /// How far Sluice's own points must have come before a job starts.
@@ -36,6 +47,14 @@ pub(super) enum Task {
     Signal,
 }
 
+impl Task {
+    fn venue(&self, need: Need) -> Option<Venue> {
+        let Self::Run(work) = self else { return None };
+        let lane = if let Need::QueuedOn(lane) = need { Some(lane) } else { work.lane() };
+        Some(Venue { lane, priority: work.priority() })
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Blocked,
@@ -54,16 +73,21 @@ struct Job {
     done: Point,
     /// The job's `after` points that are Sluice's own.
     after: Vec<Point>,
+    /// Its other `after` points.
+    watches: Vec<Watch>,
+    /// The point of an unrelated job that comes before it on its timeline.
+    behind: Option<Point>,
+    dependencies: Dependencies,
     unblock_when_queued: Vec<JobId>,
     unblock_when_submitted: Vec<JobId>,
     unblock_when_reached: Vec<JobId>,
 }
 
-/// A host's point that a job waits for.
-pub(super) struct Watch {
-    pub point: Point,
-    job: JobId,
-    abandoned: bool,
+impl Job {
+    /// The points of Sluice's that must be signalled before its own.
+    fn earlier(&self) -> impl Iterator<Item = Point> {
+        self.after.iter().copied().chain(self.behind)
+    }
 }
 
 /// A job that may now run.
@@ -91,15 +115,17 @@ pub(super) struct Graph {
     /// The points that were unfinished when the device failed.
     spoiled: HashSet<Point>,
     unblocked: VecDeque<JobId>,
-    pub watches: Vec<Watch>,
-    /// Jobs that wait for another device.
-    gates: Vec<JobId>,
+    pub watches: Watches,
+    /// Watches that the watcher is to end, though their points are not reached.
+    abandoned: Vec<Watch>,
     added: u64,
     started: usize,
     pauses: usize,
     /// During a pause, the number from which jobs are held back.
     hold_from: u64,
     held: Vec<JobId>,
+    /// How often a job has been held back.
+    pub holds: u64,
     /// Work that will never run. Dropping it may reach another device, so that is done unlocked.
     pub discarded: Vec<Task>,
     pub failure: Option<Error>,
@@ -142,12 +168,35 @@ impl Graph {
         }
     }
 
-    /// Needs a timeline for `own`, which are Sluice's points. `hosts` are the host's unreached ones.
-    pub fn add(&mut self, task: Task, need: Need, own: Vec<Point>, hosts: &[Point]) -> Point {
+    /// `own` are Sluice's points on this device. `others` are unreached ones, with their owner.
+    pub fn add(
+        &mut self,
+        gpu: &Gpu,
+        task: Task,
+        need: Need,
+        own: Vec<Point>,
+        (owner, others): (Owner, &[Point]),
+    ) -> Result<Point> {
         self.added += 1;
-        let (id, done) = (self.added, self.timelines.take_point(&own));
-        let blockers = self.block_on(id, &own, need) + hosts.len();
-        self.watches.extend(hosts.iter().map(|&point| Watch { point, job: id, abandoned: false }));
+        let id = self.added;
+        let watches: Vec<_> =
+            others.iter().filter_map(|&point| self.watches.add(owner, point, id)).collect();
+        let is_unmet = |condition| is_unmet(&self.watches, &self.jobs, condition);
+        let earlier = own.iter().filter_map(|&point| self.unfinished(point));
+        let earlier = earlier.map(|(id, job)| (id, &job.dependencies));
+        let dependencies = Dependencies::new(task.venue(need), &watches, earlier, is_unmet);
+        let Taken { done, behind } =
+            match self.timelines.take_point(gpu, &own, &dependencies, &is_unmet) {
+                Ok(taken) => taken,
+                Err(cause) => {
+                    watches.into_iter().for_each(|watch| _ = self.watches.remove(watch));
+                    self.discarded.push(task);
+                    return Err(cause);
+                }
+            };
+        let blockers = self.block_on(id, &own, need)
+            + self.block_on(id, behind.as_slice(), Need::Submitted)
+            + watches.len();
         if blockers == 0 {
             self.unblocked.push_back(id);
         }
@@ -159,27 +208,21 @@ impl Graph {
             blockers,
             done,
             after: own,
+            watches,
+            behind,
+            dependencies,
             unblock_when_queued: Vec::new(),
             unblock_when_submitted: Vec::new(),
             unblock_when_reached: Vec::new(),
         };
         self.jobs.insert(id, job);
-        done
+        Ok(done)
     }
 
-    /// Needs a free timeline. The point is signalled after `open_gate`.
-    pub fn add_gate(&mut self) -> Point {
-        let point = self.add(Task::Signal, Need::Reached, Vec::new(), &[]);
-        let id = self.unblocked.pop_back().expect("a job with no points is unblocked");
-        self.job(id).blockers = 1;
-        self.gates.push(id);
-        point
-    }
-
-    pub fn open_gate(&mut self, point: Point) {
-        let id = self.unfinished(point).map(|(id, _)| id);
-        let opened = self.gates.extract_if(.., |gate| Some(*gate) == id).collect();
-        self.unblock(opened);
+    /// Lets the job that stands for another device's point signal `gate`.
+    pub fn open_gate(&mut self, gate: Point) {
+        let watches = self.unfinished(gate).map(|(_, job)| job.watches.clone());
+        self.end_watches(watches.unwrap_or_default());
     }
 
     /// Holds back the jobs that are added from now on.
@@ -269,6 +312,9 @@ impl Graph {
         let job = self.jobs.remove(&id).expect("a job finishes once");
         self.by_point.remove(&job.done);
         self.timelines.give_back(job.done);
+        if job.dependencies.is_inherited_by_name() {
+            self.note_progress(Source::Job(id));
+        }
         self.unblock(job.unblock_when_queued);
         self.unblock(job.unblock_when_submitted);
         self.unblock(job.unblock_when_reached);
@@ -278,8 +324,7 @@ impl Graph {
     pub fn advance(&mut self, mut signal: impl FnMut(Point) -> Result<()>) -> Vec<Start> {
         let mut starts = Vec::new();
         if self.is_halted() {
-            let gates = std::mem::take(&mut self.gates);
-            self.unblock(gates);
+            self.end_watches(self.watches.of(|owner| owner != Owner::Host).collect());
         }
         if self.is_halted() || !self.is_paused() {
             self.unblocked.extend(self.held.drain(..));
@@ -288,9 +333,7 @@ impl Graph {
             let done = self.job(id).done;
             let halted = self.is_halted();
             let task = std::mem::replace(&mut self.job(id).task, Task::Signal);
-            let after = self.job(id).after.clone();
-            let waits: Vec<_> =
-                after.iter().filter_map(|&point| self.pending_on_gpu(point)).collect();
+            let waits = self.gpu_waits(&self.jobs[&id]);
             let runs = match task {
                 Task::Run(_) => !halted,
                 Task::Join => !halted && !waits.is_empty(),
@@ -299,6 +342,7 @@ impl Graph {
             if runs && self.is_paused() && id >= self.hold_from {
                 self.job(id).task = task;
                 self.held.push(id);
+                self.holds += 1;
                 continue;
             }
             if runs {
@@ -311,7 +355,8 @@ impl Graph {
                 self.discarded.push(task);
             }
             // `done` implies `after`, also for work that was given up.
-            let blockers = self.block_on(id, &after, Need::Reached);
+            let earlier: Vec<_> = self.job(id).earlier().collect();
+            let blockers = self.block_on(id, &earlier, Need::Reached);
             self.job(id).blockers = blockers;
             if blockers == 0 {
                 if let Err(cause) = signal(done) {
@@ -325,6 +370,14 @@ impl Graph {
 
     fn is_halted(&self) -> bool {
         self.failure.is_some() || self.closing
+    }
+
+    fn gpu_waits(&self, job: &Job) -> Vec<(Point, LaneId)> {
+        let lane = job.dependencies.class.venue.and_then(|venue| venue.lane);
+        // One queue signals in the order of submission, so there the job need not wait its turn.
+        let behind = job.behind.and_then(|point| self.pending_on_gpu(point));
+        let after = job.after.iter().filter_map(|&point| self.pending_on_gpu(point));
+        after.chain(behind.filter(|&(_, other)| Some(other) != lane)).collect()
     }
 
     fn pending_on_gpu(&self, point: Point) -> Option<(Point, LaneId)> {
@@ -353,50 +406,86 @@ impl Graph {
     /// Lets the `unwanted` jobs stop waiting for the host's points, once the watcher next looks,
     /// unless one of the `wanted` comes after them.
     pub fn abandon_watches(&mut self, unwanted: &[Point], wanted: &[Point]) {
-        let jobs: HashSet<_> =
-            unwanted.iter().filter_map(|&p| Some(self.unfinished(p)?.0)).collect();
-        let jobs = &jobs - &self.blocked_before(wanted);
-        self.watches.iter_mut().for_each(|watch| watch.abandoned |= jobs.contains(&watch.job));
+        let needed = self.blocked_before(wanted);
+        let jobs = unwanted.iter().filter_map(|point| self.by_point.get(point));
+        let jobs = jobs.filter(|id| !needed.contains(id));
+        let watches = jobs.flat_map(|id| &self.jobs[id].watches);
+        self.abandoned.extend(watches.filter(|&&watch| self.watches.blocks(watch, |_| false)));
     }
 
     /// The blocked jobs behind these points, and those that they wait for in turn.
-    fn blocked_before(&self, points: &[Point]) -> HashSet<JobId> {
-        let (mut found, mut open) = (HashSet::new(), points.to_vec());
+    fn blocked_before(&self, points: &[Point]) -> BTreeSet<JobId> {
+        let (mut found, mut open) = (BTreeSet::new(), points.to_vec());
         while let Some(point) = open.pop() {
             if let Some((id, job)) = self.unfinished(point)
                 && job.phase == Phase::Blocked
                 && found.insert(id)
             {
-                open.extend(&job.after);
+                open.extend(job.earlier());
             }
         }
         found
     }
 
     pub fn has_abandoned_watches(&self) -> bool {
-        self.watches.iter().any(|watch| watch.abandoned)
+        !self.abandoned.is_empty()
     }
 
+    /// Ends the watches on the host's timelines that these values meet, and says whether there were any.
+    ///
     /// For the watcher alone: a job's end frees the host to destroy a semaphore that it waits on.
-    pub fn release_watches(&mut self, is_reached: impl Fn(Point) -> bool) -> bool {
-        let halted = self.is_halted();
-        let over = |watch: &mut Watch| halted || watch.abandoned || is_reached(watch.point);
-        let jobs: Vec<_> = self.watches.extract_if(.., over).map(|watch| watch.job).collect();
-        let any = !jobs.is_empty();
-        self.unblock(jobs);
-        any
+    pub fn release_watches(&mut self, counters: &[(TimelineId, u64)]) -> bool {
+        let mut over = std::mem::take(&mut self.abandoned);
+        if self.is_halted() {
+            over.extend(self.watches.of(|owner| owner == Owner::Host));
+        }
+        over.extend(counters.iter().flat_map(|&(id, value)| self.watches.up_to(id, value)));
+        self.end_watches(over)
     }
 
-    /// Whether the point needs something that only the host, or another device, can do.
-    pub fn depends_on_host(&self, point: Point, is_reached: impl Fn(Point) -> bool) -> bool {
-        if self.watches.is_empty() && self.gates.is_empty() && self.held.is_empty() {
-            return false;
+    /// Whether any of them was still there.
+    fn end_watches(&mut self, mut watches: Vec<Watch>) -> bool {
+        watches.retain(|&watch| self.watches.remove(watch));
+        for same in watches.chunk_by(|a, b| a.timeline == b.timeline) {
+            self.note_progress(Source::Timeline(same[0].timeline));
         }
-        let blocked = self.blocked_before(&[point]);
-        self.gates.iter().chain(&self.held).any(|job| blocked.contains(job))
-            || self
-                .watches
-                .iter()
-                .any(|watch| blocked.contains(&watch.job) && !is_reached(watch.point))
+        // Jobs start in the order of their calls.
+        watches.sort_by_key(|watch| watch.job);
+        self.unblock(watches.iter().map(|watch| watch.job).collect());
+        !watches.is_empty()
+    }
+
+    fn note_progress(&mut self, source: Source) {
+        let is_unmet = |condition| is_unmet(&self.watches, &self.jobs, condition);
+        self.timelines.note_progress(source, &is_unmet);
+    }
+
+    /// Leaves out the points that need something which only the host, or another device, can do.
+    pub fn without_blocked(
+        &self,
+        mut points: Vec<Point>,
+        is_reached: impl Fn(Point) -> bool,
+    ) -> Vec<Point> {
+        if self.watches.is_empty() && self.held.is_empty() {
+            return points;
+        }
+        let mut blocked: HashSet<_> = self.held.iter().map(|id| self.jobs[id].done).collect();
+        // In the order of their calls, so each job comes after those that it waits for.
+        for job in self.blocked_before(&points).iter().map(|id| &self.jobs[id]) {
+            if job.earlier().any(|point| blocked.contains(&point))
+                || job.watches.iter().any(|&watch| self.watches.blocks(watch, &is_reached))
+            {
+                blocked.insert(job.done);
+            }
+        }
+        points.retain(|point| !blocked.contains(point));
+        points
+    }
+}
+
+fn is_unmet(watches: &Watches, jobs: &HashMap<JobId, Job>, (source, value): Condition) -> bool {
+    match source {
+        Source::Timeline(timeline) => watches.is_awaited(timeline, value),
+        Source::Job(job) => jobs.contains_key(&job),
     }
 }

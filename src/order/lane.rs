@@ -26,7 +26,7 @@ const MOST_BRIEF_MERGED: usize = 32;
 /// An index into the device's queues.
 pub(crate) type LaneId = usize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Priority {
     Now,
     Prefetch,

@@ -1,9 +1,10 @@
 //! Orders work by points.
 //!
-//! Every unfinished job has a timeline to itself, so jobs can finish in any order. A job is held
-//! on the CPU until its GPU waits cannot block for good: each of Sluice's own points has been
-//! submitted, and each of the host's has been reached.
+//! No job waits on its timeline for anything that could not hold it up anyway, so the host may
+//! signal its points in any order. A job is held on the CPU until its GPU waits cannot block for
+//! good: each of Sluice's own points has been submitted, and each of the host's has been reached.
 
+mod dependencies;
 mod graph;
 mod lane;
 mod pause;
@@ -14,6 +15,7 @@ mod timelines;
 mod timing;
 mod trampoline;
 mod watcher;
+mod watches;
 
 pub(crate) use graph::{Need, Work};
 pub(crate) use lane::{Commands, LaneId, Position, Priority};

@@ -16,7 +16,8 @@ impl Scheduler {
         // A host's point that is reached lets work run, though the watcher may not have seen it yet.
         let is_reached = |point| self.gpu.is_reached(point).unwrap_or(true);
         let can_run = |graph: &mut Graph| {
-            graph.has_started_jobs() || graph.watches.iter().any(|watch| is_reached(watch.point))
+            graph.has_started_jobs()
+                || graph.watches.next_host_points().any(|(_, point)| is_reached(point))
         };
         if self.wait_while(&mut graph, deadline, can_run) {
             graph.hold_everything();

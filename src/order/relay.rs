@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::watches::Owner;
 use super::{Need, Scheduler, Ticket, Work};
 use crate::error::{Result, error};
 use crate::gpu::Point;
@@ -21,7 +22,7 @@ impl Scheduler {
     pub fn relay(self: &Arc<Self>, point: Point, target: &Arc<Self>) -> Result<Point> {
         let relay = Arc::new(Relay {
             target: target.clone(),
-            gate: target.add_gate()?,
+            gate: target.add_gate(Owner::Device(Arc::as_ptr(self).addr()), point)?,
             void: AtomicBool::new(true),
         });
         let queued = self.enqueue(&[point], Need::Reached, Box::new(relay.clone()));

@@ -12,6 +12,7 @@ use super::graph::{Graph, Progress, Start, Task};
 use super::lane::Lane;
 use super::trampoline::without_recursion;
 use super::watcher::Watcher;
+use super::watches::Owner;
 use super::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
 use crate::error::{Error, Result, ensure, error};
 use crate::gpu::{Gpu, GpuWork, Point, Recorder};
@@ -137,26 +138,21 @@ impl Scheduler {
                 Origin::Host | Origin::Null => {}
             }
         }
-        self.provide_timeline(&mut graph, &own)?;
-        let done = graph.add(task, need, own, &hosts);
+        let is_news = !hosts.iter().all(|&point| graph.watches.covers(point));
+        let done = graph.add(&self.gpu, task, need, own, (Owner::Host, &hosts));
+        // A refused task is dropped there, unlocked.
         self.advance(graph);
-        if !hosts.is_empty() {
+        if is_news {
             self.watcher.wake(&self.gpu);
         }
-        Ok(done)
+        done
     }
 
-    pub(super) fn add_gate(&self) -> Result<Point> {
+    /// A point that stands for `point` of another device, and is signalled once the graph is told
+    /// to open it.
+    pub(super) fn add_gate(&self, device: Owner, point: Point) -> Result<Point> {
         let mut graph = self.lock_usable()?;
-        self.provide_timeline(&mut graph, &[])?;
-        Ok(graph.add_gate())
-    }
-
-    fn provide_timeline(&self, graph: &mut Graph, after: &[Point]) -> Result<()> {
-        if !graph.timelines.has_one_for(after) {
-            graph.timelines.add(self.gpu.create_timeline()?);
-        }
-        Ok(())
+        graph.add(&self.gpu, Task::Signal, Need::Reached, Vec::new(), (device, &[point]))
     }
 
     /// Whether the point is on one of this device's own timelines.
@@ -304,7 +300,7 @@ impl Scheduler {
         let is_reached = |point| self.gpu.is_reached(point).unwrap_or(true);
         Ok(match self.origin(&graph, point)? {
             Origin::Null => false,
-            Origin::Sluice => graph.depends_on_host(point, is_reached),
+            Origin::Sluice => graph.without_blocked(vec![point], is_reached).is_empty(),
             Origin::Host => !is_reached(point),
         })
     }
@@ -327,11 +323,15 @@ impl Scheduler {
         MutexGuard::unlocked(&mut graph, || self.watcher.wake(&self.gpu));
         self.changed.wait_while(&mut graph, |graph| graph.has_abandoned_watches());
         let is_reached = |point| self.gpu.is_reached(point).unwrap_or(true);
-        for &point in wanted.iter().chain(unwanted) {
-            self.changed.wait_while(&mut graph, |g| {
-                g.progress(point) < Progress::Done && !g.depends_on_host(point, is_reached)
-            });
-        }
+        let (mut awaited, mut holds) = ([wanted, unwanted].concat(), None);
+        self.changed.wait_while(&mut graph, |graph| {
+            // Only a pause can block a job that was free to finish.
+            if holds.replace(graph.holds) != Some(graph.holds) {
+                awaited = graph.without_blocked(std::mem::take(&mut awaited), is_reached);
+            }
+            while awaited.pop_if(|point| graph.progress(*point) == Progress::Done).is_some() {}
+            !awaited.is_empty()
+        });
     }
 
     /// Returns once all that the GPU has finished so far has let go of its resources.

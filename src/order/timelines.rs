@@ -1,34 +1,67 @@
 //! The pool of timelines that points come from.
 //!
 //! A timeline costs a file descriptor and half a millisecond on NVIDIA, so a chain of jobs shares
-//! one. That keeps it rising, since a job is done only after the points that it follows.
+//! one. That keeps it rising, since a job is done only after the points that it follows. Once many
+//! are busy, unrelated jobs share them too, where their [`Dependencies`] make that harmless.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 
 use ash::vk;
 
+use super::dependencies::{Class, Condition, Dependencies, Source};
 use crate::error::{Result, ensure};
-use crate::gpu::Point;
+use crate::gpu::{Gpu, Point};
+use crate::os;
+
+/// With this many timelines busy, unrelated jobs begin to share.
+const SHARED_FROM: usize = 128;
+/// Jobs that share take turns on at least this many, which keeps every worker busy.
+const SPREAD: usize = 8;
+/// With this many busy, jobs that wait for the host or another device make do with one.
+const CROWDED_FROM: usize = 192;
+/// Bounds the search among timelines that wait for one source, and for others besides.
+const MOST_SEARCHED: usize = 256;
+
+/// Sorts busy timelines by the last unmet condition of their last job, then the most recently used
+/// first.
+type Rank = (Option<Condition>, Reverse<u64>);
 
 struct Timeline {
     /// The newest point handed out.
     last: Point,
     /// Its points that have not been given back.
     in_use: usize,
+    /// Those of the job that signals `last`, while the timeline is busy.
+    dependencies: Option<Dependencies>,
+    /// When `last` was handed out, in points of all timelines.
+    used_at: u64,
+}
+
+impl Timeline {
+    fn place(&self) -> Option<(Class, Rank)> {
+        let dependencies = self.dependencies.as_ref()?;
+        let last = dependencies.conditions().last().copied();
+        Some((dependencies.class, (last, Reverse(self.used_at))))
+    }
+}
+
+/// The point for a new job.
+pub(super) struct Taken {
+    pub done: Point,
+    /// The point of an unrelated job on the same timeline, which must be signalled first.
+    pub behind: Option<Point>,
 }
 
 #[derive(Default)]
 pub(super) struct Timelines {
     all: HashMap<vk::Semaphore, Timeline>,
     free: Vec<vk::Semaphore>,
+    busy: HashMap<Class, BTreeMap<Rank, vk::Semaphore>>,
+    points_taken: u64,
 }
 
 impl Timelines {
-    pub fn add(&mut self, origin: Point) {
-        self.all.insert(origin.raw(), Timeline { last: origin, in_use: 0 });
-        self.free.push(origin.raw());
-    }
-
     /// Whether the point is Sluice's own. A value that was never handed out would wait for good.
     pub fn owns(&self, point: Point) -> Result<bool> {
         let Some(timeline) = self.all.get(&point.raw()) else { return Ok(false) };
@@ -41,34 +74,133 @@ impl Timelines {
         Ok(true)
     }
 
-    /// A busy timeline that ends at one of `after`.
-    fn continued_by(&self, after: &[Point]) -> Option<vk::Semaphore> {
-        let ends_one = |point: &&Point| {
-            self.all.get(&point.raw()).is_some_and(|line| line.in_use > 0 && line.last == **point)
+    /// The point for a job that follows `after`.
+    pub fn take_point(
+        &mut self,
+        gpu: &Gpu,
+        after: &[Point],
+        job: &Dependencies,
+        is_unmet: &impl Fn(Condition) -> bool,
+    ) -> Result<Taken> {
+        let semaphore = match self.choose_busy(after, job, is_unmet).or_else(|| self.free.pop()) {
+            Some(semaphore) => semaphore,
+            None => self.create_or_share(gpu, job, is_unmet)?,
         };
-        after.iter().find(ends_one).map(|point| point.raw())
+        self.points_taken += 1;
+        let now = self.points_taken;
+        Ok(self.change(semaphore, |timeline| {
+            let behind =
+                Some(timeline.last).filter(|it| timeline.in_use > 0 && !after.contains(it));
+            timeline.in_use += 1;
+            timeline.last = timeline.last.next();
+            timeline.dependencies = Some(job.clone());
+            timeline.used_at = now;
+            Taken { done: timeline.last, behind }
+        }))
     }
 
-    pub fn has_one_for(&self, after: &[Point]) -> bool {
-        !self.free.is_empty() || self.continued_by(after).is_some()
+    fn choose_busy(
+        &self,
+        after: &[Point],
+        job: &Dependencies,
+        is_unmet: &impl Fn(Condition) -> bool,
+    ) -> Option<vk::Semaphore> {
+        let mut chains = after.iter().filter_map(|&point| {
+            let timeline = self.all.get(&point.raw()).filter(|timeline| timeline.last == point)?;
+            timeline.place().map(|(class, (condition, _))| (point.raw(), (class, condition)))
+        });
+        let busy = self.all.len() - self.free.len();
+        if busy < SHARED_FROM {
+            return chains.next().map(|(semaphore, _)| semaphore);
+        }
+        // A job that went on with a chain of another kind would take that timeline from the jobs
+        // that could share it, and thousands of short chains would need one each.
+        let kind = (job.class, job.conditions().last().copied());
+        let spread = if busy < CROWDED_FROM || job.conditions().is_empty() { SPREAD } else { 1 };
+        let alike =
+            chains.clone().find(|&(_, other)| other == kind).map(|(semaphore, _)| semaphore);
+        alike
+            .or_else(|| self.shareable(job, spread, is_unmet))
+            .or_else(|| chains.next().map(|(semaphore, _)| semaphore))
     }
 
-    /// The point for a job that follows `after`. There must be a timeline for it.
-    pub fn take_point(&mut self, after: &[Point]) -> Point {
-        let semaphore = self.continued_by(after).or_else(|| self.free.pop());
-        let timeline = semaphore.and_then(|semaphore| self.all.get_mut(&semaphore));
-        let timeline = timeline.expect("the caller provides a timeline");
-        timeline.in_use += 1;
-        timeline.last = timeline.last.next();
-        timeline.last
+    /// If `spread` busy timelines cannot hold the job up, the one of them that was used longest ago.
+    /// Those that wait for nearly the same come first, which leaves the rest to jobs that wait for less.
+    fn shareable(
+        &self,
+        job: &Dependencies,
+        spread: usize,
+        is_unmet: &impl Fn(Condition) -> bool,
+    ) -> Option<vk::Semaphore> {
+        let busy = self.busy.get(&job.class)?;
+        let between = |low, high| busy.range((low, Reverse(u64::MAX))..=(high, Reverse(0))).rev();
+        let waiting = job.conditions().iter().rev().flat_map(|&(source, value)| {
+            between(Some((source, 0)), Some((source, value))).take(MOST_SEARCHED)
+        });
+        let harmless = waiting.chain(between(None, None)).filter(|(_, semaphore)| {
+            let other = self.all[semaphore].dependencies.as_ref();
+            other.is_some_and(|other| job.implies(other, is_unmet))
+        });
+        let found: Vec<_> = harmless.take(spread).collect();
+        let oldest = found.iter().min_by_key(|((_, Reverse(used_at)), _)| used_at);
+        oldest.filter(|_| found.len() == spread).map(|&(_, &semaphore)| semaphore)
+    }
+
+    /// Leaves the process's last descriptors to the host.
+    fn create_or_share(
+        &mut self,
+        gpu: &Gpu,
+        job: &Dependencies,
+        is_unmet: &impl Fn(Condition) -> bool,
+    ) -> Result<vk::Semaphore> {
+        if gpu.limits.semaphores_take_descriptors && os::is_short_of_descriptors() {
+            if let Some(shared) = self.shareable(job, 1, is_unmet) {
+                return Ok(shared);
+            }
+            ensure!(
+                self.all.len() < SHARED_FROM,
+                OutOfMemory,
+                "the process is short of file descriptors, and {} calls that may finish in any order hold one each; let some finish, wait for rising values of one semaphore, or raise the limit (ulimit -n)",
+                self.all.len()
+            );
+        }
+        let last = gpu.create_timeline()?;
+        self.all.insert(last.raw(), Timeline { last, in_use: 0, dependencies: None, used_at: 0 });
+        Ok(last.raw())
     }
 
     /// For the point of a job that has finished.
     pub fn give_back(&mut self, point: Point) {
-        let timeline = self.all.get_mut(&point.raw()).expect("the point came from here");
-        timeline.in_use -= 1;
-        if timeline.in_use == 0 {
-            self.free.push(point.raw());
+        let is_free = self.change(point.raw(), |timeline| {
+            timeline.in_use -= 1;
+            timeline.dependencies.take_if(|_| timeline.in_use == 0).is_some()
+        });
+        self.free.extend(is_free.then_some(point.raw()));
+    }
+
+    /// Call it when conditions on `source` have been met, so that more jobs can share.
+    pub fn note_progress(&mut self, source: Source, is_unmet: &impl Fn(Condition) -> bool) {
+        let [low, high] = [(0, u64::MAX), (u64::MAX, 0)]
+            .map(|(value, used_at)| (Some((source, value)), Reverse(used_at)));
+        let is_met = |((condition, _), _): &(&Rank, _)| !condition.is_some_and(is_unmet);
+        let met = self.busy.values().flat_map(|busy| busy.range(low..=high).take_while(is_met));
+        for semaphore in met.map(|(_, &semaphore)| semaphore).collect::<Vec<_>>() {
+            self.change(semaphore, |timeline| {
+                timeline.dependencies.iter_mut().for_each(|it| it.trim(is_unmet))
+            });
         }
+    }
+
+    /// Changes a timeline, and keeps `busy` in step.
+    fn change<T>(&mut self, semaphore: vk::Semaphore, edit: impl FnOnce(&mut Timeline) -> T) -> T {
+        let timeline = self.all.get_mut(&semaphore).expect("the timeline came from here");
+        if let Some((class, rank)) = timeline.place() {
+            self.busy.entry(class).or_default().remove(&rank);
+        }
+        let outcome = edit(timeline);
+        if let Some((class, rank)) = timeline.place() {
+            self.busy.entry(class).or_default().insert(rank, semaphore);
+        }
+        outcome
     }
 }

@@ -1,14 +1,11 @@
 //! The thread that waits for the host's points, so that no queue ever has to.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ash::vk;
 use parking_lot::{Condvar, Mutex};
 
 use super::Scheduler;
-use super::graph::Graph;
 use crate::error::Result;
 use crate::gpu::{AdapterKind, Gpu, Point};
 
@@ -42,29 +39,27 @@ impl Watcher {
 
     pub fn run_until_closed(&self, scheduler: &Arc<Scheduler>) {
         let mut poll = SHORTEST_POLL;
-        let mut counters = HashMap::new();
+        let mut counters = Vec::new();
         loop {
             // Read first, so that a change after the look at the graph is not missed.
             let interrupt = self.interrupt.lock().next();
-            let reached =
-                |point: Point| counters.get(&point.raw()).is_some_and(|&now| now >= point.value);
-            if scheduler.update(|graph| graph.release_watches(reached)) {
+            if scheduler.update(|graph| graph.release_watches(&counters)) {
                 poll = SHORTEST_POLL;
             }
             counters.clear();
 
             let mut graph = scheduler.graph.lock();
-            if graph.watches.is_empty() {
+            let (timelines, points): (Vec<_>, Vec<_>) = graph.watches.next_host_points().unzip();
+            if points.is_empty() {
                 if graph.closing {
                     return;
                 }
                 self.has_watches.wait(&mut graph);
                 continue;
             }
-            let points = lowest_per_timeline(&graph);
             drop(graph);
             match wait(&scheduler.gpu, &points, interrupt, poll) {
-                Ok(values) => counters = values,
+                Ok(values) => counters.extend(timelines.into_iter().zip(values)),
                 Err(cause) => scheduler.fail(cause),
             }
             poll = (poll * 2).min(LONGEST_POLL);
@@ -72,25 +67,13 @@ impl Watcher {
     }
 }
 
-fn lowest_per_timeline(graph: &Graph) -> Vec<Point> {
-    let mut points: Vec<Point> = graph.watches.iter().map(|watch| watch.point).collect();
-    points.sort_unstable_by_key(|point| (point.raw(), point.value));
-    points.dedup_by_key(|point| point.raw());
-    points
-}
-
 /// Waits until something may have changed, and gives each timeline's value.
-fn wait(
-    gpu: &Gpu,
-    points: &[Point],
-    interrupt: Point,
-    poll: Duration,
-) -> Result<HashMap<vk::Semaphore, u64>> {
+fn wait(gpu: &Gpu, points: &[Point], interrupt: Point, poll: Duration) -> Result<Vec<u64>> {
     if gpu.adapter.kind == AdapterKind::Cpu {
         // Lavapipe spins in a wait for any of several semaphores, and sleeps in a wait for one.
         gpu.wait_for_all(&points[..1], poll)?;
     } else {
         gpu.wait_for_any(&[points, &[interrupt]].concat(), LONGEST_WAIT)?;
     }
-    points.iter().map(|&point| Ok((point.raw(), gpu.counter(point)?))).collect()
+    points.iter().map(|&point| gpu.counter(point)).collect()
 }

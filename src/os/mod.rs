@@ -5,6 +5,8 @@ mod clock;
 #[cfg(target_os = "linux")]
 mod files;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
+mod descriptors;
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod libraries;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod mappings;
@@ -18,7 +20,9 @@ pub(crate) use {
     process::{Process, at_exit, spawn, thread_name},
 };
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
-pub(crate) use {libraries::keeping_libraries, mappings::why_not_pinnable};
+pub(crate) use {
+    descriptors::is_short_of_descriptors, libraries::keeping_libraries, mappings::why_not_pinnable,
+};
 
 /// The CPUs that this thread's affinity and the cgroup quota leave to it.
 pub(crate) fn usable_cpus() -> usize {

@@ -113,6 +113,10 @@ impl Work for GpuCopy {
     fn start(self: Box<Self>, ticket: Ticket) {
         ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
     }
+
+    fn lane(&self) -> Option<LaneId> {
+        Some(self.lane)
+    }
 }
 
 impl Commands for GpuCopy {

@@ -292,17 +292,34 @@ struct Job {
     stats: Arc<Mutex<TransferStats>>,
 }
 
+impl Job {
+    /// The pieces that go through the lane.
+    fn submissions(&self) -> usize {
+        let cpu_only = (Route::InPlace, Direction::Upload);
+        self.pieces
+            .iter()
+            .filter(|piece| (piece.route, self.transfer.direction) != cpu_only)
+            .count()
+    }
+}
+
 impl Work for Job {
     fn start(self: Box<Self>, ticket: Ticket) {
         let direction = self.transfer.direction;
         self.pieces.iter().for_each(|piece| self.stats.lock().count(direction, piece));
-        let on_gpu =
-            |piece: &&Spans| (piece.route, direction) != (Route::InPlace, Direction::Upload);
-        let ticket = ticket.expecting(self.pieces.iter().filter(on_gpu).count(), self.ends_on_gpu);
+        let ticket = ticket.expecting(self.submissions(), self.ends_on_gpu);
         let transfer = Arc::new(self.transfer);
         for spans in self.pieces {
             Piece { spans, slot: None, transfer: transfer.clone() }.launch(ticket.clone());
         }
+    }
+
+    fn lane(&self) -> Option<LaneId> {
+        (self.submissions() > 0).then_some(self.transfer.lane)
+    }
+
+    fn priority(&self) -> Priority {
+        self.transfer.priority
     }
 }
 
