@@ -153,10 +153,8 @@ impl Experts {
         let mut missing = &missing[..];
         loop {
             let mut left = most;
-            while let Some(run) = missing.chunk_by(|a, b| a + 1 == *b).next().filter(|_| left > 0) {
-                let Some(room) = self.make_room(state, size, left.min(run.len() as u64)) else {
-                    break;
-                };
+            while let Some(run) = first_run(missing, left) {
+                let Some(room) = self.make_room(state, size, run.len() as u64) else { break };
                 (missing, left) = (&missing[room.count as usize..], left - room.count);
                 wave.to_send.push((run[0], room));
             }
@@ -252,6 +250,11 @@ impl Experts {
         state.uploads.retain(|&upload| !self.mover.scheduler.is_done(upload));
         sent.map(|ready| state.uploads.push(ready))
     }
+}
+
+/// The first ids, up to `most`, as far as they are consecutive.
+fn first_run(ids: &[u64], most: u64) -> Option<&[u64]> {
+    ids[..ids.len().min(most as usize)].chunk_by(|a, b| a + 1 == *b).next()
 }
 
 impl Drop for Experts {

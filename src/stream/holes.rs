@@ -1,6 +1,6 @@
 //! The free parts of some buffers, each with what its next user must wait for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::ring::Place;
 
@@ -12,9 +12,17 @@ struct Hole<T> {
     after: Vec<T>,
 }
 
+impl<T> Hole<T> {
+    fn aligned_room(&self, (_, offset): Place) -> u64 {
+        (offset + self.size).saturating_sub(offset.next_multiple_of(ALIGNMENT))
+    }
+}
+
 /// Holes are never adjacent.
 pub(super) struct Holes<T> {
     by_start: BTreeMap<Place, Hole<T>>,
+    /// Each hole's aligned room, and its start.
+    by_room: BTreeSet<(u64, Place)>,
     pub bytes: u64,
 }
 
@@ -27,27 +35,35 @@ pub(super) struct Taken<T> {
 
 impl<T: Copy + PartialEq> Holes<T> {
     pub fn new(buffers: &[u64]) -> Self {
-        let whole = |(buffer, &size)| ((buffer, 0), Hole { size, after: Vec::new() });
-        Self {
-            by_start: buffers.iter().enumerate().map(whole).collect(),
-            bytes: buffers.iter().sum(),
+        let (by_start, by_room) = Default::default();
+        let mut holes = Self { by_start, by_room, bytes: buffers.iter().sum() };
+        for (buffer, &size) in buffers.iter().enumerate() {
+            holes.insert((buffer, 0), Hole { size, after: Vec::new() });
         }
+        holes
     }
 
-    /// Room for `count` items in the first hole that has it, or else for as many as any hole has.
+    fn insert(&mut self, start: Place, hole: Hole<T>) {
+        self.by_room.insert((hole.aligned_room(start), start));
+        self.by_start.insert(start, hole);
+    }
+
+    fn remove(&mut self, start: Place) -> Option<Hole<T>> {
+        let hole = self.by_start.remove(&start)?;
+        self.by_room.remove(&(hole.aligned_room(start), start));
+        Some(hole)
+    }
+
+    /// Room for `count` items in the smallest hole that has it, or else for as many as any hole has.
     pub fn take(&mut self, size: u64, count: u64) -> Option<Taken<T>> {
-        let fitting = |(&start, hole): (&Place, &Hole<T>)| {
-            let room = (start.1 + hole.size).saturating_sub(start.1.next_multiple_of(ALIGNMENT));
-            ((room / size).min(count), start)
-        };
-        let best = self.by_start.iter().map(fitting).min_by_key(|&(fits, _)| count - fits);
-        let (count, (buffer, start)) = best.filter(|&(fits, _)| fits > 0)?;
-        let Hole { size: room, after } = self.by_start.remove(&(buffer, start))?;
+        let count = Some(count.min(self.by_room.last()?.0 / size)).filter(|&count| count > 0)?;
+        let &(_, (buffer, start)) = self.by_room.range((count * size, (0, 0))..).next()?;
+        let Hole { size: room, after } = self.remove((buffer, start))?;
         let offset = start.next_multiple_of(ALIGNMENT);
         for rest in [start..offset, offset + count * size..start + room] {
             if !rest.is_empty() {
                 let hole = Hole { size: rest.end - rest.start, after: after.clone() };
-                self.by_start.insert((buffer, rest.start), hole);
+                self.insert((buffer, rest.start), hole);
             }
         }
         self.bytes -= count * size;
@@ -68,7 +84,7 @@ impl<T: Copy + PartialEq> Holes<T> {
         let before =
             before.filter(|(at, hole)| (at.0, at.1 + hole.size) == place).map(|(&at, _)| at);
         for at in before.into_iter().chain([(place.0, place.1 + size)]) {
-            if let Some(neighbour) = self.by_start.remove(&at) {
+            if let Some(neighbour) = self.remove(at) {
                 start = start.min(at);
                 hole.size += neighbour.size;
                 let news: Vec<_> =
@@ -77,7 +93,7 @@ impl<T: Copy + PartialEq> Holes<T> {
             }
         }
         hole.after.retain(|&what| is_pending(what));
-        self.by_start.insert(start, hole);
+        self.insert(start, hole);
     }
 }
 

@@ -26,6 +26,8 @@ pub(super) struct Residents {
     called_at: HashMap<usize, u64>,
     /// When the call before this one on the same tensor began: a pass ago.
     pass_began_at: u64,
+    /// The age up to which experts are no longer in transit, and the clock when that was found.
+    settled: (u64, u64),
 }
 
 impl Residents {
@@ -56,18 +58,26 @@ impl Residents {
         let (&oldest, Resident { tensor, id, .. }) = self.by_age.first_key_value()?;
         let is_awaited = self.ages.get(&(*tensor, *id)) == Some(&oldest)
             && oldest > self.called_at[tensor].max(self.pass_began_at);
-        let mut newer = 0;
-        let is_settled = |(_, resident): &(&u64, &Resident)| {
-            newer += resident.size;
-            newer > in_transit
-        };
-        let settled = is_awaited.then(|| self.by_age.iter().rev().find(is_settled)).flatten();
-        let age = settled.map_or(oldest, |(&age, _)| age);
+        let settled = is_awaited.then(|| self.newest_settled(in_transit)).flatten();
+        let age = settled.unwrap_or(oldest);
         let resident = self.by_age.remove(&age)?;
         if self.ages.get(&(resident.tensor, resident.id)) == Some(&age) {
             self.ages.remove(&(resident.tensor, resident.id));
         }
         Some(resident)
+    }
+
+    /// Counts the bytes in transit once for all the evictions of a wave.
+    fn newest_settled(&mut self, in_transit: u64) -> Option<u64> {
+        if self.settled.1 != self.clock {
+            let mut newer = 0;
+            let newest = self.by_age.iter().rev().find(|(_, resident)| {
+                newer += resident.size;
+                newer > in_transit
+            });
+            self.settled = (newest.map_or(0, |(&age, _)| age), self.clock);
+        }
+        self.by_age.range(..=self.settled.0).next_back().map(|(&age, _)| age)
     }
 }
 
