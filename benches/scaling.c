@@ -149,7 +149,7 @@ static double cpu_ms(void) {
 static double least_cpu_ms(workload run, size_t count) {
     double least = 0;
     for (int round = 0; round < ROUNDS; round++) {
-        sluice_device *device = open_device(SLUICE_FEATURE_UNIFIED_MEMORY);
+        sluice_device *device = open_device(0);
         // Compiles any kernel.
         run(device, 16);
         const double begin = cpu_ms();

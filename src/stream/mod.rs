@@ -2,6 +2,7 @@ mod experts;
 mod holes;
 mod layout;
 mod parts;
+mod prefetches;
 mod residents;
 mod ring;
 mod rows;

@@ -1,43 +1,47 @@
 //! The parts of an on-demand weight that the host has asked for.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Sorted, with a gap between any two.
+/// The end of each part, by its start. There is a gap between any two.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Parts(Vec<Range<u64>>);
+pub(super) struct Parts(BTreeMap<u64, u64>);
 
 impl Parts {
-    pub fn ranges(&self) -> &[Range<u64>] {
-        &self.0
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    pub fn with(&self, more: &[Range<u64>]) -> Self {
-        let mut all: Vec<_> =
-            self.0.iter().chain(more).filter(|r| !r.is_empty()).cloned().collect();
-        all.sort_unstable_by_key(|range| range.start);
-        all.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            if touches {
-                last.end = last.end.max(next.end);
-            }
-            touches
-        });
-        Self(all)
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.iter().map(|(&start, &end)| start..end)
     }
 
-    /// What these parts have beyond `earlier`, all of which they include.
-    pub fn beyond(&self, earlier: &Self) -> Vec<Range<u64>> {
-        let (mut added, mut known) = (Vec::new(), earlier.0.iter().peekable());
-        for range in &self.0 {
-            let mut start = range.start;
-            while let Some(inside) = known.next_if(|known| known.end <= range.end) {
-                added.push(start..inside.start);
-                start = inside.end;
+    pub fn add(&mut self, ranges: &[Range<u64>]) {
+        for &Range { mut start, mut end } in ranges.iter().filter(|range| !range.is_empty()) {
+            while let Some((&other, &other_end)) = self.0.range(..=end).next_back()
+                && other_end >= start
+            {
+                self.0.remove(&other);
+                (start, end) = (start.min(other), end.max(other_end));
             }
-            added.push(start..range.end);
+            self.0.insert(start, end);
         }
-        added.retain(|range| !range.is_empty());
-        added
+    }
+
+    /// What `ranges` have beyond these parts, with each byte once.
+    pub fn missing(&self, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
+        let (mut wanted, mut missing) = (Self::default(), Vec::new());
+        wanted.add(ranges);
+        for Range { mut start, end } in wanted.ranges() {
+            let first = self.0.range(..=start).next_back().map_or(start, |(&first, _)| first);
+            for (&known, &known_end) in self.0.range(first..end) {
+                missing.push(start..known);
+                start = start.max(known_end);
+            }
+            missing.push(start..end);
+        }
+        missing.retain(|range| !range.is_empty());
+        missing
     }
 }
 
@@ -52,12 +56,14 @@ mod tests {
             let (mut parts, mut asked, mut added) = (Parts::default(), [0; 64], [0; 64]);
             for call in calls {
                 let ranges: Vec<_> = call.into_iter().map(|(start, end)| start..end).collect();
-                let grown = parts.with(&ranges);
+                let missing = parts.missing(&ranges);
+                parts.add(&missing);
                 ranges.into_iter().flatten().for_each(|at| asked[at as usize] = 1);
-                grown.beyond(&parts).into_iter().flatten().for_each(|at| added[at as usize] += 1);
+                missing.into_iter().flatten().for_each(|at| added[at as usize] += 1);
                 prop_assert_eq!(asked, added);
-                prop_assert!(grown.ranges().windows(2).all(|pair| pair[0].end < pair[1].start));
-                parts = grown;
+                let kept: Vec<_> = parts.ranges().collect();
+                prop_assert!(kept.windows(2).all(|pair| pair[0].end < pair[1].start));
+                prop_assert!(kept.into_iter().flatten().eq((0..64).filter(|&at| asked[at as usize] == 1)));
             }
         }
     }

@@ -9,45 +9,55 @@ pub(super) type Place = (usize, u64);
 #[derive(Clone, Copy)]
 struct Extent<T> {
     size: u64,
-    /// What the next user must wait for. `None` while the space is held.
-    released: Option<T>,
+    /// What the next user must wait for.
+    hazard: T,
 }
 
+/// No two extents overlap, held or released, and space that was never used has none.
 pub(super) struct Ring<T> {
     buffers: Vec<u64>,
     alignment: u64,
-    /// By start. They never overlap, and space that was never used has none.
-    extents: BTreeMap<Place, Extent<T>>,
-    cursor: Place,
+    /// The size of each, by its start.
+    held: BTreeMap<Place, u64>,
+    released: BTreeMap<Place, Extent<T>>,
+    /// Where the next turn begins.
+    pub cursor: Place,
 }
 
 impl<T: Copy> Ring<T> {
     pub fn new(buffers: Vec<u64>, alignment: u64) -> Self {
-        Self { buffers, alignment, extents: BTreeMap::new(), cursor: (0, 0) }
+        let (held, released, cursor) = Default::default();
+        Self { buffers, alignment, held, released, cursor }
+    }
+
+    /// Where the turn after this extent begins.
+    pub fn end_of(&self, (buffer, offset): Place, size: u64) -> Place {
+        (buffer, (offset + size).next_multiple_of(self.alignment))
+    }
+
+    /// The place of a turn that begins at `start`, whether or not it is free.
+    pub fn place_from(&self, start @ (buffer, offset): Place, size: u64) -> Place {
+        let fits = offset + size <= self.buffers[buffer];
+        if fits { start } else { ((buffer + 1) % self.buffers.len(), 0) }
     }
 
     /// The next place in turn, if nothing there is held.
     pub fn next_place(&self, size: u64) -> Option<Place> {
-        let (buffer, offset) = self.cursor;
-        let fits = offset + size <= self.buffers[buffer];
-        let place = if fits { self.cursor } else { ((buffer + 1) % self.buffers.len(), 0) };
-        self.is_free(place, size).then_some(place)
+        Some(self.place_from(self.cursor, size)).filter(|&place| self.is_free(place, size))
     }
 
     /// The next place in turn, or else any that is not held.
     pub fn any_place(&self, size: u64) -> Option<Place> {
         let starts = (0..self.buffers.len()).map(|buffer| (buffer, 0));
-        let held = self.extents.iter().filter(|(_, extent)| extent.released.is_none());
-        let ends = held.map(|(&(buffer, offset), extent)| {
-            (buffer, (offset + extent.size).next_multiple_of(self.alignment))
-        });
+        let ends = self.held.iter().map(|(&place, &size)| self.end_of(place, size));
         self.next_place(size)
             .or_else(|| starts.chain(ends).find(|&place| self.is_free(place, size)))
     }
 
-    fn is_free(&self, place: Place, size: u64) -> bool {
-        place.1 + size <= self.buffers[place.0]
-            && self.overlapping(place, size).all(|(_, e)| e.released.is_some())
+    fn is_free(&self, (buffer, offset): Place, size: u64) -> bool {
+        let last_held = self.held.range((buffer, 0)..(buffer, offset + size)).next_back();
+        offset + size <= self.buffers[buffer]
+            && last_held.is_none_or(|(&(_, start), &size)| start + size <= offset)
     }
 
     fn overlapping(
@@ -55,36 +65,35 @@ impl<T: Copy> Ring<T> {
         (buffer, offset): Place,
         size: u64,
     ) -> impl Iterator<Item = (Range<u64>, Extent<T>)> {
-        let before_end = self.extents.range((buffer, 0)..(buffer, offset + size)).rev();
+        let before_end = self.released.range((buffer, 0)..(buffer, offset + size)).rev();
         let spans = before_end.map(|(&(_, start), &extent)| (start..start + extent.size, extent));
         spans.take_while(move |(range, _)| range.end > offset)
     }
 
     /// What the earlier users of a free place left to wait for.
     pub fn hazards(&self, place: Place, size: u64) -> impl Iterator<Item = T> {
-        self.overlapping(place, size).filter_map(|(_, extent)| extent.released)
+        self.overlapping(place, size).map(|(_, extent)| extent.hazard)
     }
 
-    /// Takes a free place.
+    /// Takes a free place. The cursor stays.
     pub fn hold(&mut self, place: Place, size: u64) {
         let (buffer, start, end) = (place.0, place.1, place.1 + size);
         for (range, extent) in self.overlapping(place, size).collect::<Vec<_>>() {
-            self.extents.remove(&(buffer, range.start));
+            self.released.remove(&(buffer, range.start));
             // What sticks out on either side still has to wait.
             for rest in
                 [range.start..start, end..range.end].into_iter().filter(|rest| !rest.is_empty())
             {
-                self.extents
+                self.released
                     .insert((buffer, rest.start), Extent { size: rest.end - rest.start, ..extent });
             }
         }
-        self.extents.insert(place, Extent { size, released: None });
-        self.cursor = (buffer, end.next_multiple_of(self.alignment));
+        self.held.insert(place, size);
     }
 
     pub fn release(&mut self, place: Place, hazard: T) {
-        self.extents.get_mut(&place).expect("only held places are released").released =
-            Some(hazard);
+        let size = self.held.remove(&place).expect("only held places are released");
+        self.released.insert(place, Extent { size, hazard });
     }
 }
 
@@ -98,6 +107,7 @@ mod tests {
         let mut ring = Ring::new(vec![10], 1);
         ring.hold((0, 0), 3);
         ring.hold((0, 3), 6);
+        ring.cursor = (0, 9);
         ring.release((0, 3), 'b');
         assert_eq!(
             (ring.next_place(4), ring.any_place(4), ring.any_place(8)),
@@ -125,6 +135,7 @@ mod tests {
                 prop_assert_eq!(ring.hazards(place, size).collect::<std::collections::BTreeSet<_>>(), expected);
                 bytes.fill(Some(user));
                 ring.hold(place, size);
+                ring.cursor = ring.end_of(place, size);
                 held.push((place, user));
             }
         }

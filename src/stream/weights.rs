@@ -1,6 +1,6 @@
 //! Prefetches weights in their order of use, and lends them out.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::layout::{Demand, Layout};
 use super::parts::Parts;
+use super::prefetches::{Prefetches, Visit};
 use super::ring::{Place, Ring};
 use super::rows;
 use super::types::{StreamConfig, StreamInfo, Weight, WeightSlot};
@@ -15,9 +16,6 @@ use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
 use crate::order::Priority;
 use crate::transfer::{Direction, Mover, Region, Request, host_range};
-
-/// Each prefetch takes a timeline, which may cost the host one of its 1,024 file descriptors.
-const MOST_PREFETCHED: usize = 256;
 
 /// Weights that pass through a bounded amount of GPU memory, again and again.
 pub struct Stream {
@@ -28,7 +26,6 @@ pub struct Stream {
     /// For each entry, the index of the host's weight that it is, or is a piece of.
     numbers: Vec<usize>,
     info: StreamInfo,
-    wraps: bool,
     state: Mutex<State>,
     /// Held by a matmul from its acquire to its release, so that threads can share a weight.
     pub(crate) matmul_turn: Mutex<()>,
@@ -40,11 +37,23 @@ struct Entry {
     held: Option<Visit>,
     /// For an on-demand weight, what has been requested since it was last acquired.
     requested: Option<Parts>,
+    /// For a weight in the ring, the one that comes before it there.
+    streams_after: Option<usize>,
 }
 
 impl Entry {
     fn streamed_bytes(&self) -> u64 {
         if matches!(self.home, Home::Ring) { self.weight.size } else { 0 }
+    }
+
+    /// What to send ahead of an acquire.
+    fn known_ranges(&self) -> Vec<Range<u64>> {
+        self.requested.as_ref().map_or(self.weight.whole().into(), |parts| parts.ranges().collect())
+    }
+
+    /// Whether an acquire must send all of an on-demand weight.
+    fn lacks_request(&self) -> bool {
+        self.requested.as_ref().is_some_and(Parts::is_empty)
     }
 }
 
@@ -58,30 +67,40 @@ enum Home {
     },
 }
 
-/// One weight's turn in one pass.
-struct Visit {
-    index: usize,
-    place: Option<Place>,
-    ready: Point,
-    /// The uploads of earlier requests, which `ready` comes after.
-    earlier: Vec<Point>,
-}
-
-impl Visit {
-    fn uploads(&self) -> impl Iterator<Item = Point> {
-        self.earlier.iter().copied().chain([self.ready])
-    }
-}
-
 struct State {
     entries: Vec<Entry>,
     /// Space is reused after both the last upload into it and the host's release.
     ring: Ring<[Point; 2]>,
-    /// Consecutive weights, up to but not including `next`.
-    prefetched: VecDeque<Visit>,
-    next: usize,
+    prefetches: Prefetches,
+    last_acquired: Option<usize>,
+    /// The last weight of the ring's that was acquired, and where its place ends.
+    last_streamed: Option<(usize, Place)>,
     /// Uploads that may not have finished, and whether the host has been given each one's point.
     uploads: HashMap<Point, bool>,
+}
+
+impl State {
+    /// The last weight of the ring's that was acquired and its end, if this one comes next there.
+    fn predecessor(&self, index: usize) -> Option<(usize, Place)> {
+        self.last_streamed.filter(|&(last, _)| self.entries[index].streams_after == Some(last))
+    }
+
+    fn is_in_order(&self, index: usize) -> bool {
+        self.predecessor(index).is_some()
+            || self.last_acquired.is_some_and(|last| (last + 1) % self.entries.len() == index)
+    }
+
+    /// The position of the weight's prefetch, if the host can use that. Consecutive weights that are
+    /// held together must lie side by side, or the ring would not hold as many as it promises.
+    fn usable_prefetch(&self, index: usize) -> Option<usize> {
+        let (position, visit) = self.prefetches.find(index)?;
+        let size = self.entries[index].weight.size;
+        let is_apart = self.predecessor(index).is_some_and(|(last, end)| {
+            self.entries[last].held.is_some()
+                && visit.place != Some(self.ring.place_from(end, size))
+        });
+        (!is_apart).then_some(position)
+    }
 }
 
 impl Stream {
@@ -132,7 +151,7 @@ impl Stream {
             pinned.extend(parts.into_iter().map(|(buffer, _)| buffer));
             let fixed = |(buffer, offset)| Home::Fixed { buffer, offset, ready: Some(reached) };
             let home = in_place.map_or(Home::Ring, fixed);
-            entries.push(Entry { weight, home, held: None, requested: None });
+            entries.push(Entry { weight, home, held: None, requested: None, streams_after: None });
         }
 
         for (index, buffer) in config.ring_buffers.iter().enumerate() {
@@ -179,22 +198,31 @@ impl Stream {
             let entry = &mut entries[numbers.partition_point(|&number| number < index)];
             entry.requested = matches!(entry.home, Home::Ring).then(Parts::default);
         }
+        let streamed: Vec<_> =
+            (0..entries.len()).filter(|&index| matches!(entries[index].home, Home::Ring)).collect();
+        for (&earlier, &index) in streamed.iter().zip(streamed.iter().cycle().skip(1)) {
+            entries[index].streams_after = Some(earlier);
+        }
         let info = StreamInfo {
             budget: layout.budget,
             ring_bytes: layout.ring_buffers.iter().sum(),
             resident_bytes: layout.resident_buffers.iter().sum(),
             bytes_per_pass: entries.iter().map(Entry::streamed_bytes).sum(),
         };
-        let ring = Ring::new(layout.ring_buffers, alignment);
-        let state =
-            State { entries, ring, prefetched: VecDeque::new(), next: 0, uploads: HashMap::new() };
+        let state = State {
+            ring: Ring::new(layout.ring_buffers, alignment),
+            prefetches: Prefetches::new(entries.len(), info.ring_bytes, !config.no_wrap),
+            entries,
+            last_acquired: None,
+            last_streamed: None,
+            uploads: HashMap::new(),
+        };
         let stream = Self {
             mover: mover.clone(),
             ring_buffers,
             pinned: Arc::new(pinned),
             numbers,
             info,
-            wraps: !config.no_wrap,
             state: Mutex::new(state),
             matmul_turn: Mutex::new(()),
         };
@@ -226,22 +254,21 @@ impl Stream {
 
     fn add_request(&self, state: &mut State, index: usize, ranges: &[Range<u64>]) -> Result<()> {
         let Some(earlier) = &state.entries[index].requested else { return Ok(()) };
-        let all = earlier.with(ranges);
-        let added = all.beyond(earlier);
-        let turn = state.prefetched.iter().position(|visit| visit.index == index);
-        if let Some(turn) = turn.filter(|_| !added.is_empty()) {
-            let Visit { place, ready, .. } = state.prefetched[turn];
+        let added = earlier.missing(ranges);
+        if !added.is_empty()
+            && let Some((position, &Visit { place, ready, .. })) = state.prefetches.find(index)
+        {
             let sent = self.upload(state, index, place, &added, &[ready])?;
-            state.prefetched[turn].earlier.push(ready);
-            state.prefetched[turn].ready = sent;
+            state.prefetches.extend(position, sent, total_size(&added));
         }
-        state.entries[index].requested = Some(all);
+        state.entries[index].requested.iter_mut().for_each(|parts| parts.add(&added));
         Ok(())
     }
 
     /// Takes weight `index`, which may still be on its way. Never blocks.
     ///
-    /// Any order works, and the order given at creation is the fast one.
+    /// The order given at creation is the fast one, and a small deviation from it costs little. No
+    /// order sends more than twice the bytes that are acquired, beyond one fill of the budget.
     pub fn acquire(&self, index: usize) -> Result<WeightSlot> {
         self.acquire_entry(self.whole_entry(index)?)
     }
@@ -253,45 +280,93 @@ impl Stream {
             InvalidState,
             "weight {number} is acquired already; release it first"
         );
-        while let Some(skipped) = state.prefetched.pop_front_if(|visit| visit.index != index) {
-            if let Some(place) = skipped.place {
-                skipped.uploads().for_each(|upload| self.mover.scheduler.withdraw(upload));
-                state.ring.release(place, [skipped.ready; 2]);
-            }
+        let visit = match state.usable_prefetch(index) {
+            Some(position) => self.take_prefetched(&mut state, index, position)?,
+            None => self.send_late(&mut state, index)?,
+        };
+        let size = state.entries[index].weight.size;
+        state.last_acquired = Some(index);
+        if let Some(place) = visit.place {
+            state.last_streamed = Some((index, state.ring.end_of(place, size)));
         }
-        if state.prefetched.is_empty() {
-            state.next = index;
-            self.send_next(&mut state, Ring::any_place)?;
-        }
-        let Entry { weight, requested, .. } = &state.entries[index];
-        if requested.as_ref().is_some_and(|parts| parts.ranges().is_empty())
-            && !state.prefetched.is_empty()
-        {
-            let whole = weight.whole();
-            self.add_request(&mut state, index, &whole)?;
-        }
-        let visit = state.prefetched.pop_front().ok_or_else(|| {
-            error!(
-                InvalidState,
-                "weight {number} ({} bytes) does not fit in the ring beside the weights that are held; release one, or raise the budget",
-                state.entries[index].weight.size
-            )
-        })?;
         for upload in visit.uploads() {
             state.uploads.entry(upload).and_modify(|claimed| *claimed = true);
         }
         let entry = &mut state.entries[index];
         entry.requested = entry.requested.take().map(|_| Parts::default());
         let (buffer, offset) = self.location(entry, visit.place);
-        let slot = WeightSlot {
-            buffer: buffer.clone(),
-            offset,
-            size: entry.weight.size,
-            ready: visit.ready,
-        };
+        let slot = WeightSlot { buffer: buffer.clone(), offset, size, ready: visit.ready };
         entry.held = Some(visit);
         self.prefetch(&mut state);
         Ok(slot)
+    }
+
+    fn take_prefetched(&self, state: &mut State, index: usize, position: usize) -> Result<Visit> {
+        if state.entries[index].lacks_request() {
+            let whole = state.entries[index].weight.whole();
+            self.add_request(state, index, &whole)?;
+        }
+        let visit = state.prefetches.take(position, state.entries[index].streamed_bytes());
+        while let Some(skipped) = state.prefetches.pop_skipped() {
+            self.discard(state, &skipped);
+        }
+        Ok(visit)
+    }
+
+    /// Sends a weight that was not prefetched. One alone may be an exception, so the prefetches stay.
+    /// A second in order shows that the host has moved, and they start again from there.
+    fn send_late(&self, state: &mut State, index: usize) -> Result<Visit> {
+        let (entry, is_in_order) = (&state.entries[index], state.is_in_order(index));
+        let (size, streams) = (entry.weight.size, matches!(entry.home, Home::Ring));
+        let is_there = matches!(entry.home, Home::Fixed { ready: Some(_), .. });
+        let ranges =
+            if entry.lacks_request() { entry.weight.whole().into() } else { entry.known_ranges() };
+        if (is_in_order && !is_there) || state.prefetches.is_left_for(index) {
+            while let Some(unused) = state.prefetches.pop_newest() {
+                self.discard(state, &unused);
+            }
+            state.ring.cursor = state.predecessor(index).map_or(state.ring.cursor, |(_, end)| end);
+        }
+        let no_room = || {
+            error!(
+                InvalidState,
+                "weight {} ({size} bytes) does not fit in the ring beside the weights that are held; release one, or raise the budget",
+                self.numbers[index]
+            )
+        };
+        let place = streams.then(|| self.make_room(state, size).ok_or_else(no_room)).transpose()?;
+        let visit = self.send(state, index, place, &ranges)?;
+        if is_in_order {
+            state.prefetches.earn(visit.sent);
+        }
+        if state.prefetches.is_empty() {
+            state.prefetches.go_on_after(index);
+            state.ring.cursor = place.map_or(state.ring.cursor, |at| state.ring.end_of(at, size));
+        } else if streams {
+            state.prefetches.suspend();
+        }
+        Ok(visit)
+    }
+
+    /// A free place, for which the prefetches that are needed last give way.
+    fn make_room(&self, state: &mut State, size: u64) -> Option<Place> {
+        let mut place = state.ring.any_place(size);
+        while place.is_none()
+            && let Some(newest) = state.prefetches.pop_newest()
+        {
+            self.discard(state, &newest);
+            state.ring.cursor = newest.place.unwrap_or(state.ring.cursor);
+            place = state.ring.next_place(size);
+        }
+        place.or_else(|| state.ring.any_place(size))
+    }
+
+    /// Gives up a prefetch. A resident weight's goes on, since it is the only one.
+    fn discard(&self, state: &mut State, visit: &Visit) {
+        if let Some(place) = visit.place {
+            visit.uploads().for_each(|upload| self.mover.scheduler.withdraw(upload));
+            state.ring.release(place, [visit.ready; 2]);
+        }
     }
 
     /// Gives weight `index` back. Its space is reused once `after` is reached.
@@ -356,45 +431,51 @@ impl Stream {
 
     /// A failure only ends the look ahead: acquiring that weight tries again, and reports it.
     fn prefetch(&self, state: &mut State) {
-        let most = state.entries.len().min(MOST_PREFETCHED);
-        while state.prefetched.len() < most
-            && (self.wraps || state.next > 0)
-            && self.send_next(state, Ring::next_place) == Ok(true)
-        {}
+        while self.prefetch_one(state).is_some() {}
     }
 
-    /// Sends the next weight on its way, unless `find` has no place for it.
-    fn send_next(
+    fn prefetch_one(&self, state: &mut State) -> Option<()> {
+        let index = state.prefetches.wanted()?;
+        let entry = &state.entries[index];
+        let size = entry.weight.size;
+        let place = match entry.home {
+            Home::Ring => Some(state.ring.next_place(size)?),
+            Home::Fixed { .. } => None,
+        };
+        let ranges = entry.known_ranges();
+        if place.is_some() && !state.prefetches.can_afford(total_size(&ranges)) {
+            return None;
+        }
+        let visit = self.send(state, index, place, &ranges).ok()?;
+        state.prefetches.push(visit);
+        state.ring.cursor = place.map_or(state.ring.cursor, |at| state.ring.end_of(at, size));
+        Some(())
+    }
+
+    /// Starts a weight's visit, at a free `place` of the ring or else at its fixed home.
+    fn send(
         &self,
         state: &mut State,
-        find: fn(&Ring<[Point; 2]>, u64) -> Option<Place>,
-    ) -> Result<bool> {
-        let (index, count) = (state.next, state.entries.len());
-        let entry = &state.entries[index];
-        let ranges = match &entry.requested {
-            Some(parts) => parts.ranges().to_vec(),
-            None => entry.weight.whole().to_vec(),
-        };
-        let (place, ready) = match entry.home {
-            Home::Fixed { ready: Some(ready), .. } => (None, ready),
-            Home::Fixed { ready: None, .. } => {
-                (None, self.upload(state, index, None, &ranges, &[])?)
-            }
-            Home::Ring => {
-                let room = entry.weight.size;
-                let Some(place) = find(&state.ring, room) else { return Ok(false) };
-                let hazards: Vec<_> = state.ring.hazards(place, room).flatten().collect();
-                let ready = self.upload(state, index, Some(place), &ranges, &hazards)?;
-                state.ring.hold(place, room);
-                (Some(place), ready)
+        index: usize,
+        place: Option<Place>,
+        ranges: &[Range<u64>],
+    ) -> Result<Visit> {
+        let Entry { weight: Weight { size, .. }, ref home, .. } = state.entries[index];
+        let ready = match (home, place) {
+            (&Home::Fixed { ready: Some(ready), .. }, _) => ready,
+            (_, None) => self.upload(state, index, None, ranges, &[])?,
+            (_, Some(place)) => {
+                let hazards: Vec<_> = state.ring.hazards(place, size).flatten().collect();
+                let ready = self.upload(state, index, Some(place), ranges, &hazards)?;
+                state.ring.hold(place, size);
+                ready
             }
         };
         if let Home::Fixed { ready: known, .. } = &mut state.entries[index].home {
             *known = Some(ready);
         }
-        state.prefetched.push_back(Visit { index, place, ready, earlier: Vec::new() });
-        state.next = (index + 1) % count;
-        Ok(true)
+        let sent = place.map_or(0, |_| total_size(ranges));
+        Ok(Visit { index, place, ready, earlier: Vec::new(), sent })
     }
 
     fn upload(
@@ -428,6 +509,10 @@ impl Stream {
         state.uploads.insert(ready, false);
         Ok(ready)
     }
+}
+
+fn total_size(ranges: &[Range<u64>]) -> u64 {
+    ranges.iter().map(|range| range.end - range.start).sum()
 }
 
 fn check_index(index: usize, count: usize) -> Result<()> {

@@ -238,7 +238,7 @@ fn an_on_demand_weight_sends_only_what_is_requested_and_each_byte_once() {
     config.on_demand = vec![0, 1, 2];
     let stream = stream_of(&device, &weights, &config).unwrap();
     assert_eq!(uploaded(&device, 0), 0);
-    // The third has no room yet, and the second is skipped once.
+    // The third has no room yet, and the second is taken late.
     for index in 0..3 {
         stream.request(index, &[100..1100, 5001..6001]).unwrap();
         stream.request(index, &[600..1600, 0..0]).unwrap();
@@ -252,7 +252,7 @@ fn an_on_demand_weight_sends_only_what_is_requested_and_each_byte_once() {
         }
         stream.release(index, NOW).unwrap();
     }
-    assert_eq!(uploaded(&device, 10_000), 10_000);
+    assert_eq!(uploaded(&device, 7500), 7500);
     // With no request, the whole weight comes.
     check_reads(&device, &stream, &weights, (0..3).cycle().take(6));
 }

@@ -1,0 +1,164 @@
+//! The weights that were sent ahead of their acquire, and how many more may be.
+//!
+//! A prefetch is a bet on the host's order, paid for with credit that only good bets and acquires
+//! in order earn. So a stream sends at most twice the bytes that it is asked for, plus one ring.
+
+use std::collections::VecDeque;
+
+use super::ring::Place;
+use crate::gpu::Point;
+
+/// Bounds the jobs that a stream of small weights keeps queued.
+const MOST_PREFETCHED: usize = 256;
+/// A weight that the host has passed blocks the ring. It counts as skipped, and not as late, once
+/// one part in this many of the look-ahead has overtaken it.
+const PATIENCE: u64 = 4;
+/// Enough to refill the ring at once after a jump, and little for a host that has lost its order.
+const MOST_CREDIT_IN_RINGS: i64 = 2;
+
+/// One weight's turn in one pass.
+pub(super) struct Visit {
+    pub index: usize,
+    pub place: Option<Place>,
+    pub ready: Point,
+    /// The uploads of earlier requests, which `ready` comes after.
+    pub earlier: Vec<Point>,
+    /// The bytes that were sent into the ring for it.
+    pub sent: u64,
+}
+
+impl Visit {
+    pub fn uploads(&self) -> impl Iterator<Item = Point> {
+        self.earlier.iter().copied().chain([self.ready])
+    }
+}
+
+struct Prefetch {
+    visit: Visit,
+    /// The later weights that were acquired since the host passed this one.
+    overtaken_by: u64,
+    overtaken_bytes: u64,
+}
+
+pub(super) struct Prefetches {
+    /// In the order of use, up to but not including `next`.
+    queue: VecDeque<Prefetch>,
+    next: usize,
+    /// How many at the front come before the one that was acquired last.
+    passed: usize,
+    /// False from an acquire out of turn until the host is back, or has settled elsewhere.
+    is_followed: bool,
+    /// The bytes that may yet be sent ahead. Requests are never refused, so they can overdraw it.
+    credit: i64,
+    weight_count: usize,
+    ring_bytes: u64,
+    wraps: bool,
+}
+
+impl Prefetches {
+    pub fn new(weight_count: usize, ring_bytes: u64, wraps: bool) -> Self {
+        Self {
+            queue: VecDeque::new(),
+            next: 0,
+            passed: 0,
+            is_followed: true,
+            credit: ring_bytes.cast_signed(),
+            weight_count,
+            ring_bytes,
+            wraps,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    fn most(&self) -> usize {
+        self.weight_count.min(MOST_PREFETCHED)
+    }
+
+    fn rests_between_passes(&self) -> bool {
+        !self.wraps && self.next == 0
+    }
+
+    /// The weight to prefetch now, if any.
+    pub fn wanted(&self) -> Option<usize> {
+        let is_a_pass_ahead = self.queue.front().is_some_and(|it| it.visit.index == self.next);
+        let is_full = is_a_pass_ahead || self.queue.len() >= self.most();
+        (self.is_followed && !is_full && !self.rests_between_passes()).then_some(self.next)
+    }
+
+    pub fn can_afford(&self, bytes: u64) -> bool {
+        bytes.cast_signed() <= self.credit.max(0)
+    }
+
+    pub fn earn(&mut self, bytes: u64) {
+        let most = MOST_CREDIT_IN_RINGS * self.ring_bytes.cast_signed();
+        self.credit = self.credit.saturating_add_unsigned(bytes).min(most);
+    }
+
+    /// Adds the weight that was wanted.
+    pub fn push(&mut self, visit: Visit) {
+        self.credit -= visit.sent.cast_signed();
+        self.go_on_after(visit.index);
+        self.queue.push_back(Prefetch { visit, overtaken_by: 0, overtaken_bytes: 0 });
+    }
+
+    pub fn go_on_after(&mut self, index: usize) {
+        (self.next, self.is_followed) = ((index + 1) % self.weight_count, true);
+    }
+
+    /// Sends nothing more until the host takes a prefetched weight, or until `go_on_after`.
+    pub fn suspend(&mut self) {
+        self.is_followed = false;
+    }
+
+    /// Whether acquiring this weight, which is not here, shows that the host has left all of these.
+    pub fn is_left_for(&self, index: usize) -> bool {
+        index == self.next && (self.passed > 0 || self.rests_between_passes())
+    }
+
+    pub fn find(&self, index: usize) -> Option<(usize, &Visit)> {
+        self.queue.iter().map(|it| &it.visit).enumerate().find(|(_, visit)| visit.index == index)
+    }
+
+    /// Records a further upload, of `bytes` that were requested for the visit at this position.
+    pub fn extend(&mut self, position: usize, ready: Point, bytes: u64) {
+        let visit = &mut self.queue[position].visit;
+        visit.earlier.push(std::mem::replace(&mut visit.ready, ready));
+        visit.sent += bytes;
+        self.credit -= bytes.cast_signed();
+    }
+
+    /// Takes out the visit at this position for the host. Its weight has `room` bytes of the ring.
+    pub fn take(&mut self, position: usize, room: u64) -> Visit {
+        let visit = self.queue.remove(position).expect("the position was just found").visit;
+        if position >= self.passed {
+            for passed in self.queue.range_mut(..self.passed) {
+                passed.overtaken_by += 1;
+                passed.overtaken_bytes += room;
+            }
+        }
+        (self.passed, self.is_followed) = (position, true);
+        // The stake, and as much again.
+        self.earn(2 * visit.sent);
+        visit
+    }
+
+    /// Takes out a weight that the host is no longer expected to come back for.
+    pub fn pop_skipped(&mut self) -> Option<Visit> {
+        let (most, most_bytes) = (self.most() as u64 / PATIENCE, self.ring_bytes / PATIENCE);
+        let skipped = self
+            .queue
+            .pop_front_if(|it| it.overtaken_by > most || it.overtaken_bytes > most_bytes)?;
+        self.passed = self.passed.saturating_sub(1);
+        Some(skipped.visit)
+    }
+
+    /// Takes out the weight that is needed last, which is then the next to be prefetched.
+    pub fn pop_newest(&mut self) -> Option<Visit> {
+        let visit = self.queue.pop_back()?.visit;
+        (self.next, self.passed) = (visit.index, self.passed.min(self.queue.len()));
+        Some(visit)
+    }
+}
