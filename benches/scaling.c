@@ -3,7 +3,7 @@
 #include <time.h>
 #include <vulkan/vulkan.h>
 
-enum { ROUNDS = 3, SIZE = 64, MOST_CALLS = 10000 };
+enum { ROUNDS = 5, SIZE = 64, MOST_CALLS = 10000 };
 
 // Makes `count` calls of some kind on a new device, and waits for their work.
 typedef void (*workload)(sluice_device *device, size_t count);
@@ -92,7 +92,7 @@ static void stream_requests(sluice_device *device, size_t count) {
     sluice_stream_destroy(stream);
 }
 
-static void requests_cancelled_while_waiting(sluice_device *device, size_t count) {
+static void cancelled_requests(sluice_device *device, size_t count) {
     VkDevice vulkan = vulkan_of(device);
     VkSemaphore timeline = new_timeline(vulkan);
     const sluice_point never = {(uint64_t)timeline, 1};
@@ -139,39 +139,40 @@ static void expert_matmuls(sluice_device *device, size_t count) {
     sluice_buffer_destroy(op.y);
 }
 
-// Of all threads, the driver's included.
-static double cpu_ms(void) {
+static double cpu_ms(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-static double least_cpu_ms(workload run, size_t count) {
+static double least_cpu_ms(workload run, size_t count, clockid_t clock) {
     double least = 0;
     for (int round = 0; round < ROUNDS; round++) {
         sluice_device *device = open_device(0);
         // Compiles any kernel.
         run(device, 16);
-        const double begin = cpu_ms();
+        const double begin = cpu_ms(clock);
         run(device, count);
-        const double spent = cpu_ms() - begin;
+        const double spent = cpu_ms(clock) - begin;
         least = round == 0 || spent < least ? spent : least;
         sluice_device_destroy(device);
     }
     return least;
 }
 
-static void compare(const char *name, workload run, size_t few, size_t many) {
-    const double small = least_cpu_ms(run, few), large = least_cpu_ms(run, many);
+static void compare(const char *name, workload run, size_t few, size_t many, clockid_t clock) {
+    const double small = least_cpu_ms(run, few, clock), large = least_cpu_ms(run, many, clock);
     printf("%-34s %5zu: %7.1f ms  %5zu: %7.1f ms  %5.1f times the CPU for %zu times the number\n",
            name, few, small, many, large, large / small, many / few);
 }
 
 int main(void) {
-    compare("stream requests", stream_requests, 1000, MOST_CALLS);
-    compare("requests cancelled while waiting", requests_cancelled_while_waiting, 1000, MOST_CALLS);
-    compare("uploads after one host point", uploads_after_one_point, 1000, MOST_CALLS);
-    compare("uploads after rising host points", uploads_after_rising_points, 1000, MOST_CALLS);
-    compare("experts in a tensor", expert_matmuls, 1024, 4096);
+    const clockid_t all = CLOCK_PROCESS_CPUTIME_ID, caller = CLOCK_THREAD_CPUTIME_ID;
+    compare("stream requests", stream_requests, 1000, MOST_CALLS, all);
+    compare("requests cancelled while waiting", cancelled_requests, 1000, MOST_CALLS, all);
+    compare("uploads after one host point", uploads_after_one_point, 1000, MOST_CALLS, all);
+    compare("uploads after rising host points", uploads_after_rising_points, 1000, MOST_CALLS, all);
+    // On a CPU driver, the kernels' time would hide the rest.
+    compare("experts, on the calling thread", expert_matmuls, 1024, 4096, caller);
     return 0;
 }

@@ -180,8 +180,11 @@ pub unsafe extern "C" fn sluice_stream_request(
 
 /// Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
 ///
-/// Any order works, and the order given at creation is the fast one. Several weights may be held
-/// at once. If those leave no room for this one, the call fails with `SLUICE_ERROR_INVALID_STATE`.
+/// The order given at creation is the fast one, and a small deviation from it costs little. No order
+/// sends more than twice the bytes that are acquired, beyond one fill of the budget.
+///
+/// Several weights may be held at once. If those leave no room for this one, the call fails with
+/// `SLUICE_ERROR_INVALID_STATE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_stream_acquire(
     stream: *mut sluice_stream,

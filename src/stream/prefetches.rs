@@ -147,7 +147,10 @@ impl Prefetches {
 
     /// Takes out a weight that the host is no longer expected to come back for.
     pub fn pop_skipped(&mut self) -> Option<Visit> {
-        let (most, most_bytes) = (self.most() as u64 / PATIENCE, self.ring_bytes / PATIENCE);
+        // The ring must move on before the host has used up what is ahead of it.
+        let ahead = self.queue.len() - self.passed;
+        let most = (self.most() as u64 / PATIENCE).min(ahead as u64);
+        let most_bytes = self.ring_bytes / PATIENCE;
         let skipped = self
             .queue
             .pop_front_if(|it| it.overtaken_by > most || it.overtaken_bytes > most_bytes)?;

@@ -15,5 +15,6 @@ mod ordering;
 mod pinned;
 mod products;
 mod stream;
+mod stream_orders;
 mod support;
 mod transfer;

@@ -4,7 +4,7 @@ use sluice::{Device, ErrorKind, Stream, Weight};
 
 use crate::support::*;
 
-fn weights(sizes: &[usize]) -> Vec<Vec<u8>> {
+pub fn weights(sizes: &[usize]) -> Vec<Vec<u8>> {
     (0..).zip(sizes).map(|(seed, &size)| noise(seed, size)).collect()
 }
 
@@ -30,7 +30,7 @@ fn check_reads(
 }
 
 /// The bytes uploaded, once they have reached `least` and have had time to pass it.
-fn uploaded(device: &Device, least: u64) -> u64 {
+pub fn uploaded(device: &Device, least: u64) -> u64 {
     let start = std::time::Instant::now();
     while device.stats().uploaded_bytes < least && start.elapsed() < LONG {
         std::thread::sleep(BRIEF / 10);
