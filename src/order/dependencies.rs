@@ -24,8 +24,8 @@ pub(super) struct Venue {
 pub(super) struct Class {
     /// `None` for a job that only signals.
     pub venue: Option<Venue>,
-    /// A bit for each lane that it or a job before it uses.
-    lanes: u32,
+    /// What it or a job before it runs on: the lowest bit for the CPU alone, then one for each lane.
+    runs_on: u32,
     /// Whether it or a job before it is a prefetch.
     has_prefetch: bool,
 }
@@ -58,13 +58,13 @@ impl Dependencies {
     ) -> Self {
         let mut class = Class {
             venue,
-            lanes: venue.and_then(|venue| venue.lane).map_or(0, |lane| 1 << lane),
+            runs_on: venue.map_or(0, |venue| venue.lane.map_or(1, |lane| 2 << lane)),
             has_prefetch: venue.is_some_and(|venue| venue.priority == Priority::Prefetch),
         };
         let mut conditions: Vec<_> =
             watches.iter().map(|watch| (Source::Timeline(watch.timeline), watch.value)).collect();
         for (job, inherited) in earlier {
-            class.lanes |= inherited.class.lanes;
+            class.runs_on |= inherited.class.runs_on;
             class.has_prefetch |= inherited.class.has_prefetch;
             if inherited.is_inherited_by_name() {
                 conditions.push((Source::Job(job), 0));

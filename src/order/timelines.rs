@@ -137,10 +137,13 @@ impl Timelines {
         let waiting = job.conditions().iter().rev().flat_map(|&(source, value)| {
             between(Some((source, 0)), Some((source, value))).take(MOST_SEARCHED)
         });
-        let harmless = waiting.chain(between(None, None)).filter(|(_, semaphore)| {
-            let other = self.all[semaphore].dependencies.as_ref();
-            other.is_some_and(|other| job.implies(other, is_unmet))
-        });
+        // Jobs that wait for nothing would have to replace these, again and again.
+        let reserved = if job.conditions().is_empty() { 0 } else { SPREAD };
+        let harmless =
+            waiting.chain(between(None, None).skip(reserved)).filter(|(_, semaphore)| {
+                let other = self.all[semaphore].dependencies.as_ref();
+                other.is_some_and(|other| job.implies(other, is_unmet))
+            });
         let found: Vec<_> = harmless.take(spread).collect();
         let oldest = found.iter().min_by_key(|((_, Reverse(used_at)), _)| used_at);
         oldest.filter(|_| found.len() == spread).map(|&(_, &semaphore)| semaphore)

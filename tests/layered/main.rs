@@ -16,6 +16,7 @@ mod submissions;
 #[allow(dead_code, reason = "shared with the other tests")]
 #[path = "../gpu/support.rs"]
 mod support;
+mod timelines;
 
 use sluice_test_layer::Session;
 
