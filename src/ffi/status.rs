@@ -29,6 +29,7 @@ pub const SLUICE_ERROR_NO_DEVICE: sluice_status = 7;
 /// The device, or this release of Sluice, cannot do what was asked.
 pub const SLUICE_ERROR_UNSUPPORTED: sluice_status = 8;
 /// The device has failed for good. Its unfinished work is void, and it can only be destroyed.
+/// For a point after a `sluice_copy`, it may be the copy's other device.
 pub const SLUICE_ERROR_DEVICE_FAILED: sluice_status = 9;
 /// A fault in Sluice.
 pub const SLUICE_ERROR_INTERNAL: sluice_status = 10;

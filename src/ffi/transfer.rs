@@ -140,7 +140,9 @@ pub unsafe extern "C" fn sluice_download_batch(
 /// Copies `size` bytes between buffers, on one device or, through host memory, on two.
 ///
 /// `done` is on `dst`'s device. `after` is a point of Sluice's on either device, or one of the
-/// host's on `src`'s. If one device fails or is destroyed before `done`, the other may fail too.
+/// host's on `src`'s. If that device fails or is destroyed first, `done` is void, and so is all that
+/// follows it: `sluice_wait`, or a later call after such a point, gives `SLUICE_ERROR_DEVICE_FAILED`.
+/// Neither device fails because the other has.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_copy(
     dst: *mut sluice_buffer,

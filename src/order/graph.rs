@@ -39,6 +39,15 @@ pub(crate) enum Need {
     Reached,
 }
 
+/// Why a job follows its points.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum After {
+    /// It may use what their work has made, so it is void if one of them is.
+    Results,
+    /// It only reuses their memory.
+    LastUsers,
+}
+
 pub(super) enum Task {
     Run(Box<dyn Work>),
     /// Signal after the job's points: on the GPU if any of them is still there.
@@ -68,6 +77,7 @@ enum Phase {
 struct Job {
     task: Task,
     need: Need,
+    reason: After,
     phase: Phase,
     blockers: usize,
     done: Point,
@@ -114,6 +124,8 @@ pub(super) struct Graph {
     by_point: HashMap<Point, JobId>,
     /// The points that were unfinished when the device failed.
     spoiled: HashSet<Point>,
+    /// The points whose work was lost with another device, while this one goes on.
+    void: HashMap<Point, Error>,
     unblocked: VecDeque<JobId>,
     pub watches: Watches,
     /// Watches that the watcher is to end, though their points are not reached.
@@ -156,8 +168,10 @@ impl Graph {
         }
     }
 
-    /// The device's failure, unless the point is one of Sluice's that was done before it.
+    /// Why the point's work cannot be trusted. A failure of the device spares Sluice's points that
+    /// were done before it.
     pub fn verdict(&self, point: Point) -> Result<()> {
+        self.check_results(&[point])?;
         match &self.failure {
             Some(failure)
                 if self.spoiled.contains(&point) || self.timelines.owns(point) == Ok(false) =>
@@ -168,13 +182,22 @@ impl Graph {
         }
     }
 
+    fn check_results(&self, points: &[Point]) -> Result<()> {
+        points.iter().find_map(|point| self.void.get(point)).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Makes the point void, and so the work that needs its results. That must not have started.
+    pub fn make_void(&mut self, point: Point, cause: Error) {
+        self.void.insert(point, cause);
+    }
+
     /// `own` are Sluice's points on this device. `others` are unreached ones, with their owner.
     pub fn add(
         &mut self,
         gpu: &Gpu,
         task: Task,
         need: Need,
-        own: Vec<Point>,
+        (reason, own): (After, Vec<Point>),
         (owner, others): (Owner, &[Point]),
     ) -> Result<Point> {
         self.added += 1;
@@ -185,15 +208,18 @@ impl Graph {
         let earlier = own.iter().filter_map(|&point| self.unfinished(point));
         let earlier = earlier.map(|(id, job)| (id, &job.dependencies));
         let dependencies = Dependencies::new(task.venue(need), &watches, earlier, is_unmet);
-        let Taken { done, behind } =
-            match self.timelines.take_point(gpu, &own, &dependencies, &is_unmet) {
-                Ok(taken) => taken,
-                Err(cause) => {
-                    watches.into_iter().for_each(|watch| _ = self.watches.remove(watch));
-                    self.discarded.push(task);
-                    return Err(cause);
-                }
-            };
+        let results = if reason == After::Results { &own[..] } else { &[] };
+        let taken = self
+            .check_results(results)
+            .and_then(|()| self.timelines.take_point(gpu, &own, &dependencies, &is_unmet));
+        let Taken { done, behind } = match taken {
+            Ok(taken) => taken,
+            Err(cause) => {
+                watches.into_iter().for_each(|watch| _ = self.watches.remove(watch));
+                self.discarded.push(task);
+                return Err(cause);
+            }
+        };
         let blockers = self.block_on(id, &own, need)
             + self.block_on(id, behind.as_slice(), Need::Submitted)
             + watches.len();
@@ -204,6 +230,7 @@ impl Graph {
         let job = Job {
             task,
             need,
+            reason,
             phase: Phase::Blocked,
             blockers,
             done,
@@ -331,12 +358,12 @@ impl Graph {
         }
         while let Some(id) = self.unblocked.pop_front() {
             let done = self.job(id).done;
-            let halted = self.is_halted();
+            let given_up = self.inherit_void(id) || self.is_halted();
             let task = std::mem::replace(&mut self.job(id).task, Task::Signal);
             let waits = self.gpu_waits(&self.jobs[&id]);
             let runs = match task {
-                Task::Run(_) => !halted,
-                Task::Join => !halted && !waits.is_empty(),
+                Task::Run(_) => !given_up,
+                Task::Join => !given_up && !waits.is_empty(),
                 Task::Signal => false,
             };
             if runs && self.is_paused() && id >= self.hold_from {
@@ -366,6 +393,14 @@ impl Graph {
             }
         }
         starts
+    }
+
+    /// Makes the job void if a result that it needs is, and says whether it did.
+    fn inherit_void(&mut self, id: JobId) -> bool {
+        let Job { reason: After::Results, done, ref after, .. } = self.jobs[&id] else {
+            return false;
+        };
+        self.check_results(after).map_err(|cause| self.make_void(done, cause)).is_err()
     }
 
     fn is_halted(&self) -> bool {

@@ -17,7 +17,7 @@ mod trampoline;
 mod watcher;
 mod watches;
 
-pub(crate) use graph::{Need, Work};
+pub(crate) use graph::{After, Need, Work};
 pub(crate) use lane::{Commands, LaneId, Position, Priority};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use ticket::Ticket;

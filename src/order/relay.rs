@@ -18,7 +18,7 @@ struct Relay {
 
 impl Scheduler {
     /// A point of `target`'s that is reached once `point` is. If this device fails or is destroyed
-    /// before that, `target` fails, since it has no other way to say so.
+    /// before that, the point is void.
     pub fn relay(self: &Arc<Self>, point: Point, target: &Arc<Self>) -> Result<Point> {
         let relay = Arc::new(Relay {
             target: target.clone(),
@@ -42,10 +42,11 @@ impl Drop for Relay {
         let void = *self.void.get_mut();
         self.target.update(|graph| {
             if void && !graph.closing {
-                graph.fail(error!(
+                let cause = error!(
                     DeviceFailed,
                     "a copy's other device failed or was destroyed before the copy was done"
-                ));
+                );
+                graph.make_void(self.gate, cause);
             }
             graph.open_gate(self.gate);
         });

@@ -13,7 +13,7 @@ use super::lane::Lane;
 use super::trampoline::without_recursion;
 use super::watcher::Watcher;
 use super::watches::Owner;
-use super::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
+use super::{After, Commands, LaneId, Need, Position, Priority, Ticket, Work};
 use crate::error::{Error, Result, ensure, error};
 use crate::gpu::{Gpu, GpuWork, Point, Recorder};
 use crate::log::LogLevel;
@@ -113,6 +113,11 @@ impl Scheduler {
         self.update(|graph| graph.fail(cause));
     }
 
+    /// Makes a point void that no job follows yet. Waiting for it gives `cause`.
+    pub fn make_void(&self, point: Point, cause: Error) {
+        self.graph.lock().make_void(point, cause);
+    }
+
     /// Runs `work` after all of `after`, and gives the point at which it is done.
     pub fn enqueue(
         self: &Arc<Self>,
@@ -120,15 +125,23 @@ impl Scheduler {
         need: Need,
         work: Box<dyn Work>,
     ) -> Result<Point> {
-        self.add(after, need, Task::Run(work))
+        self.add(after, After::Results, need, Some(work))
     }
 
     /// A point that is reached once all of `points` are.
     pub fn join(self: &Arc<Self>, points: &[Point]) -> Result<Point> {
-        self.add(points, Need::Submitted, Task::Join)
+        self.add(points, After::Results, Need::Submitted, None)
     }
 
-    fn add(self: &Arc<Self>, after: &[Point], need: Need, task: Task) -> Result<Point> {
+    /// Does what [`enqueue`](Self::enqueue) does, or with no work what [`join`](Self::join) does.
+    pub fn add(
+        self: &Arc<Self>,
+        after: &[Point],
+        reason: After,
+        need: Need,
+        work: Option<Box<dyn Work>>,
+    ) -> Result<Point> {
+        let task = work.map_or(Task::Join, Task::Run);
         let mut graph = self.lock_usable()?;
         let (mut own, mut hosts) = (Vec::new(), Vec::new());
         for &point in after {
@@ -139,7 +152,7 @@ impl Scheduler {
             }
         }
         let is_news = !hosts.iter().all(|&point| graph.watches.covers(point));
-        let done = graph.add(&self.gpu, task, need, own, (Owner::Host, &hosts));
+        let done = graph.add(&self.gpu, task, need, (reason, own), (Owner::Host, &hosts));
         // A refused task is dropped there, unlocked.
         self.advance(graph);
         if is_news {
@@ -152,7 +165,8 @@ impl Scheduler {
     /// to open it.
     pub(super) fn add_gate(&self, device: Owner, point: Point) -> Result<Point> {
         let mut graph = self.lock_usable()?;
-        graph.add(&self.gpu, Task::Signal, Need::Reached, Vec::new(), (device, &[point]))
+        let own = (After::Results, Vec::new());
+        graph.add(&self.gpu, Task::Signal, Need::Reached, own, (device, &[point]))
     }
 
     /// Whether the point is on one of this device's own timelines.

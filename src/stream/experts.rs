@@ -11,7 +11,7 @@ use super::ring::Place;
 use super::types::{ExpertStats, ExpertTensor, ExpertsConfig};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
-use crate::order::Scheduler;
+use crate::order::{After, Scheduler};
 use crate::transfer::{Direction, Mover, Region, Request, host_range};
 
 const DEFAULT_BUDGET: u64 = 256 << 20;
@@ -232,7 +232,11 @@ impl Experts {
             wave.to_send.iter().flat_map(|(_, room)| &room.after).copied().collect();
         after.dedup();
         let owner = Some(self.pinned.clone() as _);
-        let request = Request { owner, ..Request::new(Direction::Upload, &regions, &after) };
+        let request = Request {
+            owner,
+            reason: After::LastUsers,
+            ..Request::new(Direction::Upload, &regions, &after)
+        };
         // SAFETY: the creator keeps the tensors valid and unchanged.
         let sent = unsafe { self.mover.enqueue(&request) };
         for (first, Taken { place: (buffer, offset), count, after }) in wave.to_send.drain(..) {

@@ -14,7 +14,7 @@ use super::rows;
 use super::types::{StreamConfig, StreamInfo, Weight, WeightSlot};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
-use crate::order::Priority;
+use crate::order::{After, Priority};
 use crate::transfer::{Direction, Mover, Region, Request, host_range};
 
 /// Weights that pass through a bounded amount of GPU memory, again and again.
@@ -497,6 +497,7 @@ impl Stream {
         let regions: Vec<_> = ranges.iter().map(region).collect();
         let request = Request {
             priority: if entry.requested.is_some() { Priority::Now } else { Priority::Prefetch },
+            reason: After::LastUsers,
             owner: Some(self.pinned.clone()),
             ..Request::new(Direction::Upload, &regions, after)
         };

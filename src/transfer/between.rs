@@ -46,9 +46,14 @@ pub(crate) fn enqueue_copy(from: End<'_>, to: End<'_>, size: u64, after: Point) 
 
 fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<Point> {
     let (source, target) = (&from.mover.scheduler, &to.mover.scheduler);
-    let start = if target.owns(after) { target.relay(after, source)? } else { after };
+    let (start, on_target) = if target.owns(after) {
+        (target.relay(after, source)?, after)
+    } else {
+        (after, Point::REACHED)
+    };
+    // The target waits for a point of its own too, since a source that is lost stops waiting.
     if size == 0 {
-        return source.relay(start, target);
+        return target.join(&[source.relay(start, target)?, on_target]);
     }
     let mut bounce = Vec::<u8>::new();
     bounce
@@ -56,7 +61,7 @@ fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<P
         .map_err(|_| error!(OutOfMemory, "no host memory for a copy between devices"))?;
     let (address, bounce) = (bounce.as_mut_ptr(), Arc::new(bounce));
     // For each half of the bounce memory, the upload that last read it.
-    let mut uploads = [Point::REACHED; 2];
+    let mut uploads = [on_target; 2];
     for (number, at) in (0..size).step_by(BOUNCE as usize).enumerate() {
         let half = number % 2;
         let send = |end: End<'_>, direction, after: &[Point]| {
@@ -81,12 +86,15 @@ fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<P
             let arrived = source.relay(send(from, Direction::Download, &[start, free])?, target)?;
             send(to, Direction::Upload, &[arrived, uploads[1 - half]])
         };
-        uploads[half] = step().inspect_err(|cause| {
-            // Earlier pieces will still be written, which no point would tell the host.
-            if number > 0 {
-                target.fail(cause.clone());
+        uploads[half] = match step() {
+            Ok(upload) => upload,
+            Err(cause) if number == 0 => return Err(cause),
+            // Earlier pieces will still be written, so the host needs their point.
+            Err(cause) => {
+                target.make_void(uploads[1 - half], cause.within("a copy between devices"));
+                return Ok(uploads[1 - half]);
             }
-        })?;
+        };
     }
     Ok(uploads[(size.div_ceil(BOUNCE) as usize - 1) % 2])
 }

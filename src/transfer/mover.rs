@@ -19,7 +19,7 @@ use super::workers::Workers;
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point, TransferQueue};
 use crate::log::LogLevel;
-use crate::order::{LaneId, Need, Priority, Scheduler, Ticket, Work};
+use crate::order::{After, LaneId, Need, Priority, Scheduler, Ticket, Work};
 use crate::os;
 use crate::settings::format_size;
 
@@ -56,6 +56,7 @@ pub(crate) struct Request<'a> {
     pub priority: Priority,
     pub regions: &'a [Region<'a>],
     pub after: &'a [Point],
+    pub reason: After,
     /// The host memory's owner, if that is Sluice.
     pub owner: Option<Arc<dyn Any + Send + Sync>>,
     /// Whether exclusive buffers are borrowed from their family. If not, the work runs on it.
@@ -64,7 +65,8 @@ pub(crate) struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(direction: Direction, regions: &'a [Region<'a>], after: &'a [Point]) -> Self {
-        Self { direction, priority: Priority::Now, regions, after, owner: None, handovers: true }
+        let (priority, reason) = (Priority::Now, After::Results);
+        Self { direction, priority, regions, after, reason, owner: None, handovers: true }
     }
 }
 
@@ -176,7 +178,7 @@ impl Mover {
     /// The regions' host memory must be valid, and free of conflicting accesses, until the point
     /// given back is reached: from `after` on, or from now for a prefetch.
     pub unsafe fn enqueue(&self, request: &Request<'_>) -> Result<Point> {
-        let &Request { direction, priority, regions, after, .. } = request;
+        let &Request { direction, priority, regions, after, reason, .. } = request;
         self.scheduler.check_usable()?;
         plan::check(self, direction, regions)?;
         self.check_lent(request)?;
@@ -184,7 +186,7 @@ impl Mover {
         let sharers = if priority == Priority::Now { self.worker_count().max(1) } else { 1 };
         let plan = Plan::new(self, direction, regions, sharers as u64);
         if plan.pieces.is_empty() {
-            return self.scheduler.join(after);
+            return self.scheduler.add(after, reason, Need::Submitted, None);
         }
         let (staged, in_place) = (plan.takes(Route::Staged), plan.takes(Route::InPlace));
         let (cpu_goes_first, ends_on_gpu) = match direction {
@@ -205,11 +207,8 @@ impl Mover {
             _owner: request.owner.clone(),
         };
         let job = Job { pieces: plan.pieces, transfer, ends_on_gpu, stats: self.stats.clone() };
-        self.scheduler.enqueue(
-            after,
-            if cpu_goes_first { Need::Reached } else { Need::Submitted },
-            Box::new(job),
-        )
+        let need = if cpu_goes_first { Need::Reached } else { Need::Submitted };
+        self.scheduler.add(after, reason, need, Some(Box::new(job)))
     }
 
     /// Refuses a download that the buffer's owner cannot have released, whose bytes would be undefined.

@@ -48,6 +48,38 @@ fn a_copy_whose_source_device_is_destroyed_fails_instead_of_hanging() {
 }
 
 #[test]
+fn a_lost_source_device_voids_only_what_needs_the_copy() {
+    let (a, b, weights) = (device(), device(), [noise(0, 9), noise(1, 9)]);
+    let (on_a, on_b, gate) = (filled(&a, &[1; 9]), filled(&b, &[0; 9]), Gate::new(&b));
+    let stream = stream_of(&b, &weights, &streaming(9)).unwrap();
+    let after = b.join(&[stream.acquire(0).unwrap().ready, gate.at(1)]).unwrap();
+    let done = b.copy_from((&on_b, 0), &a, (&on_a, 0), 9, after).unwrap();
+    let later = upload(&b, &on_b, 0, &[2; 9], done);
+    stream.release(0, later).unwrap();
+    drop(a);
+    let slot = stream.acquire(1).unwrap();
+    [done, slot.ready].into_iter().for_each(|point| assert_pending(&b, point));
+    gate.open(1);
+    refused(b.wait(later, LONG), ErrorKind::DeviceFailed, "other device");
+    refused(b.join(&[done]), ErrorKind::DeviceFailed, "other device");
+    assert_eq!(contents(&b, &on_b, NOW), [0; 9]);
+    assert_eq!(contents(&b, &slot.buffer, slot.ready), weights[1]);
+}
+
+#[test]
+fn a_lost_destination_device_leaves_the_source_working() {
+    let (a, b) = (device(), device());
+    let (on_a, on_b, gate) = (filled(&a, &[1; 9]), filled(&b, &[0; 9]), Gate::new(&b));
+    let after = b.join(&[gate.at(1)]).unwrap();
+    b.copy_from((&on_b, 0), &a, (&on_a, 0), 9, after).unwrap();
+    b.pause(LONG).unwrap();
+    gate.open(1);
+    b.wait(after, LONG).unwrap();
+    drop((gate, b));
+    assert_eq!(contents(&a, &on_a, NOW), [1; 9]);
+}
+
+#[test]
 fn what_belongs_to_another_device_is_refused() {
     let (a, b, weights) = (device(), device(), rotations(1, 1));
     let (on_a, [x, y]) = (filled(&a, &[1; 4]), [(); 2].map(|()| filled(&b, &[0; 4])));
@@ -69,9 +101,7 @@ fn a_long_chain_between_devices_does_not_overflow_the_stack() {
     let (a, b) = (device(), device());
     let (on_a, on_b, gate) = (filled(&a, &[]), filled(&b, &[]), Gate::new(&a));
     let hop = |after, _| b.copy_from((&on_b, 0), &a, (&on_a, 0), 0, after).unwrap();
-    // Each hop takes two timelines, which a real driver is slow to make and destroy.
-    let hops = if a.adapter().kind == sluice::AdapterKind::Cpu { 6000 } else { 100 };
-    let done = (0..hops).fold(gate.at(1), hop);
+    let done = (0..6000).fold(gate.at(1), hop);
     assert_pending(&b, done);
     gate.open(1);
     b.wait(done, LONG).unwrap();
