@@ -80,14 +80,16 @@ static void the_sampler_is_left_out_of_the_stand_ins(void) {
     sluice_perf_destroy(perf);
 }
 
+enum { LIMIT = 64, LEFT_TO_THE_HOST = LIMIT / 4 };
+
+// The free ones are not the highest, as in a program that has closed its older files.
 static void leave_descriptors(int count) {
-    enum { LIMIT = 64 };
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}) == 0);
     while (open("/dev/null", O_RDONLY) >= 0) {
     }
     CHECK(errno == EMFILE);
     for (int i = 1; i <= count; i++) {
-        CHECK(close(LIMIT - i) == 0);
+        CHECK(close(LIMIT / 2 + i) == 0);
     }
 }
 
@@ -97,7 +99,7 @@ static void no_descriptor_is_left(void) {
 }
 
 static void descriptors_run_out_half_way(void) {
-    leave_descriptors(2);
+    leave_descriptors(LEFT_TO_THE_HOST + 2);
     // The second round needs the descriptors of the first.
     for (int round = 0; round < 2; round++) {
         sluice_perf *perf = new_perf("page-faults:u,minor-faults:u,major-faults:u");
@@ -105,6 +107,25 @@ static void descriptors_run_out_half_way(void) {
         EQUAL(latest(perf, "minor-faults:u"), 100);
         UNAVAILABLE(perf, "major-faults:u", "ulimit -n");
         sluice_perf_destroy(perf);
+    }
+}
+
+static void many_handles_leave_the_host_its_descriptors(void) {
+    leave_descriptors(LEFT_TO_THE_HOST + 9);
+    sluice_perf *perfs[LIMIT];
+    for (size_t i = 0; i < COUNT(perfs); i++) {
+        perfs[i] = new_perf_from(
+            (sluice_perf_desc){.scope = i % 2 ? SLUICE_SCOPE_PROCESS : SLUICE_SCOPE_THREAD});
+    }
+    int opened = 0;
+    while (open("/dev/null", O_RDONLY) >= 0) {
+        opened++;
+    }
+    EQUAL(opened, LEFT_TO_THE_HOST);
+    EQUAL(faults_counted(perfs[LIMIT - 2], "page-faults", 100), 100);
+    UNAVAILABLE(perfs[LIMIT - 2], "cycles", "ulimit -n");
+    for (size_t i = 0; i < COUNT(perfs); i++) {
+        sluice_perf_destroy(perfs[i]);
     }
 }
 
@@ -117,5 +138,6 @@ int main(void) {
     }
     CHECK(passes_in_child(no_descriptor_is_left));
     CHECK(passes_in_child(descriptors_run_out_half_way));
+    CHECK(passes_in_child(many_handles_leave_the_host_its_descriptors));
     return 0;
 }

@@ -1,22 +1,17 @@
 //! The process's supply of file descriptors.
 
-use std::os::fd::{FromRawFd, OwnedFd};
-
 /// A quarter of the limit is the host's alone, up to this many.
-const MOST_RESERVED: libc::rlim_t = 256;
+const MOST_RESERVED: usize = 256;
 
-/// Whether the next descriptor to be opened would be one of those that are left to the host.
-pub(crate) fn is_short_of_descriptors() -> bool {
+/// How many of `wanted` more descriptors Sluice may open, and still leave the host its share.
+pub(crate) fn spare_descriptors(wanted: usize) -> usize {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: the pointer is to a whole `rlimit`, which a failure leaves as it is.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    // The kernel gives out the lowest free number, so all below it are taken.
-    // SAFETY: the call takes no pointer.
-    let lowest_free = unsafe { libc::eventfd(0, libc::EFD_CLOEXEC) };
-    let Ok(taken) = libc::rlim_t::try_from(lowest_free) else {
-        return std::io::Error::last_os_error().raw_os_error() == Some(libc::EMFILE);
-    };
-    // SAFETY: the descriptor is open, and nothing else knows it.
-    drop(unsafe { OwnedFd::from_raw_fd(lowest_free) });
-    taken >= limit.rlim_cur - (limit.rlim_cur / 4).min(MOST_RESERVED)
+    let limit = libc::c_int::try_from(limit.rlim_cur).unwrap_or(libc::c_int::MAX);
+    let reserved = (limit as usize / 4).min(MOST_RESERVED);
+    // SAFETY: the call takes no pointer, and only reads the flags of a descriptor if it is open.
+    let is_free = |&number: &libc::c_int| unsafe { libc::fcntl(number, libc::F_GETFD) } < 0;
+    // The kernel gives out the lowest numbers, so the count is soon complete from the top.
+    (0..limit).rev().filter(is_free).skip(reserved).take(wanted).count()
 }

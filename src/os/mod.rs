@@ -3,9 +3,9 @@
 #[cfg(target_os = "linux")]
 mod clock;
 #[cfg(target_os = "linux")]
-mod files;
-#[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod descriptors;
+#[cfg(target_os = "linux")]
+mod files;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod libraries;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
@@ -16,13 +16,12 @@ mod process;
 #[cfg(target_os = "linux")]
 pub(crate) use {
     clock::{now_ns, read_clock, thread_number},
+    descriptors::spare_descriptors,
     files::is_standard_output,
     process::{Process, at_exit, spawn, thread_name},
 };
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
-pub(crate) use {
-    descriptors::is_short_of_descriptors, libraries::keeping_libraries, mappings::why_not_pinnable,
-};
+pub(crate) use {libraries::keeping_libraries, mappings::why_not_pinnable};
 
 /// The CPUs that this thread's affinity and the cgroup quota leave to it.
 pub(crate) fn usable_cpus() -> usize {

@@ -93,6 +93,10 @@ impl Group {
         Ok(Self { subject, pool: part.pool, cpu: part.cpu, members, pages: Vec::new() })
     }
 
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn has_room_for(&self, part: &Part, subject: Subject) -> bool {
         let most = if self.pool == Pool::Software { MOST_MEMBERS } else { MOST_IN_HARDWARE };
         (self.subject, self.pool, self.cpu) == (subject, part.pool, part.cpu)

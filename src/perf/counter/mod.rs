@@ -37,6 +37,8 @@ pub(super) struct Counters {
     usages: Vec<(usize, UsageCounter)>,
     /// Those of the cores are last.
     groups: Vec<Group>,
+    /// How many members the groups may have in all, since each takes a file descriptor.
+    most_members: usize,
     readers: Vec<Reader>,
 }
 

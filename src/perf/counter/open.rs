@@ -7,6 +7,7 @@ use super::usage::{Usage, UsageCounter};
 use super::{Counter, Counters, Scope};
 use crate::ErrorKind;
 use crate::error::Result;
+use crate::os;
 use crate::perf::event::{Event, Machine, Modes, Part, Pool, Recipe, Target, lack_of_descriptors};
 use crate::trace::totals::{Reader, Total};
 
@@ -32,8 +33,11 @@ impl Counters {
             other => other.map(|recipe| (event, Ok(recipe))),
         };
         let recipes = events.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        let parts: usize =
+            recipes.iter().flat_map(|(_, recipe)| recipe).map(|recipe| recipe.parts.len()).sum();
         let open_for = |subjects: Result<&[Subject], &str>| {
-            let mut counters = Self::empty(scope);
+            let wanted = parts * subjects.map_or(0, <[_]>::len);
+            let mut counters = Self::empty(scope, os::spare_descriptors(wanted));
             let opened =
                 recipes.iter().map(|(event, recipe)| counters.add(event, recipe, subjects));
             let opened: Vec<_> = opened.collect();
@@ -46,11 +50,9 @@ impl Counters {
         }
         let mut reason = "threads keep starting; create the handle at a quieter time".to_owned();
         for _ in 0..TRIES {
-            let tried = threads(left_out).and_then(|(before, listing)| {
+            let tried = threads(left_out).and_then(|before| {
                 let opened = open_for(Ok(&before));
-                // Its descriptor was held until now, in case the counters took all others.
-                drop(listing);
-                let (after, _) = threads(left_out)?;
+                let after = threads(left_out)?;
                 Ok(after.iter().all(|thread| before.contains(thread)).then_some(opened))
             });
             match tried {
@@ -68,10 +70,10 @@ impl Counters {
         Ok(open_for(Err(&reason)))
     }
 
-    fn empty(scope: Scope) -> Self {
+    fn empty(scope: Scope, most_members: usize) -> Self {
         let (totals, usages, groups, readers) = Default::default();
         let owner = thread::current().id();
-        Self { scope, owner, slots: 0, totals, usages, groups, readers }
+        Self { scope, owner, slots: 0, totals, usages, groups, most_members, readers }
     }
 
     fn add(
@@ -178,6 +180,9 @@ impl Counters {
         modes: Option<Modes>,
         subject: Subject,
     ) -> io::Result<()> {
+        if self.groups.iter().map(Group::member_count).sum::<usize>() >= self.most_members {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        }
         let group = self.groups.iter_mut().rev().find(|group| group.has_room_for(part, subject));
         if group.is_some_and(|group| group.join(slot, part, modes).is_ok()) {
             return Ok(());
@@ -192,13 +197,13 @@ impl Counters {
     }
 }
 
-fn threads(left_out: Option<u32>) -> io::Result<(Vec<Subject>, fs::ReadDir)> {
-    let (mut listing, mut threads) = (fs::read_dir("/proc/self/task")?, Vec::new());
-    for entry in &mut listing {
+fn threads(left_out: Option<u32>) -> io::Result<Vec<Subject>> {
+    let mut threads = Vec::new();
+    for entry in fs::read_dir("/proc/self/task")? {
         let thread = entry?.file_name().to_str().and_then(|name| name.parse().ok());
         threads.extend(thread.filter(|_| thread != left_out).map(Subject::Lineage));
     }
-    Ok((threads, listing))
+    Ok(threads)
 }
 
 fn is_refusal(cause: &io::Error) -> bool {
@@ -271,7 +276,7 @@ mod tests {
         let faults_on = |&cpu| Part { cpu: Some(cpu), ..Part::new(1, 2, Pool::Software) };
         let parts = cpus.iter().map(faults_on).collect();
         let recipe = Recipe { parts, scale: 1.0, is_kernel_only: false };
-        let mut counters = Counters::empty(Scope::Thread);
+        let mut counters = Counters::empty(Scope::Thread, cpus.len());
         let counter = counters.add_kernel_event(&recipe, None, &[Subject::ThisThread]).unwrap();
         let (mut from, mut to) = (counters.snapshot(), counters.snapshot());
         // The first round faults in the code.

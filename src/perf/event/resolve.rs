@@ -66,7 +66,7 @@ impl Recipe {
 
 pub fn lack_of_descriptors(cause: &io::Error) -> Option<&'static str> {
     matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
-        .then_some("no file descriptor is left; raise ulimit -n")
+        .then_some("no file descriptor can be spared; raise ulimit -n")
 }
 
 fn unreadable(cause: io::Error) -> Error {
