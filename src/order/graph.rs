@@ -246,7 +246,7 @@ impl Graph {
         Ok(done)
     }
 
-    /// Lets the job that stands for another device's point signal `gate`.
+    /// Lets the job that stands for another device's point, or for a draft, signal `gate`.
     pub fn open_gate(&mut self, gate: Point) {
         let watches = self.unfinished(gate).map(|(_, job)| job.watches.clone());
         self.end_watches(watches.unwrap_or_default());

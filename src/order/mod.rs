@@ -5,6 +5,7 @@
 //! good: each of Sluice's own points has been submitted, and each of the host's has been reached.
 
 mod dependencies;
+mod draft;
 mod graph;
 mod lane;
 mod pause;
@@ -17,6 +18,7 @@ mod trampoline;
 mod watcher;
 mod watches;
 
+pub(crate) use draft::Draft;
 pub(crate) use graph::{After, Need, Work};
 pub(crate) use lane::{Commands, LaneId, Position, Priority};
 pub(crate) use scheduler::Scheduler;

@@ -161,12 +161,12 @@ impl Scheduler {
         done
     }
 
-    /// A point that stands for `point` of another device, and is signalled once the graph is told
-    /// to open it.
-    pub(super) fn add_gate(&self, device: Owner, point: Point) -> Result<Point> {
+    /// A point that stands for `point` of `owner`'s, and is signalled once the graph is told to
+    /// open it.
+    pub(super) fn add_gate(&self, owner: Owner, point: Point) -> Result<Point> {
         let mut graph = self.lock_usable()?;
         let own = (After::Results, Vec::new());
-        graph.add(&self.gpu, Task::Signal, Need::Reached, own, (device, &[point]))
+        graph.add(&self.gpu, Task::Signal, Need::Reached, own, (owner, &[point]))
     }
 
     /// Whether the point is on one of this device's own timelines.
@@ -328,14 +328,25 @@ impl Scheduler {
         self.graph.lock().withdraw(point);
     }
 
+    /// Withdraws the `unwanted` jobs. On return they no longer wait on the host's semaphores,
+    /// unless one of the `wanted` comes after them.
+    pub(super) fn cancel(
+        &self,
+        graph: &mut MutexGuard<'_, Graph>,
+        unwanted: &[Point],
+        wanted: &[Point],
+    ) {
+        unwanted.iter().for_each(|&point| graph.withdraw(point));
+        graph.abandon_watches(unwanted, wanted);
+        MutexGuard::unlocked(graph, || self.watcher.wake(&self.gpu));
+        self.changed.wait_while(graph, |graph| graph.has_abandoned_watches());
+    }
+
     /// Cancels the `unwanted` jobs that have not started, then waits for each job of either kind
     /// that can finish without the host.
     pub fn wind_down(&self, wanted: &[Point], unwanted: &[Point]) {
         let mut graph = self.graph.lock();
-        unwanted.iter().for_each(|&point| graph.withdraw(point));
-        graph.abandon_watches(unwanted, wanted);
-        MutexGuard::unlocked(&mut graph, || self.watcher.wake(&self.gpu));
-        self.changed.wait_while(&mut graph, |graph| graph.has_abandoned_watches());
+        self.cancel(&mut graph, unwanted, wanted);
         let is_reached = |point| self.gpu.is_reached(point).unwrap_or(true);
         let (mut awaited, mut holds) = ([wanted, unwanted].concat(), None);
         self.changed.wait_while(&mut graph, |graph| {

@@ -14,6 +14,8 @@ pub(super) enum Owner {
     Host,
     /// Another device, by its scheduler's address.
     Device(usize),
+    /// A call that is still adding its jobs.
+    Draft,
 }
 
 /// Names a timeline for as long as any job waits on it. Unlike a handle, it is never reused.

@@ -1,5 +1,6 @@
 //! Sends experts when a router has chosen them, and keeps the recently used ones.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,7 +12,7 @@ use super::ring::Place;
 use super::types::{ExpertStats, ExpertTensor, ExpertsConfig};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
-use crate::order::{After, Scheduler};
+use crate::order::{After, Draft, Scheduler};
 use crate::transfer::{Direction, Mover, Region, Request, host_range};
 
 const DEFAULT_BUDGET: u64 = 256 << 20;
@@ -132,6 +133,7 @@ impl Experts {
 
     /// Brings the experts `ids`, which rise, to the GPU. `read` gets each wave in the order of its
     /// places, with the points to wait for, and gives the point at which it has read them.
+    /// After a failure, no wave is read.
     pub(crate) fn lend(
         &self,
         tensor: usize,
@@ -150,7 +152,7 @@ impl Experts {
         }
         let (hits, misses) = (wave.experts.len() as u64, missing.len() as u64);
         let most = (state.wave_size() / size).max(1);
-        let mut missing = &missing[..];
+        let (mut missing, mut draft) = (&missing[..], None);
         loop {
             let mut left = most;
             while let Some(run) = first_run(missing, left) {
@@ -158,11 +160,20 @@ impl Experts {
                 (missing, left) = (&missing[room.count as usize..], left - room.count);
                 wave.to_send.push((run[0], room));
             }
-            self.run_wave(state, tensor, std::mem::take(&mut wave), &mut read)?;
-            if missing.is_empty() {
+            let is_last = missing.is_empty();
+            self.run_wave(state, tensor, std::mem::take(&mut wave), |placed, ready| {
+                let draft = match &mut draft {
+                    Some(draft) => draft,
+                    None if is_last => return read(placed, ready),
+                    None => draft.insert(Draft::new(&self.mover.scheduler)?),
+                };
+                read(placed, &[ready, &[draft.gate]].concat()).inspect(|&done| draft.add(done))
+            })?;
+            if is_last {
                 break;
             }
         }
+        draft.into_iter().for_each(Draft::commit);
         state.stats.hits += hits;
         state.stats.misses += misses;
         state.stats.saved_bytes += self.tensors[tensor].weight.size - misses * size;
@@ -186,7 +197,14 @@ impl Experts {
     }
 
     fn give_back(&self, state: &mut State, place: Place, size: u64, users: &[Point]) {
-        state.holes.give_back(place, size, users, |point| !self.mover.scheduler.is_done(point));
+        state.holes.give_back(place, size, users, |points| self.keep_last_unfinished(points));
+    }
+
+    /// A point implies the earlier ones on its timeline, so calls that pile up leave a short list.
+    fn keep_last_unfinished(&self, points: &mut Vec<Point>) {
+        points.sort_unstable_by_key(|point| (point.raw(), Reverse(point.value)));
+        points.dedup_by_key(|point| point.raw());
+        points.retain(|&point| !self.mover.scheduler.is_done(point));
     }
 
     fn run_wave(
@@ -194,7 +212,7 @@ impl Experts {
         state: &mut State,
         tensor: usize,
         mut wave: Wave,
-        read: &mut impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Point>,
+        read: impl FnOnce(&[PlacedExpert<'_>], &[Point]) -> Result<Point>,
     ) -> Result<()> {
         let done = self.send(state, tensor, &mut wave).and_then(|()| {
             wave.experts.sort_unstable_by_key(|expert| expert.place);
@@ -208,7 +226,7 @@ impl Experts {
             read(&wave.experts.iter().map(placed).collect::<Vec<_>>(), &ready)
         });
         for mut expert in wave.experts {
-            expert.users.retain(|&user| !self.mover.scheduler.is_done(user));
+            self.keep_last_unfinished(&mut expert.users);
             expert.users.extend(done.as_ref().ok());
             state.residents.put(expert, self.keeps_experts);
         }
@@ -251,7 +269,10 @@ impl Experts {
                 Resident { tensor, id, place, size, ready, users: vec![ready] }
             }));
         }
-        state.uploads.retain(|&upload| !self.mover.scheduler.is_done(upload));
+        if state.uploads.len() == state.uploads.capacity() {
+            state.uploads.retain(|&upload| !self.mover.scheduler.is_done(upload));
+            state.uploads.reserve(state.uploads.len());
+        }
         sent.map(|ready| state.uploads.push(ready))
     }
 }

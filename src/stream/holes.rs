@@ -33,7 +33,7 @@ pub(super) struct Taken<T> {
     pub after: Vec<T>,
 }
 
-impl<T: Copy + PartialEq> Holes<T> {
+impl<T: Copy> Holes<T> {
     pub fn new(buffers: &[u64]) -> Self {
         let (by_start, by_room) = Default::default();
         let mut holes = Self { by_start, by_room, bytes: buffers.iter().sum() };
@@ -70,13 +70,13 @@ impl<T: Copy + PartialEq> Holes<T> {
         Some(Taken { place: (buffer, offset), count, after })
     }
 
-    /// `is_pending` says which of the things to wait for still matter.
+    /// `prune` takes out the things to wait for that no longer matter.
     pub fn give_back(
         &mut self,
         place: Place,
         size: u64,
         after: &[T],
-        is_pending: impl Fn(T) -> bool,
+        prune: impl FnOnce(&mut Vec<T>),
     ) {
         self.bytes += size;
         let (mut start, mut hole) = (place, Hole { size, after: after.to_vec() });
@@ -87,12 +87,10 @@ impl<T: Copy + PartialEq> Holes<T> {
             if let Some(neighbour) = self.remove(at) {
                 start = start.min(at);
                 hole.size += neighbour.size;
-                let news: Vec<_> =
-                    neighbour.after.into_iter().filter(|t| !hole.after.contains(t)).collect();
-                hole.after.extend(news);
+                hole.after.extend(neighbour.after);
             }
         }
-        hole.after.retain(|&what| is_pending(what));
+        prune(&mut hole.after);
         self.insert(start, hole);
     }
 }
@@ -114,7 +112,7 @@ mod tests {
             for (user, (size, count, victim)) in steps.into_iter().enumerate() {
                 let Some(Taken { place, count, after }) = holes.take(size, count) else {
                     let (place, size, user) = held.swap_remove(victim.index(held.len()));
-                    holes.give_back(place, size, &[user], |_| true);
+                    holes.give_back(place, size, &[user], |users| { users.sort_unstable(); users.dedup(); });
                     continue;
                 };
                 prop_assert!(place.1 % ALIGNMENT == 0 && place.1 + size * count <= [100, 70][place.0]);

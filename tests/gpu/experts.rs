@@ -134,6 +134,23 @@ fn an_expert_is_not_replaced_while_a_held_matmul_has_yet_to_read_it() {
 }
 
 #[test]
+fn an_expert_is_not_replaced_before_the_last_of_a_chain_has_read_it() {
+    let device = device();
+    let (layer, gate) = (Layer::new(&device, 1, true), Gate::new(&device));
+    let (first, check_first) = layer.start(0, &[1, 1], gate.at(1));
+    let (_, check_second) = layer.start(0, &[1, 1], device.join(&[first, gate.at(2)]).unwrap());
+    let (_, check_third) = layer.start(0, &[1, 1], gate.at(1));
+    let (later, check_later) = layer.start(0, &[2, 2], NOW);
+    gate.open(1);
+    check_first();
+    check_third();
+    assert_pending(&device, later);
+    gate.open(2);
+    check_second();
+    check_later();
+}
+
+#[test]
 fn a_refused_call_changes_nothing() {
     let (device, other) = (device(), device());
     let (layer, y) = (Layer::new(&device, 2, true), device.create_buffer(256).unwrap());

@@ -5,6 +5,7 @@
     reason = "each test waits before its memory goes away"
 )]
 
+mod experts;
 mod faults;
 mod hardware;
 mod packing;

@@ -11,7 +11,7 @@ use crate::under;
 
 const MANY: usize = 2000;
 /// Well under the usual limit of 1,024 descriptors.
-const MOST_OBJECTS: u64 = 300;
+pub const MOST_OBJECTS: u64 = 300;
 
 /// Byte `i` of `source` travels on its own, to byte `i` of `buffer`.
 struct Bytes<'a> {
@@ -38,7 +38,7 @@ impl<'a> Bytes<'a> {
 
 /// Timelines live as long as their device, so the count afterwards is their peak.
 #[track_caller]
-fn assert_bounded(layer: &Session, most: u64, work: impl FnOnce()) {
+pub fn assert_bounded(layer: &Session, most: u64, work: impl FnOnce()) {
     let before = layer.count("live_objects");
     work();
     let added = layer.count("live_objects") - before;
@@ -191,6 +191,63 @@ fn a_point_on_a_shared_timeline_is_not_reached_through_a_later_one() {
         assert!(contents(&device, &large, NOW) == slow);
         assert_eq!(contents(&device, &small, device.join(&rest).unwrap()), [1; 400]);
     });
+}
+
+#[test]
+fn a_cancelled_job_does_not_signal_the_earlier_points_of_its_timeline() {
+    under("", |layer| {
+        let (device, weights, mut config) = (device(), [noise(0, 8)], streaming(8));
+        config.on_demand = vec![0];
+        let (stream, gate) = (stream_of(&device, &weights, &config).unwrap(), Gate::new(&device));
+        let ((_pinned, byte), buffer) = (pinned_copy(&device, &[1]), filled(&device, &[0; 200]));
+        device.wait(stream.acquire(0).unwrap().ready, LONG).unwrap();
+        stream.release(0, gate.at(1)).unwrap();
+        let (sent, is_early) = std::thread::scope(|scope| {
+            while_held(layer, || {
+                let sent = Vec::from_iter((0..200).map(|i| upload(&device, &buffer, i, byte, NOW)));
+                sent.iter().for_each(|&point| device.flush(point, LONG).unwrap());
+                stream.request(0, std::slice::from_ref(&(0..8))).unwrap();
+                scope.spawn(|| drop(stream));
+                std::thread::sleep(5 * BRIEF);
+                let is_early = any_is_reached(&device, &sent);
+                (sent, is_early)
+            })
+        });
+        assert!(!is_early);
+        assert_eq!(contents(&device, &buffer, device.join(&sent).unwrap()), [1; 200]);
+    });
+}
+
+#[test]
+fn a_join_on_one_queue_does_not_signal_an_earlier_one_on_the_other() {
+    under("", |layer| {
+        let device = device();
+        let (bytes, gate) = (Bytes::new(&device), Gate::new(&device));
+        let buffer = &bytes.buffer;
+        let copy =
+            |to, after| device.copy_from((buffer, to), &device, (buffer, 9), 1, after).unwrap();
+        let ends_on_compute = copy(0, bytes.send(1, gate.at(2)));
+        let earlier = Vec::from_iter((0..200).map(|_| device.join(&[ends_on_compute]).unwrap()));
+        let copied = copy(2, gate.at(1));
+        let ends_on_transfer = bytes.send(3, device.join(&[copied, gate.at(3)]).unwrap());
+        let later = device.join(&[ends_on_transfer]).unwrap();
+        gate.open(1);
+        device.wait(copied, LONG).unwrap();
+        layer.set("hold=compute");
+        gate.open(2);
+        earlier.iter().for_each(|&point| device.flush(point, LONG).unwrap());
+        gate.open(3);
+        let is_early =
+            reached_in_vulkan(&device, later, 5 * BRIEF) || any_is_reached(&device, &earlier);
+        layer.set("hold=none");
+        device.wait(device.join(&[&earlier[..], &[later]].concat()).unwrap(), LONG).unwrap();
+        assert!(earlier.iter().any(|point| point.raw() == later.raw()), "the test needs sharing");
+        assert!(!is_early);
+    });
+}
+
+fn any_is_reached(device: &Device, points: &[Point]) -> bool {
+    points.iter().any(|&point| reached_in_vulkan(device, point, Duration::ZERO))
 }
 
 #[test]

@@ -1,0 +1,41 @@
+//! Makes a call of several jobs all or nothing.
+
+use std::sync::Arc;
+
+use super::Scheduler;
+use super::watches::Owner;
+use crate::error::Result;
+use crate::gpu::Point;
+
+/// Holds a call's jobs back until all have been added. A call that fails gives the host no point,
+/// so none of its jobs may run later: they are cancelled unless the draft is committed.
+pub(crate) struct Draft<'a> {
+    scheduler: &'a Arc<Scheduler>,
+    /// The point that each job must follow.
+    pub gate: Point,
+    jobs: Vec<Point>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(scheduler: &'a Arc<Scheduler>) -> Result<Self> {
+        let gate = scheduler.add_gate(Owner::Draft, Point::REACHED)?;
+        Ok(Self { scheduler, gate, jobs: Vec::new() })
+    }
+
+    pub fn add(&mut self, job: Point) {
+        self.jobs.push(job);
+    }
+
+    pub fn commit(mut self) {
+        self.jobs.clear();
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if !self.jobs.is_empty() {
+            self.scheduler.cancel(&mut self.scheduler.graph.lock(), &self.jobs, &[]);
+        }
+        self.scheduler.update(|graph| graph.open_gate(self.gate));
+    }
+}
