@@ -103,6 +103,43 @@ fn the_first_acquire_of_a_pass_fills_the_ring() {
 }
 
 #[test]
+fn in_order_the_ring_stays_full_however_much_is_requested() {
+    let mut config = streaming(RING * SIZE);
+    (config.no_wrap, config.on_demand) = (true, (1..COUNT).step_by(2).collect());
+    let host = Host::new(&[SIZE as usize; COUNT], &config);
+    assert_eq!(uploaded(&host.device, 0), 0);
+    let mut requested = 0;
+    for index in 0..COUNT {
+        if index % 2 == 1 {
+            let size = [SIZE, SIZE / 8][index / 32 % 2];
+            host.stream.request(index, std::slice::from_ref(&(0..size))).unwrap();
+            requested += size;
+        }
+        host.stream.release(index, host.stream.acquire(index).unwrap().ready).unwrap();
+        if index % 8 == 7 {
+            let whole = COUNT.min(index + 1 + RING as usize).div_ceil(2) as u64;
+            let expected = whole * SIZE + requested;
+            assert_eq!(uploaded(&host.device, expected), expected, "at weight {index}");
+        }
+    }
+}
+
+#[test]
+fn a_weight_that_displaces_a_prefetch_waits_for_the_last_user_of_that_room() {
+    let host = Host::with_equal_weights();
+    let (gate, first) = (Gate::new(&host.device), host.stream.acquire(0).unwrap());
+    host.stream.release(0, gate.at(1)).unwrap();
+    let far = host.stream.acquire(COUNT / 2).unwrap();
+    assert_eq!(far.offset, first.offset);
+    assert_pending(&host.device, far.ready);
+    assert!(read(&host.device, &first.buffer, first.offset, SIZE, first.ready) == host.weights[0]);
+    gate.open(1);
+    assert!(
+        read(&host.device, &far.buffer, far.offset, SIZE, far.ready) == host.weights[COUNT / 2]
+    );
+}
+
+#[test]
 fn prefetch_is_as_deep_as_ever_after_a_skip_a_restart_or_disorder() {
     let host = Host::with_equal_weights();
     let skip: Vec<_> = (0..50).filter(|&k| k != 30).collect();
