@@ -139,6 +139,73 @@ static void expert_matmuls(sluice_device *device, size_t count) {
     sluice_buffer_destroy(op.y);
 }
 
+// A chain of matmuls that all wait, since the first follows a point of the host's.
+static void waiting_matmuls(sluice_device *device, size_t count, sluice_matmul_desc *dense,
+                            sluice_expert_matmul_desc *routed) {
+    VkDevice vulkan = vulkan_of(device);
+    VkSemaphore timeline = new_timeline(vulkan);
+    sluice_point done = {(uint64_t)timeline, 1};
+    for (size_t call = 0; call < count; call++) {
+        if (dense) {
+            dense->weight_index = call;
+            OK(sluice_matmul(device, dense, &done, &done));
+        } else {
+            // One expert stays, and the others take turns.
+            const int32_t ids[] = {0, (int32_t)(1 + call % 7)};
+            routed->ids = ids;
+            OK(sluice_expert_matmul(device, routed, &done, &done));
+        }
+    }
+    raise_to(vulkan, timeline, 1);
+    finish(device, done);
+    vkDestroySemaphore(vulkan, timeline, NULL);
+}
+
+static void waiting_streamed_matmuls(sluice_device *device, size_t count) {
+    static sluice_weight weights[MOST_CALLS];
+    for (size_t i = 0; i < count; i++) {
+        weights[i] = (sluice_weight){source + i * SIZE, SIZE};
+    }
+    const sluice_stream_desc desc = {.struct_size = sizeof desc,
+                                     .flags = SLUICE_STREAM_NO_RESIDENT,
+                                     .weights = weights,
+                                     .weight_count = count,
+                                     .budget = count * SIZE / 2};
+    sluice_matmul_desc op = {.struct_size = sizeof op,
+                             .weight_type = SLUICE_TYPE_F32,
+                             .rows = 1,
+                             .columns = SIZE / sizeof(float),
+                             .batch = 1,
+                             .x = new_buffer(device, SIZE),
+                             .y = new_buffer(device, SIZE)};
+    OK(sluice_stream_create(device, &desc, &op.stream));
+    waiting_matmuls(device, count, &op, NULL);
+    sluice_stream_destroy(op.stream);
+    sluice_buffer_destroy(op.x);
+    sluice_buffer_destroy(op.y);
+}
+
+static void waiting_expert_matmuls(sluice_device *device, size_t count) {
+    const sluice_expert_tensor tensor = {source, (uint64_t)8 * SIZE, 8};
+    const sluice_experts_desc desc = {.struct_size = sizeof desc,
+                                      .tensors = &tensor,
+                                      .tensor_count = 1,
+                                      .budget = 2 * SIZE + SIZE / 2};
+    sluice_expert_matmul_desc op = {.struct_size = sizeof op,
+                                    .weight_type = SLUICE_TYPE_F32,
+                                    .experts_per_token = 2,
+                                    .rows = 1,
+                                    .columns = SIZE / sizeof(float),
+                                    .batch = 1,
+                                    .x = new_buffer(device, SIZE),
+                                    .y = new_buffer(device, SIZE)};
+    OK(sluice_experts_create(device, &desc, &op.experts));
+    waiting_matmuls(device, count, NULL, &op);
+    sluice_experts_destroy(op.experts);
+    sluice_buffer_destroy(op.x);
+    sluice_buffer_destroy(op.y);
+}
+
 static double cpu_ms(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -164,6 +231,7 @@ static void compare(const char *name, workload run, size_t few, size_t many, clo
     const double small = least_cpu_ms(run, few, clock), large = least_cpu_ms(run, many, clock);
     printf("%-34s %5zu: %7.1f ms  %5zu: %7.1f ms  %5.1f times the CPU for %zu times the number\n",
            name, few, small, many, large, large / small, many / few);
+    fflush(stdout);
 }
 
 int main(void) {
@@ -174,5 +242,7 @@ int main(void) {
     compare("uploads after rising host points", uploads_after_rising_points, 1000, MOST_CALLS, all);
     // On a CPU driver, the kernels' time would hide the rest.
     compare("experts, on the calling thread", expert_matmuls, 1024, 4096, caller);
+    compare("waiting streamed matmuls, likewise", waiting_streamed_matmuls, 400, 4000, caller);
+    compare("waiting expert matmuls, likewise", waiting_expert_matmuls, 400, 4000, caller);
     return 0;
 }

@@ -82,17 +82,25 @@ run_perf_benchmark() {
     "$target/c-tests/plain/perf_cost"
 }
 
+run_scaling_benchmark() {
+    prepare_program
+    build_c plain "$target/c-tests/plain/scaling"
+    "$target/c-tests/plain/scaling"
+}
+
 run_benchmarks() {
     case ${1:-} in
     stream) run_stream_benchmark "${@:2}" ;;
     engine) run_engine_benchmark "${@:2}" ;;
     perf) run_perf_benchmark ;;
+    scaling) run_scaling_benchmark ;;
     matmul) run_matmul_benchmark "${@:2}" ;;
     llama) run_llama_benchmark "${@:2}" ;;
     '')
         run_stream_benchmark
         run_engine_benchmark
         run_perf_benchmark
+        run_scaling_benchmark
         if "$release/sluice" info | grep '^Chosen.*llvmpipe' >/dev/null; then
             say "leaving out llama.cpp, whose models would take days on a CPU driver"
         else
