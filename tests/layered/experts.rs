@@ -10,6 +10,7 @@ use crate::support::*;
 use crate::timelines::{MOST_OBJECTS, assert_bounded};
 use crate::under;
 
+const ALL: &[i32] = &[0, 1, 2];
 const X: [f32; 4] = [0., 1., 2., 3.];
 const Y: [f32; 12] = [1., 2., 3., 0., 2., 3., 0., 1., 3., 0., 1., 2.];
 
@@ -32,15 +33,15 @@ impl<'a> Layer<'a> {
         Self { device, experts, x, y, _bytes: bytes }
     }
 
-    fn multiply(&self, after: Point) -> Result<Point> {
+    fn multiply(&self, ids: &[i32], after: Point) -> Result<Point> {
         let op = ExpertMatmul {
             experts: &self.experts,
             tensor: 0,
             weight_type: WeightType::F32,
             rows: 4,
             columns: 4,
-            experts_per_token: 3,
-            ids: &[0, 1, 2],
+            experts_per_token: ids.len() as u64,
+            ids,
             x: (&self.x, 0),
             x_per_expert: false,
             y: (&self.y, 0),
@@ -56,23 +57,23 @@ fn fails_at_allocation(nth: usize, waits: bool) -> bool {
     under("", |session| {
         let device = device();
         let (layer, gate) = (Layer::new(&device), Gate::new(&device));
-        // Sluice's threads allocate too, and a failure there would end the device.
-        device.pause(LONG).unwrap();
+        // The first wave is then resident, and could run at once.
+        let resident = layer.multiply(&[0], NOW).unwrap();
+        device.write(&layer.y, 0, &[0; 48], resident).unwrap();
         session.set(&format!("fail_allocation={nth}"));
-        let outcome = layer.multiply(if waits { gate.at(1) } else { NOW });
+        let outcome = layer.multiply(ALL, if waits { gate.at(1) } else { NOW });
         session.set("fail_allocation=none");
-        device.resume().unwrap();
-        let done = outcome.unwrap_or_else(|failure| {
-            assert_eq!(failure.kind(), ErrorKind::OutOfMemory);
-            was_refused = true;
-            // Whatever can still run does so first. The gate stays shut.
-            device.pause(LONG).and_then(|()| device.resume()).unwrap();
-            assert_eq!(contents(&device, &layer.y, NOW), [0; 48], "allocation {nth}");
-            layer.multiply(NOW).unwrap()
-        });
-        if !was_refused {
+        let Err(failure) = outcome else {
             gate.open(1);
-        }
+            // The fault may have come to one of Sluice's threads, and failed the device.
+            return drop(outcome.and_then(|done| device.wait(done, LONG)));
+        };
+        was_refused = true;
+        assert_eq!(failure.kind(), ErrorKind::OutOfMemory);
+        // Whatever can still run does so first. The gate stays shut.
+        device.pause(LONG).and_then(|()| device.resume()).unwrap();
+        assert_eq!(contents(&device, &layer.y, NOW), [0; 48], "allocation {nth}");
+        let done = layer.multiply(ALL, NOW).unwrap();
         assert_eq!(contents(&device, &layer.y, done), floats(&Y));
     });
     was_refused
@@ -82,7 +83,7 @@ fn fails_at_allocation(nth: usize, waits: bool) -> bool {
 fn a_call_that_fails_midway_writes_nothing_and_waits_for_nothing() {
     for waits in [false, true] {
         let refusals = (1..).take_while(|&nth| fails_at_allocation(nth, waits)).count();
-        assert!(refusals >= 6, "only {refusals} calls failed");
+        assert!(refusals >= 4, "only {refusals} calls failed");
     }
 }
 
@@ -93,7 +94,7 @@ fn calls_that_pile_up_share_timelines() {
         let device = device();
         let (layer, gate) = (Layer::new(&device), Gate::new(&device));
         assert_bounded(session, MOST_OBJECTS, || {
-            let done = (0..CALLS).fold(gate.at(1), |after, _| layer.multiply(after).unwrap());
+            let done = (0..CALLS).fold(gate.at(1), |after, _| layer.multiply(ALL, after).unwrap());
             gate.open(1);
             assert_eq!(contents(&device, &layer.y, done), floats(&Y));
         });

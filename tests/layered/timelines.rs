@@ -164,14 +164,38 @@ fn jobs_that_inherit_many_waits_share_and_do_not_hang() {
         let [first, second] = halves
             .map(|half| device.join(&Vec::from_iter(half.iter().map(|it| it.at(1)))).unwrap());
         assert_bounded(layer, MOST_OBJECTS, || {
-            let done = Vec::from_iter((0..MANY).map(|i| bytes.send(i, [first, second][i % 2])));
+            // At random, since turns in step with the timelines' would keep the halves apart anyway.
+            let (mut rng, mut done) = (fastrand::Rng::with_seed(1), [Vec::new(), Vec::new()]);
+            for i in 0..MANY {
+                let half = rng.usize(..2);
+                done[half].push(bytes.send(i, [first, second][half]));
+            }
             for half in [1, 0] {
                 halves[half].iter().for_each(|gate| gate.open(1));
-                let mut freed = done.iter().skip(half).step_by(2);
-                assert!(freed.all(|&point| reached_in_vulkan(&device, point, LONG / 4)));
+                assert!(done[half].iter().all(|&point| reached_in_vulkan(
+                    &device,
+                    point,
+                    LONG / 4
+                )));
             }
             bytes.check(&[]);
         });
+    });
+}
+
+#[test]
+fn a_job_does_not_go_behind_one_that_waits_for_more() {
+    under("", |_| {
+        let device = device();
+        let (bytes, gates) = (Bytes::new(&device), [(); 2].map(|()| Gate::new(&device)));
+        let both = device.join(&gates.each_ref().map(|gate| gate.at(1))).unwrap();
+        let mut done = Vec::from_iter((1..MANY).map(|i| bytes.send(i, both)));
+        done.push(bytes.send(0, gates[1].at(1)));
+        gates[1].open(1);
+        let has_passed = reached_in_vulkan(&device, done[MANY - 1], LONG / 4);
+        gates[0].open(1);
+        bytes.check(&done);
+        assert!(has_passed);
     });
 }
 
