@@ -5,7 +5,7 @@
     reason = "each test waits before its memory goes away"
 )]
 
-mod experts;
+mod expert_faults;
 mod faults;
 mod hardware;
 mod packing;
