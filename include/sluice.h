@@ -70,6 +70,7 @@ typedef int32_t sluice_status;
 // The device, or this release of Sluice, cannot do what was asked.
 #define SLUICE_ERROR_UNSUPPORTED 8
 // The device has failed for good. Its unfinished work is void, and it can only be destroyed.
+// For a point after a `sluice_copy`, it may be the copy's other device.
 #define SLUICE_ERROR_DEVICE_FAILED 9
 // A fault in Sluice.
 #define SLUICE_ERROR_INTERNAL 10
@@ -418,7 +419,9 @@ sluice_status sluice_download_batch(sluice_device *device,
 // Copies `size` bytes between buffers, on one device or, through host memory, on two.
 //
 // `done` is on `dst`'s device. `after` is a point of Sluice's on either device, or one of the
-// host's on `src`'s. If one device fails or is destroyed before `done`, the other may fail too.
+// host's on `src`'s. If that device fails or is destroyed first, `done` is void, and so is all that
+// follows it: `sluice_wait`, or a later call after such a point, gives `SLUICE_ERROR_DEVICE_FAILED`.
+// Neither device fails because the other has.
 sluice_status sluice_copy(sluice_buffer *dst,
                           uint64_t dst_offset,
                           sluice_buffer *src,
@@ -523,8 +526,11 @@ sluice_status sluice_stream_request(sluice_stream *stream,
 
 // Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
 //
-// Any order works, and the order given at creation is the fast one. Several weights may be held
-// at once. If those leave no room for this one, the call fails with `SLUICE_ERROR_INVALID_STATE`.
+// The order given at creation is the fast one, and a small deviation from it costs little. No order
+// sends more than twice the bytes that are acquired, beyond one fill of the budget.
+//
+// Several weights may be held at once. If those leave no room for this one, the call fails with
+// `SLUICE_ERROR_INVALID_STATE`.
 sluice_status sluice_stream_acquire(sluice_stream *stream, size_t index, sluice_slot *slot);
 
 // Gives the weight at `index` back. Its space is reused once `after` is reached, so pass the point

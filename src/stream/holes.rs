@@ -123,7 +123,7 @@ mod tests {
                 bytes.fill(Some(user));
                 held.push((place, size * count, user));
             }
-            held.into_iter().for_each(|(place, size, _)| holes.give_back(place, size, &[], |_| true));
+            held.into_iter().for_each(|(place, size, _)| holes.give_back(place, size, &[], Vec::clear));
             prop_assert_eq!((holes.bytes, holes.by_start.len()), (170, 2));
         }
     }
