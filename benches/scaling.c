@@ -151,7 +151,8 @@ static void waiting_matmuls(sluice_device *device, size_t count, sluice_matmul_d
             OK(sluice_matmul(device, dense, &done, &done));
         } else {
             // One expert stays, and the others take turns.
-            const int32_t ids[] = {0, (int32_t)(1 + call % 7)};
+            static int32_t ids[2];
+            ids[1] = (int32_t)(1 + call % 7);
             routed->ids = ids;
             OK(sluice_expert_matmul(device, routed, &done, &done));
         }
