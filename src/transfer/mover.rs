@@ -121,9 +121,16 @@ impl Mover {
         let lane =
             gpu.queues.iter().position(|&(offered, _)| offered == kind).ok_or_else(|| {
                 let offered: Vec<_> = gpu.queues.iter().map(|(kind, _)| kind.to_string()).collect();
+                let is_left_out = kind == TransferQueue::OtherFamily
+                    && gpu.queues[0].0 == TransferQueue::Dedicated;
+                let hint = if is_left_out {
+                    ", and makes a graphics queue only if that is asked for with the device"
+                } else {
+                    ""
+                };
                 error!(
                     Unsupported,
-                    "{} has no {kind} transfer queue; it offers {}",
+                    "{} has no {kind} transfer queue; it offers {}{hint}",
                     gpu.adapter.name,
                     offered.join(", ")
                 )

@@ -11,21 +11,23 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
+use crate::flags::{Auto, auto_or};
+
 const PLUG_IN: &str = "libsluice_llama.so";
 /// From the program's folder: a build tree first, then an install.
 const PLUG_IN_FOLDERS: [&str; 3] = [".", "../lib/sluice", "../lib64/sluice"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// GPU memory for weights on their way, or 0 to send each only when it is needed [default: 512M]
-    #[arg(long, value_name = "SIZE", value_parser = sluice::parse_size)]
-    budget: Option<u64>,
+    /// GPU memory for weights on their way, or 0 to send each only when it is needed; auto is 512M
+    #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = auto_or(sluice::parse_size))]
+    budget: Auto<u64>,
     /// Print the bytes moved, the link's use and the time spent waiting, as each context ends
     #[arg(long)]
     report: bool,
     /// Write a timeline of the uploads and of llama.cpp's GPU work, for Perfetto
     #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    trace: Option<OsString>,
     /// A llama.cpp program, such as llama-server, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -66,10 +68,14 @@ fn prepare(options: &Options) -> Result<Command> {
     let mut command = with_plug_in(&options.command)?;
     command.envs(options.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
     command.envs(options.report.then_some(("SLUICE_REPORT", "1")));
-    if let Some(path) = &options.trace {
-        // Refused now, and not once the model has loaded.
-        drop(sluice::Trace::to_file(path)?);
-        command.env("SLUICE_TRACE", std::path::absolute(path)?);
+    if let Some(name) = &options.trace {
+        if let Some(path) = sluice::parse_output_path(name)? {
+            // Refused now, and not once the model has loaded.
+            sluice::Trace::check_file(&path)?;
+            command.env("SLUICE_TRACE", std::path::absolute(path)?);
+        } else if sluice::parse_switch(&name.to_string_lossy()) == Ok(false) {
+            command.env_remove("SLUICE_TRACE");
+        }
     }
     Ok(command)
 }

@@ -21,6 +21,23 @@ fn the_program_gets_its_arguments_and_gives_the_exit_code_and_signal() {
 }
 
 #[test]
+fn flags_take_auto_and_off_and_a_trace_replaces_no_other_file() {
+    let install = Install::new();
+    let shown = |word| {
+        let script = "echo $SLUICE_BUDGET,$SLUICE_TRACE";
+        install
+            .run(&["--budget", word, "--trace", word, "sh", "-c", script])
+            .env("SLUICE_TRACE", "t")
+            .text()
+    };
+    assert_eq!([shown("auto"), shown("off")], [",t\n", "0,\n"]);
+    let model = install.path().join("model.gguf");
+    fs::write(&model, "GGUF").unwrap();
+    install.run(&["--trace", model.to_str().unwrap(), "true"]).fails(1, &["model.gguf"]);
+    assert_eq!(fs::read(model).unwrap(), b"GGUF");
+}
+
+#[test]
 fn what_cannot_be_run_is_named() {
     let install = Install::new();
     install.run(&["--", "no-such-program"]).fails(127, &["no-such-program"]);
