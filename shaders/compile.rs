@@ -12,7 +12,9 @@ use glslang::{
 };
 
 const KERNELS: [&str; 4] = ["vector", "tiled", "cooperative", "packed"];
-/// What `pack.comp` rounds x to.
+/// F32 weights are never rounded.
+const F32_KERNELS: [&str; 2] = ["vector", "tiled"];
+/// What `prepare.comp` rounds x to.
 const HALVES: [&str; 2] = ["f16", "bf16"];
 
 /// The shaders' folder, in which `format.glsl` is this format's file.
@@ -48,7 +50,8 @@ pub fn compile_all() -> Result<(), Box<dyn Error>> {
     files.sort();
     for format in files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".glsl"))
     {
-        for kernel in KERNELS.into_iter().chain(HALVES.contains(&format).then_some("pack")) {
+        let kernels = if format == "f32" { &F32_KERNELS[..] } else { &KERNELS };
+        for kernel in kernels.iter().copied().chain(HALVES.contains(&format).then_some("prepare")) {
             let name = format!("{kernel}-{format}");
             let spirv = compile(kernel, format).unwrap_or_else(|cause| panic!("{name}: {cause}"));
             fs::write(Path::new(&out).join(format!("{name}.spv")), spirv)?;

@@ -1,7 +1,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 
-// The matmul on cooperative matrices for any shape: x is rounded on its way through shared memory.
+// The matmul on cooperative matrices for any shape: x is scaled and rounded on its way through shared memory.
 
 // The rows, and then the tokens.
 #define SHARED_LINES (TILE_ROWS + TILE_TOKENS)
@@ -13,6 +13,7 @@ const uint X_LINES = gl_WorkGroupSize.x / EIGHTS, X_LOADS = (TILE_TOKENS + X_LIN
 uint x_line = gl_LocalInvocationIndex / EIGHTS, x_eight = gl_LocalInvocationIndex % EIGHTS;
 uint x_k = column_of(x_eight);
 uint x_at[X_LOADS];
+float x_scales[X_LOADS];
 vec4 next_x[X_LOADS * 2];
 
 bool has_x_line(uint i) { return TILE_TOKENS % X_LINES == 0 || x_line + i * X_LINES < TILE_TOKENS; }
@@ -27,7 +28,8 @@ void share_step(uint k) {
     share_weights(k, 0);
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         uint at = (TILE_ROWS + x_line + i * X_LINES) * STRIDE + x_eight;
-        if (has_x_line(i)) tiles[at] = is_inside(k + x_k) ? narrow(next_x[i * 2], next_x[i * 2 + 1]) : uvec4(0);
+        uvec4 eight = narrow(next_x[i * 2] * x_scales[i], next_x[i * 2 + 1] * x_scales[i]);
+        if (has_x_line(i)) tiles[at] = is_inside(k + x_k) ? eight : uvec4(0);
     }
 }
 
@@ -46,9 +48,14 @@ void multiply_step() {
 void main() {
     Tile tile = my_tile();
     begin_tile(tile);
-    [[unroll]] for (uint i = 0; i < X_LOADS; i++) x_at[i] = token_at(tile, x_line + i * X_LINES);
+    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
+        uint token = x_line + i * X_LINES;
+        x_at[i] = token_at(tile, token);
+        x_scales[i] = SCALES ? scale_of(scalings[line_of_x(tile, token)].exponent) : 1;
+    }
 
     load_step(0);
+    share_scalings(tile);
     for (uint k = 0; k < columns; k += DEPTH) {
         share_step(k);
         load_step(step_to_load(k + DEPTH));

@@ -10,6 +10,6 @@ mat4 k_scaled(uvec4 head, uint k, uvec4 codes) {
     // The last four groups have their top bits above those of the first four.
     uint late = halves.z & 0x0f0f | halves.z << 12 & 0x0f0f0000 | early >> 2 & 0x30303030;
     uint pair = mix(early, late, (k & 128) != 0) >> (k & 32) / 4 & 0x003f003f;
-    vec2 factors = unpackHalf2x16(head.x) * byte_unit() * two_bytes(pair);
+    vec2 factors = halves_in(head.x) * byte_unit() * two_bytes(pair);
     return shifted(codes, factors.x, factors.y);
 }

@@ -13,13 +13,22 @@ uvec4 load_16_bytes(uint at, uint alignment) {
 // The byte at `at` and, in the bits above it, the rest of its word.
 uint load_from(uint at) { return w_words[at / 4] >> at % 4 * 8; }
 
-float half_in(uint bits) { return unpackHalf2x16(bits).x; }
+// Two F16 values. Subnormal ones are usual as scales, so where a device might flush them they are
+// converted as integers.
+vec2 halves_in(uint pair) {
+    if (SUBNORMAL_HALVES) return unpackHalf2x16(pair);
+    uvec2 bits = uvec2(pair, pair >> 16), magnitudes = bits & 0x7fff;
+    vec2 subnormal = uintBitsToFloat(floatBitsToUint(vec2(magnitudes) * (1.0 / 16777216)) | bits >> 15 << 31);
+    return mix(unpackHalf2x16(pair), subnormal, lessThan(magnitudes, uvec2(0x400)));
+}
+
+float half_in(uint bits) { return halves_in(bits).x; }
 
 // Two bytes that are 16 bits apart, in units of `byte_unit()`. Read as an F16, a byte is that many
 // times 2^-24, and that is faster than converting an integer.
-vec2 two_bytes(uint pair) { return SUBNORMAL_HALVES ? unpackHalf2x16(pair) : vec2(pair & 255, pair >> 16); }
+vec2 two_bytes(uint pair) { return BYTES_AS_HALVES ? unpackHalf2x16(pair) : vec2(pair & 255, pair >> 16); }
 
-float byte_unit() { return SUBNORMAL_HALVES ? 16777216 : 1; }
+float byte_unit() { return BYTES_AS_HALVES ? 16777216 : 1; }
 
 vec4 bytes_times_plus(uint word, float factor, float offset) {
     uvec2 pairs = uvec2(word, word >> 8) & 0x00ff00ff;

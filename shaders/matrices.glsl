@@ -3,10 +3,10 @@
 // Weights pass through shared memory, of which a kernel asks for `SHARED_LINES` lines.
 
 #extension GL_EXT_control_flow_attributes : require
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
-#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_vote : require
 
 #ifdef BFLOAT16
 #extension GL_EXT_bfloat16 : require
@@ -15,18 +15,17 @@
 #define ELEMENT float16_t
 #endif
 
-#include "operands.glsl"
 #include "narrow.glsl"
 
 // How the workgroup's subgroups share the tile.
-layout(constant_id = 9) const uint ROW_GROUPS = 4;
-layout(constant_id = 10) const uint TOKEN_GROUPS = 2;
+layout(constant_id = 10) const uint ROW_GROUPS = 4;
+layout(constant_id = 11) const uint TOKEN_GROUPS = 2;
 
 // The columns that pass through shared memory in one step, and whether rows have whole steps.
-layout(constant_id = 11) const uint DEPTH = 32;
-layout(constant_id = 12) const bool WHOLE_STEPS = false;
+layout(constant_id = 12) const uint DEPTH = 32;
+layout(constant_id = 13) const bool WHOLE_STEPS = false;
 // Lavapipe abandons a subgroup that meets more barriers than another, even its own subgroup barriers.
-layout(constant_id = 13) const bool EQUAL_BARRIERS = false;
+layout(constant_id = 14) const bool EQUAL_BARRIERS = false;
 
 const uint ROW_BLOCKS = TILE_ROWS / ROW_GROUPS / N;
 const uint TOKEN_BLOCKS = TILE_TOKENS / TOKEN_GROUPS / M;
@@ -36,12 +35,18 @@ const uint W_LINES = gl_WorkGroupSize.x / RUNS, W_LOADS = (TILE_ROWS + W_LINES -
 // In eights. The odd one out spreads a column over the memory banks.
 const uint STRIDE = EIGHTS + 1;
 
+layout(binding = 4) readonly buffer Scalings { Scaling scalings[]; };
+
 // At the end, it carries blocks of y.
 shared uvec4 tiles[SHARED_LINES * STRIDE];
+shared float inverse_scales[TILE_TOKENS], tiny_counts[TILE_TOKENS];
 
 #define INPUTS coopmat<ELEMENT, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define WEIGHTS coopmat<ELEMENT, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 #define SUMS coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+// Gives each element of a block the value of its token.
+#define LOAD_FOR_EACH_TOKEN(block, values, token_block) \
+    coopMatLoad(block, values, first_token + (token_block) * M, 0, gl_CooperativeMatrixLayoutColumnMajor)
 
 // The subgroup's corner of the tile.
 uint first_row = gl_SubgroupID % ROW_GROUPS * ROW_BLOCKS * N;
@@ -52,6 +57,27 @@ uint w_at[W_LOADS];
 Stored next_w[W_LOADS];
 WEIGHTS w[ROW_BLOCKS];
 SUMS sums[TOKEN_BLOCKS * ROW_BLOCKS];
+
+#ifdef BFLOAT16
+void note_magnitudes(Stored stored) {}
+uint blocks_to_redo() { return 0; }
+void redo_blocks(Tile tile, uint blocks) {}
+#else
+// Of the weights that this invocation has moved.
+f16vec2 largest_magnitudes = f16vec2(0);
+
+void note_pair(uint pair) { largest_magnitudes = max(largest_magnitudes, abs(unpackFloat2x16(pair))); }
+
+void note_magnitudes(Stored stored) {
+#ifdef STORED_AS_HALVES
+    [[unroll]] for (uint i = 0; i < 8; i++) note_pair(stored.halves[i / 4][i % 4]);
+#else
+    note_pair(magnitudes(stored));
+#endif
+}
+
+#include "redo.glsl"
+#endif
 
 bool has_w_line(uint i) { return TILE_ROWS % W_LINES == 0 || w_line + i * W_LINES < TILE_ROWS; }
 bool is_inside(uint k) { return WHOLE_STEPS || k < columns; }
@@ -64,6 +90,15 @@ void begin_tile(Tile tile) {
     [[unroll]] for (uint i = 0; i < TOKEN_BLOCKS * ROW_BLOCKS; i++) sums[i] = SUMS(0.0);
 }
 
+// A barrier must follow.
+void share_scalings(Tile tile) {
+    for (uint token = gl_LocalInvocationIndex; SCALES && token < TILE_TOKENS; token += gl_WorkGroupSize.x) {
+        Scaling scaling = scalings[line_of_x(tile, token)];
+        inverse_scales[token] = inverse_scale_of(scaling.exponent);
+        tiny_counts[token] = scaling.tiny_count;
+    }
+}
+
 void load_weights(uint k) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++)
         if (has_w_line(i) && is_inside(k + w_k)) next_w[i] = fetch(w_at[i], k + w_k);
@@ -74,6 +109,7 @@ void share_weights(uint k, uint start) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
         uvec4 even = uvec4(0), odd = uvec4(0);
         if (has_w_line(i) && is_inside(k + w_k)) {
+            note_magnitudes(next_w[i]);
 #ifdef STORED_AS_HALVES
             even = uvec4(next_w[i].halves[0].xy, next_w[i].halves[1].xy);
             odd = uvec4(next_w[i].halves[0].zw, next_w[i].halves[1].zw);
@@ -98,9 +134,11 @@ void add_products(INPUTS x, uint token_block) {
         sums[token_block * ROW_BLOCKS + r] = coopMatMulAdd(x, w[r], sums[token_block * ROW_BLOCKS + r]);
 }
 
-void store_block(Tile tile, SUMS block, uint token, uint row) {
+// One that `is_redone` writes nothing, but meets the same barriers.
+void store_block(Tile tile, SUMS block, uint token, uint row, bool is_redone) {
     uint y_row = gl_WorkGroupID.y * TILE_ROWS + row;
-    if (!ROUTED && token + M <= tile.tokens && y_row + N <= rows && (y_start | y_stride) % 4 == 0) {
+    bool is_whole = token + M <= tile.tokens && y_row + N <= rows;
+    if (!ROUTED && !is_redone && is_whole && (y_start | y_stride) % 4 == 0) {
         uint at = y_start + (tile.first_token + token) * y_stride + y_row;
         coopMatStore(block, y, at, y_stride, gl_CooperativeMatrixLayoutRowMajor);
         if (EQUAL_BARRIERS) subgroupBarrier(), subgroupBarrier();
@@ -110,13 +148,21 @@ void store_block(Tile tile, SUMS block, uint token, uint row) {
     uint mine = gl_SubgroupID * M * N / 4;
     coopMatStore(block, tiles, mine, N / 4, gl_CooperativeMatrixLayoutRowMajor);
     subgroupBarrier();
-    for (uint i = gl_SubgroupInvocationID; i < M * N; i += gl_SubgroupSize)
+    for (uint i = gl_SubgroupInvocationID; i < M * N && !is_redone; i += gl_SubgroupSize)
         store_output(tile, token + i / N, row + i % N, uintBitsToFloat(tiles[mine + i / 4][i % 4]));
     subgroupBarrier();
 }
 
 void store_tile(Tile tile) {
-    [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++)
-        [[unroll]] for (uint r = 0; r < ROW_BLOCKS; r++)
-            store_block(tile, sums[t * ROW_BLOCKS + r], first_token + t * M, first_row + r * N);
+    uint redone = blocks_to_redo();
+    [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
+        SUMS factors = SUMS(1.0);
+        if (SCALES) LOAD_FOR_EACH_TOKEN(factors, inverse_scales, t);
+        [[unroll]] for (uint r = 0; r < ROW_BLOCKS; r++) {
+            uint block = t * ROW_BLOCKS + r;
+            bool is_redone = (redone >> block & 1) != 0;
+            store_block(tile, sums[block] * factors, first_token + t * M, first_row + r * N, is_redone);
+        }
+    }
+    redo_blocks(tile, redone);
 }

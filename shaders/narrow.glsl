@@ -1,18 +1,25 @@
 // Rounding to the 16 bits that cooperative matrices take.
 
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+#include "operands.glsl"
+#include "scaling.glsl"
+
 // One cooperative multiply takes M tokens by K columns, and K columns by N rows.
-layout(constant_id = 6) const uint M = 16;
-layout(constant_id = 7) const uint N = 16;
-layout(constant_id = 8) const uint K = 16;
+layout(constant_id = 7) const uint M = 16;
+layout(constant_id = 8) const uint N = 16;
+layout(constant_id = 9) const uint K = 16;
 
 uint narrow(vec2 pair) {
 #ifdef BFLOAT16
     uvec2 bits = floatBitsToUint(pair);
-    // Rounds to nearest even. The carry would turn some NaNs into numbers.
-    bits = mix(bits + 0x7fff + ((bits >> 16) & 1), uvec2(0x7fc00000), isnan(pair));
+    // Rounds to nearest even, but the largest values down, which the carry would make infinite.
+    bvec2 may_carry = lessThan(bits & 0x7fffffff, uvec2(0x7f7f0000));
+    bits = mix(mix(bits, uvec2(0x7fc00000), isnan(pair)), bits + 0x7fff + ((bits >> 16) & 1), may_carry);
     return (bits.x >> 16) | (bits.y & 0xffff0000u);
 #else
-    return packHalf2x16(pair);
+    // Not packHalf2x16, which RADV rounds toward zero whatever the float controls say.
+    return packFloat2x16(f16vec2(pair));
 #endif
 }
 

@@ -6,6 +6,13 @@
 //     Stored fetch(uint row_at, uint k)   loads the run from column k of the row at that byte
 //     mat4 decode(Stored stored, uint k)  gives its weights, and uses only k % 256
 //
+// A quantised one also bounds its weights, for the kernels that round them to F16:
+//
+//     uint magnitudes(Stored stored)    two F16 values that are cheap to get, such as the scales
+//     float weight_limit(vec2 largest)  no weight exceeds this, given the largest of each, without sign
+//
+// Weights must be multiples of 2^-24, which F16 holds however small they are, or have no finite limit.
+//
 // It may define `PARTNER`, a power of two: the distance between two runs of a block that share their
 // loads. That pays from 32 on; closer runs spread a subgroup's loads of x over more cache lines.
 
@@ -19,6 +26,8 @@ layout(constant_id = 3) const uint TILE_ROWS = 64;
 layout(constant_id = 4) const uint TILE_TOKENS = 64;
 // Whether unpackHalf2x16 is known to keep subnormal values, which Vulkan lets it flush.
 layout(constant_id = 5) const bool SUBNORMAL_HALVES = false;
+// Whether that is also the fastest way to convert a byte.
+layout(constant_id = 6) const bool BYTES_AS_HALVES = false;
 
 layout(binding = 0) readonly buffer WeightWords { uint w_words[]; };
 layout(binding = 0) readonly buffer WeightVectors { uvec4 w_vectors[]; };
@@ -57,10 +66,12 @@ uint row_at(Tile tile, uint row) {
     return tile.w_start + min(gl_WorkGroupID.y * TILE_ROWS + row, rows - 1) * row_bytes;
 }
 
-uint token_at(Tile tile, uint token) {
+uint line_of_x(Tile tile, uint token) {
     token = min(token, tile.tokens - 1);
-    return x_start + (ROUTED ? routes[tile.first_token + 2 * token] : tile.first_token + token) * columns;
+    return ROUTED ? routes[tile.first_token + 2 * token] : tile.first_token + token;
 }
+
+uint token_at(Tile tile, uint token) { return x_start + line_of_x(tile, token) * columns; }
 
 // Four inputs from column k on, whose run begins inside the row.
 vec4 load_inputs(uint at, uint k) {
@@ -71,9 +82,12 @@ vec4 load_inputs(uint at, uint k) {
     return values;
 }
 
+bool is_in_y(Tile tile, uint token, uint row) {
+    return token < tile.tokens && gl_WorkGroupID.y * TILE_ROWS + row < rows;
+}
+
 void store_output(Tile tile, uint token, uint row, float value) {
-    row += gl_WorkGroupID.y * TILE_ROWS;
-    if (token >= tile.tokens || row >= rows) return;
+    if (!is_in_y(tile, token, row)) return;
     uint line = ROUTED ? routes[tile.first_token + 2 * token + 1] : tile.first_token + token;
-    y[y_start + line * y_stride + row] = value;
+    y[y_start + line * y_stride + gl_WorkGroupID.y * TILE_ROWS + row] = value;
 }

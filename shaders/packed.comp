@@ -1,11 +1,14 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 
-// The matmul on cooperative matrices for rows of whole steps, with the x that pack.comp has written.
+// The matmul on cooperative matrices for rows of whole steps, with the x that prepare.comp has written.
 // That goes straight into registers, which leaves shared memory to two steps of the weights.
 
 #define SHARED_LINES (2 * TILE_ROWS)
 #include "matrices.glsl"
+
+// In place of the routes, which this kernel never has.
+layout(binding = 3) readonly buffer Packed { vec4 packed_x[]; };
 
 const uint PARTS = DEPTH / K, SHARED_STEP = TILE_ROWS * STRIDE;
 
@@ -14,7 +17,7 @@ uint x_at[TOKEN_BLOCKS];
 INPUTS x[PARTS * TOKEN_BLOCKS];
 
 void load_block(uint k, uint part, uint t) {
-    coopMatLoad(x[part * TOKEN_BLOCKS + t], x_vectors, x_at[t] + (k / K + part) * (M * K / 8), K / 8,
+    coopMatLoad(x[part * TOKEN_BLOCKS + t], packed_x, x_at[t] + (k / K + part) * (M * K / 8), K / 8,
                 gl_CooperativeMatrixLayoutRowMajor);
 }
 
@@ -32,7 +35,7 @@ void main() {
     Tile tile = my_tile();
     begin_tile(tile);
     // Never runs. Without a plain load of x, synchronization validation takes its binding for written.
-    if (!WHOLE_STEPS) sums[0] = SUMS(x_vectors[0].x);
+    if (!WHOLE_STEPS) sums[0] = SUMS(packed_x[0].x);
     [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
         // Blocks beyond the edge repeat the last one.
         x_at[t] = packed_at(min(tile.first_token + first_token + t * M, tokens - 1) / M * M, 0);
@@ -40,6 +43,7 @@ void main() {
     }
 
     load_weights(0);
+    share_scalings(tile);
     share_weights(0, 0);
     load_weights(step_to_load(DEPTH));
     barrier();

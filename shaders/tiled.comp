@@ -6,8 +6,8 @@
 
 #include "operands.glsl"
 
-layout(constant_id = 6) const uint PATCH_ROWS = 4;
-layout(constant_id = 7) const uint PATCH_TOKENS = 4;
+layout(constant_id = 7) const uint PATCH_ROWS = 4;
+layout(constant_id = 8) const uint PATCH_TOKENS = 4;
 
 // In vectors. The odd one out spreads a column over the memory banks.
 const uint STRIDE = RUN / 4 + 1;

@@ -7,7 +7,7 @@
 #include "operands.glsl"
 
 // A power of two from 16, so that a lane keeps its place in every block.
-layout(constant_id = 6) const uint LANES = 32;
+layout(constant_id = 7) const uint LANES = 32;
 
 // In a step a lane takes a run and its partner, so that the compiler can merge their loads.
 const uint RUNS = PARTNER == 0 ? 1 : 2, SPAN = max(PARTNER, RUN), STEP = LANES * RUNS * RUN;

@@ -106,7 +106,7 @@ impl Device {
             queue: transfer_queue.map(|(kind, _)| kind),
             workers: workers.map(|_| device.mover.worker_count()),
         };
-        if device.gpu().limits.keeps_subnormal_halves {
+        if device.gpu().limits.converts_bytes_as_halves {
             device.gpu().log.write(LogLevel::Info, "quantised weights get NVIDIA's decoder");
         }
         let message =
@@ -292,7 +292,7 @@ impl Device {
     /// Starts to send the experts in use at once, multiplies by them after `after`, and gives the
     /// point at which y is written.
     pub fn expert_matmul(&self, op: &ExpertMatmul<'_>, after: Point) -> Result<Point> {
-        offload::enqueue_expert_matmul(self.scheduler(), op, after)
+        offload::enqueue_expert_matmul(self.scheduler(), &self.scratch, op, after)
     }
 
     /// Whether an op is worth moving to the GPU: by its batch, or after [`Device::calibrate`] and

@@ -2,4 +2,6 @@
 
 #include "halves.glsl"
 
-vec2 widen(uint pair) { return unpackHalf2x16(pair); }
+vec2 widen(uint pair) { return halves_in(pair); }
+
+float weight_limit(vec2 largest) { return max(largest.x, largest.y); }

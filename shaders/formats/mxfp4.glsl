@@ -14,7 +14,17 @@ mat4 decode(Stored stored, uint k) {
     uvec4 sizes = (bits & 7 * ONES) + (bits & is_large * 3) + (bits & bits >> 1 & is_large) * 2;
     uvec4 codes = 16 * ONES + sizes - (sizes & (bits >> 3 & ONES) * 15) * 2;
     uint exponent = stored.exponent & 255;
-    float half_scale = uintBitsToFloat(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
-    // The scale may be too large for `scaled`.
-    return scaled(codes, 16, 1) * half_scale;
+    // The scale may be too large for `scaled`. The two least are subnormal, so that takes a part of them.
+    float half_scale = uintBitsToFloat(max(exponent, 2) - 1 << 23);
+    return scaled(codes, 16, uintBitsToFloat(125 + min(exponent, 2) << 23)) * half_scale;
 }
+
+// Half of the scale, from 2^-24 to 2^15, and infinity outside that.
+uint magnitudes(Stored stored) {
+    // A block of zeros may have any exponent.
+    if (((stored.bytes.x | stored.bytes.y | stored.bytes.z | stored.bytes.w) & 0x77777777) == 0) return 0;
+    uint exponent = stored.exponent & 255;
+    return exponent < 104 ? 0x7c00 : clamp(exponent, 114, 144) - 113 << 10;
+}
+
+float weight_limit(vec2 largest) { return 12 * largest.x; }

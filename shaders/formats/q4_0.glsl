@@ -10,3 +10,6 @@ Stored fetch(uint row_at, uint k) {
 mat4 decode(Stored stored, uint k) {
     return scaled(nibbles(stored.bytes, k / 16 % 2), 8, half_in(stored.scale));
 }
+
+uint magnitudes(Stored stored) { return stored.scale; }
+float weight_limit(vec2 largest) { return 8 * largest.x; }

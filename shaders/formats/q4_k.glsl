@@ -14,3 +14,6 @@ Stored fetch(uint row_at, uint k) {
 mat4 decode(Stored stored, uint k) {
     return k_scaled(stored.head, k, nibbles(stored.bytes, k / 32 % 2));
 }
+
+uint magnitudes(Stored stored) { return stored.head.x; }
+float weight_limit(vec2 largest) { return 63 * (15 * largest.x + largest.y); }

@@ -17,3 +17,6 @@ mat4 decode(Stored stored, uint k) {
     uvec4 codes = nibbles(stored.bytes, group % 2) | (stored.fifth_bits >> group & 0x01010101) << 4;
     return k_scaled(stored.head, k, codes);
 }
+
+uint magnitudes(Stored stored) { return stored.head.x; }
+float weight_limit(vec2 largest) { return 63 * (31 * largest.x + largest.y); }

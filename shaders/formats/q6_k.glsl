@@ -17,3 +17,6 @@ mat4 decode(Stored stored, uint k) {
     uvec4 codes = nibbles(stored.lower, k / 64 % 2) | (stored.upper >> k / 32 % 4 * 2 & 0x03030303) << 4;
     return scaled(codes, 32, half_in(stored.factor) * float(bitfieldExtract(int(stored.scale), 0, 8)));
 }
+
+uint magnitudes(Stored stored) { return stored.factor; }
+float weight_limit(vec2 largest) { return 128 * 32 * largest.x; }

@@ -10,3 +10,6 @@ Stored fetch(uint row_at, uint k) {
 mat4 decode(Stored stored, uint k) {
     return scaled(stored.bytes ^ 0x80808080, 128, half_in(stored.scale));
 }
+
+uint magnitudes(Stored stored) { return stored.scale; }
+float weight_limit(vec2 largest) { return 128 * largest.x; }

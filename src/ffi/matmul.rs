@@ -29,7 +29,7 @@ pub const SLUICE_TYPE_Q6_K: u32 = 8;
 pub const SLUICE_TYPE_MXFP4: u32 = 9;
 
 /// Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
-/// weights, and to F16 for F16 and quantised ones. What is rounded to F16 must lie within +-65504.
+/// weights, and to F16 for F16 and quantised ones. That costs precision, but no range.
 pub const SLUICE_MATMUL_FULL_PRECISION: u32 = 1;
 
 /// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::adapter::{AdapterInfo, AdapterKind};
 use super::create_info::CreatedQueues;
 use super::features::{Features, MatrixShapes};
+use super::float_controls::FloatControls;
 use super::instance::{Instance, in_turn};
 use super::kernel::Kernels;
 use super::memory::Memory;
@@ -50,8 +51,9 @@ pub(crate) struct Limits {
     pub max_shared_memory: u32,
     /// Nanoseconds for each tick of a timestamp.
     pub timestamp_period: f64,
-    /// Whether shaders are known to keep subnormal F16 values, which Vulkan lets them flush.
-    pub keeps_subnormal_halves: bool,
+    pub float_controls: FloatControls,
+    /// Whether a byte is known to convert exactly, and fastest, as a subnormal F16 value.
+    pub converts_bytes_as_halves: bool,
     /// Whether an invocation is known to have the 255 registers that the packed kernel's tiles fill.
     pub has_many_registers: bool,
 }
@@ -212,9 +214,11 @@ fn limits(
     version: u32,
 ) -> Limits {
     let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
+    let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
     let mut v13 = vk::PhysicalDeviceVulkan13Properties::default().max_buffer_size(u64::MAX);
     let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
-    let mut chain = vk::PhysicalDeviceProperties2::default().push_next(&mut v11);
+    let mut chain =
+        vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
     if version >= vk::API_VERSION_1_3 {
         chain = chain.push_next(&mut v13);
     }
@@ -239,7 +243,8 @@ fn limits(
             .min(core.max_compute_work_group_size[0]),
         max_shared_memory: core.max_compute_shared_memory_size,
         timestamp_period: core.timestamp_period.into(),
-        keeps_subnormal_halves: vendor_id == NVIDIA,
+        float_controls: FloatControls::offered(&v12),
+        converts_bytes_as_halves: vendor_id == NVIDIA,
         has_many_registers: vendor_id == NVIDIA,
     }
 }

@@ -9,7 +9,7 @@ use super::{During, Gpu};
 use crate::error::Result;
 
 /// Every kernel has this many storage buffers, and push constants within Vulkan's least limit.
-pub(super) const BINDINGS: u32 = 4;
+pub(super) const BINDINGS: u32 = 5;
 pub(super) const PUSH_CONSTANT_BYTES: u32 = 128;
 
 /// A shader with its specialisation constants, numbered from zero.
@@ -62,7 +62,7 @@ impl Gpu {
         let pipeline = match compiled.pipelines.get(&key) {
             Some(&pipeline) => pipeline,
             None => {
-                let pipeline = compile(&self.device, compiled.layout, source)?;
+                let pipeline = compile(self, compiled.layout, source)?;
                 *compiled.pipelines.entry(key).or_insert(pipeline)
             }
         };
@@ -102,13 +102,11 @@ impl Compiled {
     }
 }
 
-fn compile(
-    device: &ash::Device,
-    layout: vk::PipelineLayout,
-    source: &KernelSource,
-) -> Result<vk::Pipeline> {
-    let code: Vec<u32> =
+fn compile(gpu: &Gpu, layout: vk::PipelineLayout, source: &KernelSource) -> Result<vk::Pipeline> {
+    let device = &gpu.device;
+    let mut code: Vec<u32> =
         source.spirv.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+    gpu.limits.float_controls.request_in(&mut code);
     let module_info = vk::ShaderModuleCreateInfo::default().code(&code);
     // SAFETY: the code is one of our shaders, chosen for features that the device has enabled.
     let module = unsafe { device.create_shader_module(&module_info, None) }

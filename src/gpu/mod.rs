@@ -7,6 +7,7 @@ mod create_info;
 mod feature_chain;
 mod features;
 mod first_user;
+mod float_controls;
 mod functions;
 mod instance;
 mod kernel;

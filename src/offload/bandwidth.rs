@@ -60,6 +60,6 @@ impl Commands for ShaderCopy {
         let [from, to] = self.buffers.each_ref().map(|buffer| bind(&self.gpu, buffer, 0..size).0);
         let workgroups = [WORKGROUPS_IN_A_ROW, size.div_ceil(BYTES_IN_A_ROW) as u32];
         // SAFETY: the shader keeps within its first two bindings, whose buffers we hold.
-        unsafe { recorder.dispatch(&self.kernel, &[from, to, from, from], &[], workgroups) }
+        unsafe { recorder.dispatch(&self.kernel, &[from, to, from, from, from], &[], workgroups) }
     }
 }

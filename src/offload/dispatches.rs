@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::blocks::{self, Block, Bounds, Shape};
 use super::kernels::{self, Choice, Problem};
-use super::operand::Binding;
-use super::packing::Packing;
+use super::operand::{Binding, bind_whole};
+use super::preparation::Preparation;
+use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
 use crate::order::{Commands, LaneId, Need, Position, Scheduler, Ticket, Work};
@@ -18,7 +19,7 @@ const LONGEST_ROW_ON_LAVAPIPE: u64 = 1 << 17;
 pub(super) struct Dispatches {
     lane: LaneId,
     kernel: Kernel,
-    packing: Option<Packing>,
+    preparation: Option<Preparation>,
     pub choice: Choice,
     pub bounds: Bounds,
     pub list: Vec<Dispatch>,
@@ -37,6 +38,7 @@ pub(super) struct Dispatch {
     pub y: Binding,
     pub rows: u64,
     pub columns: u64,
+    /// The lines of x.
     pub tokens: u64,
     pub row_bytes: u64,
     pub y_stride: u64,
@@ -45,21 +47,23 @@ pub(super) struct Dispatch {
 }
 
 impl Dispatches {
-    pub fn new(scheduler: &Scheduler, problem: &Problem, packing: Option<Packing>) -> Result<Self> {
+    pub fn new(scheduler: &Scheduler, scratch: &Scratch, mut problem: Problem) -> Result<Self> {
         ensure!(
             problem.columns <= LONGEST_ROW_ON_LAVAPIPE || !kernels::is_lavapipe(&scheduler.gpu),
             Unsupported,
             "lavapipe cannot sum a row of {} columns; its limit is {LONGEST_ROW_ON_LAVAPIPE}",
             problem.columns
         );
-        let choice = kernels::choose(&scheduler.gpu, problem, packing.is_some());
+        let preparation = Preparation::new(&scheduler.gpu, scratch, &mut problem)?;
+        let is_packed = preparation.as_ref().is_some_and(|pass| pass.packed_x().is_some());
+        let choice = kernels::choose(&scheduler.gpu, &problem, is_packed);
         let limits = &scheduler.gpu.limits;
-        let most_packed = packing.as_ref().map_or(u64::MAX, |packing| packing.most_tokens);
+        let most_prepared = preparation.as_ref().map_or(u64::MAX, |pass| pass.most_tokens);
         let bounds = Bounds {
             // Less the slack that aligning a binding adds, and within the shaders' 32-bit indices.
             bytes: limits.max_storage_range.min(1 << 31) - 2 * limits.storage_alignment,
             rows: u64::from(limits.max_workgroups) * u64::from(choice.tile_rows),
-            tokens: most_packed
+            tokens: most_prepared
                 .min(u64::from(limits.max_workgroups) * u64::from(choice.tile_tokens)),
         };
         let (lane, kernel) = (scheduler.compute_lane(), scheduler.gpu.kernel(&choice.source)?);
@@ -67,7 +71,7 @@ impl Dispatches {
         Ok(Self {
             lane,
             kernel,
-            packing,
+            preparation,
             choice,
             bounds,
             list,
@@ -117,8 +121,11 @@ impl Commands for Dispatches {
         let routes = self.routes.as_ref().map(|(words, buffer)| {
             // SAFETY: the buffer is ours alone, and has room for the words.
             unsafe { recorder.write_for_shaders(buffer.raw(), words) };
-            ash::vk::DescriptorBufferInfo { buffer: buffer.raw(), offset: 0, range: buffer.size() }
+            bind_whole(buffer)
         });
+        let preparation = self.preparation.as_ref();
+        let routes_or_packed_x = routes.or(preparation.and_then(Preparation::packed_x));
+        let (scalings, mut prepared) = (preparation.and_then(Preparation::scalings), None);
         self.list.iter().try_for_each(|dispatch| {
             let &Dispatch { w, x, y, rows, columns, tokens, row_bytes, y_stride, .. } = dispatch;
             // A stride too long for 32 bits comes with blocks of one token, which never use it.
@@ -136,12 +143,15 @@ impl Commands for Dispatches {
                 dispatch.routes_start,
             ];
             let workgroups = [dispatch.token_tiles, rows.div_ceil(self.choice.tile_rows)];
-            let x = self.packing.as_ref().map_or(Ok(x.0), |packing| {
+            let lines = Some((x.0.offset, x.1, tokens));
+            if let Some(preparation) = preparation.filter(|_| prepared != lines) {
                 // SAFETY: this is the compute lane, and the dispatch is within the bounds.
-                unsafe { packing.record(recorder, x.0, &shape, [tokens, columns]) }
-            })?;
-            // Without routes, the kernel does not read their binding.
-            let bindings = [w.0, x, y.0, routes.unwrap_or(x)];
+                unsafe { preparation.record(recorder, x.0, &shape, tokens) }?;
+                prepared = lines;
+            }
+            // The kernel does not read a binding that it has no buffer for.
+            let bindings =
+                [w.0, x.0, y.0, routes_or_packed_x.unwrap_or(x.0), scalings.unwrap_or(x.0)];
             // SAFETY: the shaders keep within the shape, which the bindings cover; we hold the buffers.
             unsafe { recorder.dispatch(&self.kernel, &bindings, &shape, workgroups) }
         })

@@ -8,6 +8,7 @@ use super::dispatches::{Dispatch, Dispatches};
 use super::kernels::Problem;
 use super::operand::{self, Operand, byte_size};
 use super::routes::{self, Choices, Lines, Tile};
+use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, Point};
 use crate::order::Scheduler;
@@ -55,6 +56,7 @@ struct Checked<'a> {
 
 pub(crate) fn enqueue_expert_matmul(
     scheduler: &Arc<Scheduler>,
+    scratch: &Scratch,
     op: &ExpertMatmul<'_>,
     after: Point,
 ) -> Result<Point> {
@@ -65,7 +67,9 @@ pub(crate) fn enqueue_expert_matmul(
     }
     let (in_use, mut done): (Vec<_>, _) = (checked.choices.keys().copied().collect(), after);
     op.experts.lend(op.tensor, &in_use, |placed, ready| {
-        done = checked.plan(scheduler, placed)?.enqueue(scheduler, &[ready, &[done]].concat())?;
+        done = checked
+            .plan(scheduler, scratch, placed)?
+            .enqueue(scheduler, &[ready, &[done]].concat())?;
         Ok(done)
     })?;
     Ok(done)
@@ -114,7 +118,12 @@ impl<'a> Checked<'a> {
     }
 
     /// The dispatches for some of the experts, which are in the order of their places.
-    fn plan(&self, scheduler: &Scheduler, placed: &[PlacedExpert<'_>]) -> Result<Dispatches> {
+    fn plan(
+        &self,
+        scheduler: &Scheduler,
+        scratch: &Scratch,
+        placed: &[PlacedExpert<'_>],
+    ) -> Result<Dispatches> {
         let &ExpertMatmul { weight_type, rows, columns, full_precision, ids, .. } = self.op;
         // From the whole call, so that no result depends on which experts were resident.
         let (lines, experts) = (ids.len() as u64, self.choices.len() as u64);
@@ -128,7 +137,7 @@ impl<'a> Checked<'a> {
             full_precision,
             is_aligned: [self.x.offset.is_multiple_of(16), w_is_aligned],
         };
-        let (mut job, mut words) = (Dispatches::new(scheduler, &problem, None)?, Vec::new());
+        let (mut job, mut words) = (Dispatches::new(scheduler, scratch, problem)?, Vec::new());
         for block in job.blocks(&Shape {
             rows,
             columns,
@@ -186,7 +195,7 @@ impl<'a> Checked<'a> {
                 y: self.y.bind(gpu, block.bytes_of_y(rows)),
                 rows: block.rows.end - block.rows.start,
                 columns,
-                tokens: 0,
+                tokens: lines.of_x().end - lines.of_x().start,
                 row_bytes,
                 y_stride: rows,
                 routes_start: routes::append(words, tiles, &lines),

@@ -10,20 +10,17 @@ const PORTABLE_WORKGROUP: u32 = 128;
 /// Up to this many tokens, reading the weights takes longer than multiplying them in F32.
 const MOST_VECTOR_TOKENS: u64 = 8;
 const COOPERATIVE_SUBGROUPS: u32 = 8;
-const COOPERATIVE_SHARED_MEMORY: u32 = 20 << 10;
+/// Two floats for each token of the widest tile, and one for each subgroup.
+const SCALING_SHARED_MEMORY: u32 = 8 * WIDEST_TILE as u32 + 4 * COOPERATIVE_SUBGROUPS;
+const COOPERATIVE_SHARED_MEMORY: u32 = (20 << 10) + SCALING_SHARED_MEMORY;
 /// These would leave half of a large GPU idle.
 const FEW_WORKGROUPS: u64 = 64;
 /// Rows, tokens and depth, largest first. They count matrices, since registers hold so many of those.
 const PACKED_TILES: [[u32; 3]; 4] = [[4, 16, 4], [4, 8, 4], [2, 8, 8], [2, 4, 8]];
 /// In tokens, with the largest matrices. Every other packed tile divides it.
 pub(super) const WIDEST_TILE: u64 = PACKED_TILES[0][1] as u64 * 16;
-pub(super) const PACK_TILE: PackTile = PackTile { tokens: 16, columns: 64 };
-
-/// The part of x that one workgroup packs.
-pub(super) struct PackTile {
-    pub tokens: u32,
-    pub columns: u32,
-}
+/// The packed kernel takes rows of whole steps, the shortest of which has this many columns.
+const LEAST_PACKED_DEPTH: u32 = 64;
 
 /// What a kernel is chosen for.
 #[derive(Clone, Copy)]
@@ -54,10 +51,13 @@ fn cooperative_shape(gpu: &Gpu, weight_type: WeightType) -> Option<MatrixShape> 
     let limits = &gpu.limits;
     let fits = limits.max_workgroup_size >= COOPERATIVE_SUBGROUPS * limits.subgroup_size
         && limits.max_shared_memory >= COOPERATIVE_SHARED_MEMORY;
+    // The error bound needs both. Lavapipe does not promise the first, but the CPU converts for it.
+    let has_exact_halves = (limits.float_controls.keeps_subnormal_halves() || is_lavapipe(gpu))
+        && limits.float_controls.rounds_halves_to_nearest();
     let shape = match weight_type {
         WeightType::F32 => None,
         WeightType::Bf16 => gpu.matrix_shapes.bfloat16,
-        _ => gpu.matrix_shapes.float16,
+        _ => gpu.matrix_shapes.float16.filter(|_| has_exact_halves),
     };
     shape.filter(|_| fits)
 }
@@ -67,7 +67,7 @@ pub(crate) fn is_cooperative(gpu: &Gpu, weight_type: WeightType) -> bool {
     cooperative_shape(gpu, weight_type).is_some()
 }
 
-/// `is_packed` says whether the kernel from [`pack`] runs first.
+/// `is_packed` says whether the kernel from [`prepare`] packs x.
 pub(super) fn choose(gpu: &Gpu, problem: &Problem, is_packed: bool) -> Choice {
     match problem.matrix_shape(gpu) {
         Some(shape) if is_packed => packed(gpu, problem, shape),
@@ -109,16 +109,24 @@ fn cooperative(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
     problem.on_matrices(gpu, "cooperative", shape, tile, groups, depth)
 }
 
-/// The kernel that rounds x ahead of the matmul, where that pays.
-pub(super) fn pack(gpu: &Gpu, problem: &Problem) -> Option<KernelSource> {
-    let MatrixShape { m, n, k } = problem.matrix_shape(gpu)?;
+/// Whether it pays to round x ahead of the matmul.
+pub(super) fn packs(gpu: &Gpu, problem: &Problem) -> bool {
     // With few tokens, 16-bit weights are read as fast without it.
     let pays = problem.tokens > 32 || problem.is_quantised();
+    let can = problem.matrix_shape(gpu).is_some()
+        && problem.experts.is_none()
+        && problem.has_whole_steps(LEAST_PACKED_DEPTH);
+    gpu.limits.has_many_registers && pays && can
+}
+
+/// The kernel that finds each token's scaling, and may pack x. `None` if the matmul stays in F32.
+pub(super) fn prepare(gpu: &Gpu, problem: &Problem, packs: bool) -> Option<KernelSource> {
+    let MatrixShape { m, n, k } = problem.matrix_shape(gpu)?;
     let weight_type = if problem.is_quantised() { WeightType::F16 } else { problem.weight_type };
-    let of_x = Problem { weight_type, is_aligned: [problem.is_aligned[0], true], ..*problem };
-    let (workgroup, tile) = (PACK_TILE.tokens * PACK_TILE.columns / 8, [0, PACK_TILE.tokens]);
-    (gpu.limits.has_many_registers && pays && problem.has_whole_steps(PACK_TILE.columns))
-        .then(|| of_x.choice(gpu, "pack", workgroup, tile, &[m, n, k]).source)
+    let is_aligned = [problem.is_aligned[0], true];
+    let of_x = Problem { weight_type, is_aligned, experts: None, ..*problem };
+    let workgroup = COOPERATIVE_SUBGROUPS * gpu.limits.subgroup_size;
+    Some(of_x.choice(gpu, "prepare", workgroup, [0, 1], &[m, n, k, packs.into()]).source)
 }
 
 fn packed(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
@@ -149,15 +157,15 @@ impl Problem {
     }
 
     /// `None` if the matmul stays in F32.
-    fn matrix_shape(&self, gpu: &Gpu) -> Option<MatrixShape> {
+    pub fn matrix_shape(&self, gpu: &Gpu) -> Option<MatrixShape> {
         let may_round = self.tokens > MOST_VECTOR_TOKENS && !self.full_precision;
         cooperative_shape(gpu, self.weight_type).filter(|_| may_round)
     }
 
     /// The columns of a step, for a kernel that keeps `lines` of them in shared memory.
     fn depth(&self, gpu: &Gpu, lines: u32, deepest: u32) -> u32 {
-        let fits =
-            |depth| depth <= deepest && lines * (depth + 8) * 2 <= gpu.limits.max_shared_memory;
+        let bytes = |depth| lines * (depth + 8) * 2 + SCALING_SHARED_MEMORY;
+        let fits = |depth| depth <= deepest && bytes(depth) <= gpu.limits.max_shared_memory;
         [128, 64]
             .into_iter()
             .find(|&depth| fits(depth) && self.has_whole_steps(depth))
@@ -200,6 +208,7 @@ impl Problem {
         let aligned = self.columns.is_multiple_of(16)
             && x_is_aligned
             && (w_is_aligned || !self.weight_type.has_wide_loads());
+        let bytes_as_halves = gpu.limits.converts_bytes_as_halves;
         // In the order of the shaders' constant ids.
         let common = [
             workgroup,
@@ -207,7 +216,8 @@ impl Problem {
             self.experts.is_some().into(),
             tile_rows,
             tile_tokens,
-            gpu.limits.keeps_subnormal_halves.into(),
+            (bytes_as_halves || gpu.limits.float_controls.keeps_subnormal_halves()).into(),
+            bytes_as_halves.into(),
         ];
         let source =
             KernelSource { name, spirv, constants: [&common, rest].concat(), subgroup_size: None };

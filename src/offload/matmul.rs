@@ -8,7 +8,7 @@ use super::blocks::{Block, Shape};
 use super::dispatches::{Dispatch, Dispatches};
 use super::kernels::Problem;
 use super::operand::{Operand, byte_size};
-use super::packing::{Packing, Scratch};
+use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Handover, Point};
 use crate::order::Scheduler;
@@ -142,7 +142,7 @@ impl Checked<'_> {
             full_precision,
             is_aligned,
         };
-        let mut job = Dispatches::new(scheduler, &problem, Packing::new(gpu, scratch, &problem)?)?;
+        let mut job = Dispatches::new(scheduler, scratch, problem)?;
         let dispatch = |block: Block| {
             let (in_y, tokens) = (block.bytes_of_y(op.rows), block.tokens.end - block.tokens.start);
             Dispatch {

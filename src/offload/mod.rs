@@ -9,8 +9,9 @@ mod format;
 mod kernels;
 mod matmul;
 mod operand;
-mod packing;
+mod preparation;
 mod routes;
+mod scratch;
 
 pub(crate) use bandwidth::memory_bandwidth;
 pub use decision::{Decision, OffloadQuery, Op, WeightLocation};
@@ -21,4 +22,4 @@ pub use format::WeightType;
 pub(crate) use kernels::is_cooperative;
 pub(crate) use matmul::enqueue_matmul;
 pub use matmul::{Matmul, Weights};
-pub(crate) use packing::Scratch;
+pub(crate) use scratch::Scratch;

@@ -72,3 +72,7 @@ pub(super) fn bind(gpu: &Gpu, buffer: &Buffer, bytes: Range<u64>) -> Binding {
     let range = end.min(buffer.capacity()) - offset;
     (vk::DescriptorBufferInfo { buffer: buffer.raw(), offset, range }, slack as u32)
 }
+
+pub(super) fn bind_whole(buffer: &Buffer) -> vk::DescriptorBufferInfo {
+    vk::DescriptorBufferInfo { buffer: buffer.raw(), offset: 0, range: buffer.size() }
+}

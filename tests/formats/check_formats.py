@@ -14,11 +14,21 @@ from contextlib import contextmanager
 from ctypes import byref, c_uint64
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import get_args
 
 import binding
 import numpy as np
 from binding import Device, SluiceError
-from formats import FORMATS, Bytes, Floats, Format, Scales, Weights, random_weights
+from formats import (
+    FORMATS,
+    Bytes,
+    Floats,
+    Format,
+    Scales,
+    Weights,
+    random_weights,
+    without_first_block,
+)
 from numpy.typing import NDArray
 
 Doubles = NDArray[np.float64]
@@ -26,7 +36,7 @@ Ids = NDArray[np.int32]
 # Runs an operation, given the x and y fields of its descriptor.
 Operation = Callable[..., None]
 
-GROUPS = ("random", "one-hot", "split", "experts")
+GROUPS = ("random", "one-hot", "range", "split", "experts")
 MAX_VECTOR_BATCH = 8
 MAX_NARROW_BATCH = 32
 MARGIN = 256
@@ -43,6 +53,19 @@ PACKED_ROWS = 192, 384
 NARROW_BATCH, WIDE_BATCH = 29, 139
 # It ends among the tokens of a wide tile's last subgroups.
 NEARLY_WHOLE_BATCH = 61
+
+# What a token's values are multiplied by, and an outlier among them.
+EXTREME_TOKENS = (
+    (1, 70_000),
+    (1e-8, 0),
+    (1e30, 0),
+    (1e-25, 0),
+    (1, 1e12),
+    (1e-20, -1e30),
+    (0, 0),
+    (1, 0),
+    (1e-4, 1e5),
+)
 
 EXPERT_COUNT = 8
 EXPERTS_IN_BUDGET = 3
@@ -70,13 +93,10 @@ def least_aligned(format: Format) -> Offsets:
 class Path:
     name: str
     rounding: float = 0
-    rounds_to_f16: bool = False
 
     def bound(self, w: Doubles, x: Doubles) -> Doubles:
         w, x = np.abs(w), np.abs(x)
         bound: Doubles = (self.rounding + (w.shape[1] + 1) * 2.0**-23) * (x @ w.T)
-        if self.rounds_to_f16:
-            bound += 2.0**-24 * (x.sum(axis=1)[:, None] + w.sum(axis=1))
         return bound
 
 
@@ -87,7 +107,7 @@ def choose_path(device: Device, format: Format, batch: int, full_precision: bool
     if full_precision or not device.is_cooperative(format.sluice_type):
         return Path(f"tiled {width}")
     rounding = {"F16": 2.0**-10, "BF16": 2.0**-8}.get(format.name, 2.0**-9)
-    return Path(f"cooperative {width}", rounding, rounds_to_f16=format.name != "BF16")
+    return Path(f"cooperative {width}", rounding)
 
 
 def surround(contents: Bytes, offset: int) -> Bytes:
@@ -102,6 +122,7 @@ class Checker:
         self.rng = np.random.default_rng([seed, format.sluice_type])
         self.worst: dict[tuple[str, str], float] = defaultdict(float)
         self.misses = 0
+        self.kinds_of_x: list[Callable[[int, int], Floats]] = [self.random_x, self.extreme_x]
 
     def require(self, holds: bool, message: str) -> None:
         if not holds:
@@ -114,6 +135,20 @@ class Checker:
 
     def random_x(self, *shape: int) -> Floats:
         return self.rng.standard_normal(shape, dtype=np.float32)
+
+    def extreme_x(self, batch: int, columns: int) -> Floats:
+        """Tokens far above and below the range of F16, and ones that span more than it has.
+
+        Their largest value is in the first block, whose weights `without_first_block` makes zero.
+        """
+        x = self.random_x(batch, columns)
+        x += np.copysign(np.float32(0.01), x)
+        for token, values in enumerate(x):
+            scale, first = EXTREME_TOKENS[token % len(EXTREME_TOKENS)]
+            values *= scale
+            if first:
+                values[token % self.format.block_values] = first
+        return x
 
     def paths(self, batch: int) -> Iterator[tuple[Path, int]]:
         """Each path that this batch can take, and the flags that select it."""
@@ -211,6 +246,23 @@ class Checker:
                     inexact = (y != weights.values.T[hot]).sum()
                     self.require(inexact == 0, f"{case}: {inexact} weights are not exact")
 
+    def check_range(self, rows: int, columns: int, batches: list[int], offsets: Offsets) -> None:
+        """The bound holds whatever the magnitudes of x and of the weights."""
+        for scales in get_args(Scales):
+            weights = self.random_weights(rows, columns, scales=scales)
+            if scales == "usual":
+                weights = without_first_block(weights)
+            with self.resident(weights, offsets) as matmul:
+                for batch in batches:
+                    shape = batch, weights.values.shape[1]
+                    x = self.extreme_x(*shape) if scales == "usual" else self.random_x(*shape)
+                    # Keeps the sums well inside F32.
+                    x *= {"huge": 2.0**-40, "least": 2.0**40}.get(scales, 1)
+                    for path, flags in self.paths(batch):
+                        case = f"range, {path.name}, {scales} scales, x {shape}, {offsets}"
+                        y = self.run(case, partial(matmul, batch, flags), x, (batch, rows), offsets)
+                        self.compare("range", path, case, weights.values, x, y)
+
     def check_split(self, weights: Weights, batches: list[int]) -> None:
         """Streams a matrix through a budget of less than half of it."""
         budget = weights.encoded.nbytes * 2 // 5
@@ -247,8 +299,9 @@ class Checker:
     def check_routing(self, matmul: Operation, tensor: Weights, ids: Ids, offsets: Offsets) -> None:
         _, rows, columns = tensor.values.shape
         used = np.unique(ids)
-        for layout_flag, x_per_token in (0, 1), (binding.MATMUL_X_PER_EXPERT, ids.shape[1]):
-            x = self.random_x(len(ids), x_per_token, columns)
+        layouts = (0, 1), (binding.MATMUL_X_PER_EXPERT, ids.shape[1])
+        for (layout_flag, x_per_token), make_x in zip(layouts, self.kinds_of_x, strict=True):
+            x = make_x(len(ids) * x_per_token, columns).reshape(len(ids), x_per_token, columns)
             x_of_choice = np.broadcast_to(x, (*ids.shape, columns))
             # The mean number of tokens of an expert in use chooses the kernel.
             for path, flags in self.paths(-(-ids.size // len(used))):
@@ -276,7 +329,9 @@ class Checker:
 
     def check_experts(self, rows: int, columns: int, calls: list[tuple[int, Offsets]]) -> None:
         """Two tensors take turns in a budget that holds fewer experts than one call uses."""
-        tensors = [self.random_weights(EXPERT_COUNT, rows, columns) for _ in range(2)]
+        tensors = [
+            without_first_block(self.random_weights(EXPERT_COUNT, rows, columns)) for _ in range(2)
+        ]
         listed = (binding.ExpertTensor * len(tensors))()
         for index, tensor in enumerate(tensors):
             listed[index] = binding.ExpertTensor(
@@ -293,6 +348,7 @@ class Checker:
                         self.expert_matmul, tensor, experts=experts, tensor_index=index
                     )
                     self.check_routing(matmul, tensor, self.random_ids(batch), offsets)
+                    self.kinds_of_x.reverse()
             stats = binding.ExpertsStats()
             self.device.call("experts_get_stats", experts, byref(stats))
         self.require(stats.gpu_bytes <= budget, f"experts took {stats.gpu_bytes} B of {budget}")
@@ -322,6 +378,8 @@ class Checker:
         huge = self.random_weights(5, SHORT_ROW, scales="huge")
         self.check_one_hot(huge, MAX_VECTOR_BATCH, shifted)
 
+        self.check_range(131, SHORT_ROW, [MAX_VECTOR_BATCH, NARROW_BATCH, WIDE_BATCH], shifted)
+        self.check_range(140, MEDIUM_ROW, [WIDE_BATCH], ALIGNED)
         self.check_split(self.random_weights(301, SHORT_ROW), [2, NARROW_BATCH, 37])
         self.check_experts(131, SHORT_ROW, [(5, shifted), (23, shifted), (91, ALIGNED)])
 
@@ -331,6 +389,7 @@ class Checker:
             weights = self.random_weights(131, columns)
             self.check_random(weights, [9, NARROW_BATCH, 64, WIDE_BATCH], shifted)
             self.check_one_hot(self.random_weights(5, columns), WIDE_BATCH, shifted)
+            self.check_range(131, columns, [NARROW_BATCH, WIDE_BATCH], shifted)
         self.check_split(self.random_weights(301, PACKED_ROWS[0]), [WIDE_BATCH])
         # These have just enough rows for lavapipe's three larger tiles.
         self.check_random(self.random_weights(2052, PACKED_ROWS[1]), [NEARLY_WHOLE_BATCH], AT_START)
@@ -342,6 +401,7 @@ class Checker:
             weights = self.random_weights(rows, columns)
             for offsets in ALIGNED, least_aligned(self.format):
                 self.check_random(weights, batches, offsets)
+        self.check_range(8209, 2048, [515], ALIGNED)
         self.check_split(self.random_weights(8209, 2048), batches)
         # Its x is more than the packed kernel takes at once.
         self.check_random(self.random_weights(2051, 14336), [1300], ALIGNED)

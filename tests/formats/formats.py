@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 # Tiny F16 scales are often subnormal, as they are in real models. Huge ones have exponents
-# near the top of their range.
-Scales = Literal["usual", "tiny", "huge"]
+# near the top of their range, and the least near its bottom.
+Scales = Literal["usual", "tiny", "huge", "least"]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def random_weights(
     blocks = rng.integers(0, 256, (count, format.block_bytes), dtype=np.uint8)
     for exponent in format.exponents:
         bias = (1 << exponent.width - 1) - 1
-        middle = {"usual": exponent.usual, "tiny": -15, "huge": bias - 5}[scales]
+        middle = {"usual": exponent.usual, "tiny": -15, "huge": bias - 5, "least": 4 - bias}[scales]
         # A narrow range, or the largest blocks would hide a fault in the others.
         unbiased = middle + rng.integers(-2, 3, count)
         set_field(blocks, exponent, np.maximum(unbiased + bias, 0))
@@ -93,3 +93,10 @@ def random_weights(
     assert values.shape == shape
     assert np.isfinite(values).all()
     return Weights(format, encoded, values)
+
+
+def without_first_block(weights: Weights) -> Weights:
+    """Every other row begins with a block of zeros, so that an outlier of x there adds nothing."""
+    encoded, format = weights.encoded.copy(), weights.format
+    encoded[..., ::2, : format.block_bytes] = 0
+    return Weights(format, encoded, dequantize(encoded, GGMLQuantizationType[format.name]))

@@ -1,4 +1,4 @@
-//! The scratch memory in which NVIDIA's GPUs get their x. These tests need cooperative matrices.
+//! The scratch memory in which x is scaled, and on NVIDIA's GPUs packed. These tests need cooperative matrices.
 
 use std::sync::mpsc;
 use std::time::Instant;
@@ -12,6 +12,7 @@ use crate::support::*;
 use crate::under;
 
 const MIB: u64 = 1 << 20;
+const SCALINGS: u64 = 256 << 10;
 
 fn with_matrices(settings: &str, test: impl FnOnce(&Session, &Device)) {
     under(settings, |layer| {
@@ -40,12 +41,12 @@ fn taken_by(layer: &Session, device: &Device, product: &Product) -> u64 {
 #[test]
 fn scratch_is_taken_once_and_only_where_it_is_used() {
     for (vendor, shape, full_precision, expected) in [
-        ("nvidia", [33, 192, 33], false, MIB),
-        ("nvidia", [33, 192, 32], false, 0),
+        ("nvidia", [33, 192, 33], false, SCALINGS + MIB),
+        ("nvidia", [33, 192, 32], false, SCALINGS),
         ("nvidia", [33, 192, 40], true, 0),
-        ("nvidia", [33, 160, 40], false, 0),
-        ("nvidia", [1, 65_600, 33], false, 0),
-        ("native", [33, 192, 40], false, 0),
+        ("nvidia", [33, 160, 40], false, SCALINGS),
+        ("nvidia", [1, 65_600, 33], false, SCALINGS),
+        ("native", [33, 192, 40], false, SCALINGS),
     ] {
         with_matrices(&format!("vendor={vendor}"), |layer, device| {
             let product = Product::new(device, F16, shape, 1, full_precision);
@@ -59,7 +60,7 @@ fn scratch_is_taken_once_and_only_where_it_is_used() {
 fn a_batch_larger_than_the_scratch_takes_turns() {
     with_matrices("vendor=nvidia", |layer, device| {
         let product = Product::new(device, F16, [2, 16_384, 1_041], 0, false);
-        assert_eq!(taken_by(layer, device, &product), 32 * MIB);
+        assert_eq!(taken_by(layer, device, &product), SCALINGS + 32 * MIB);
     });
 }
 
@@ -69,7 +70,7 @@ fn quantised_weights_pack_x_from_nine_tokens() {
         let [w, x, y] = [(); 3].map(|()| filled(device, &[0; 64 * 64 * 4]));
         let op = Matmul { weight_type: Q8_0, ..square(Weights::Buffer(&w, 0), 64, &x, &y) };
         let before = layer.count("device_bytes");
-        for (batch, expected) in [(8, 0), (9, MIB)] {
+        for (batch, expected) in [(8, 0), (9, SCALINGS + MIB)] {
             device.wait(device.matmul(&Matmul { batch, ..op }, NOW).unwrap(), LONG).unwrap();
             assert_eq!(layer.count("device_bytes") - before, expected);
         }
@@ -89,10 +90,13 @@ fn matmuls_make_do_while_memory_is_full_and_say_so_once() {
         fill_up();
         assert_eq!(taken_by(layer, device, &small), 0);
         layer.set("heap_limit=none");
-        assert_eq!(taken_by(layer, device, &small), MIB);
+        assert_eq!(taken_by(layer, device, &small), SCALINGS + MIB);
         fill_up();
         assert_eq!([&wide, &long].map(|product| taken_by(layer, device, product)), [0, 0]);
-        assert_eq!(messages.try_iter().filter(|line| line.contains("no room to pack")).count(), 1);
+        let warnings: Vec<_> =
+            messages.try_iter().filter(|line| line.contains("no room")).collect();
+        assert!(warnings.len() == 2 && warnings[0].contains("scale x"), "{warnings:?}");
+        assert!(warnings[1].contains("pack x"), "{warnings:?}");
     });
 }
 
@@ -109,7 +113,7 @@ fn calibration_leaves_no_scratch_behind() {
 
 #[test]
 fn scratch_keeps_within_the_storage_range() {
-    for (range, expected) in [(4 << 10, 0), (48 << 10, 48 << 10)] {
+    for (range, expected) in [(4 << 10, 4 << 10), (48 << 10, 2 * (48 << 10))] {
         with_matrices(&format!("vendor=nvidia,max_storage_range={range}"), |layer, device| {
             let product = Product::new(device, F16, [70, 64, 300], 0, false);
             assert_eq!(taken_by(layer, device, &product), expected);
@@ -129,9 +133,9 @@ fn matmuls_that_do_not_wait_for_each_other_share_the_scratch_as_it_grows() {
         layer.set(&format!("hold={family}"));
         let points = products.each_ref().map(|product| product.enqueue(device));
         points.iter().for_each(|&point| device.flush(point, LONG).unwrap());
-        assert_eq!(layer.count("device_bytes") - before, MIB + 2 * MIB);
+        assert_eq!(layer.count("device_bytes") - before, SCALINGS + MIB + 2 * MIB);
         layer.set("hold=none");
         products.iter().zip(points).for_each(|(product, done)| product.check(device, done));
-        expect_device_bytes(layer, before + 2 * MIB);
+        expect_device_bytes(layer, before + SCALINGS + 2 * MIB);
     });
 }
