@@ -60,7 +60,7 @@ SUMS sums[TOKEN_BLOCKS * ROW_BLOCKS];
 
 #ifdef BFLOAT16
 void note_magnitudes(Stored stored) {}
-uint blocks_to_redo() { return 0; }
+uint blocks_to_redo(Tile tile) { return 0; }
 void redo_blocks(Tile tile, uint blocks) {}
 #else
 // Of the weights that this invocation has moved.
@@ -154,7 +154,7 @@ void store_block(Tile tile, SUMS block, uint token, uint row, bool is_redone) {
 }
 
 void store_tile(Tile tile) {
-    uint redone = blocks_to_redo();
+    uint redone = blocks_to_redo(tile);
     [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
         SUMS factors = SUMS(1.0);
         if (SCALES) LOAD_FOR_EACH_TOKEN(factors, inverse_scales, t);

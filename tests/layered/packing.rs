@@ -100,6 +100,34 @@ fn matmuls_make_do_while_memory_is_full_and_say_so_once() {
     });
 }
 
+/// Nine tokens that begin with `start` and go on with `rest`, times a row of F16 ones from column `first` on.
+fn sums_of(device: &Device, columns: usize, first: usize, start: &[f32], rest: f32) -> Vec<f32> {
+    let weight = |k| half::f16::from_f32(f32::from(k >= first)).to_ne_bytes();
+    let w = filled(device, &(0..columns).flat_map(weight).collect::<Vec<_>>());
+    let token = [start, &vec![rest; columns - start.len()]].concat();
+    let (x, y) = (filled(device, &floats(&token.repeat(9))), device.create_buffer(4 * 9).unwrap());
+    let op = square(Weights::Buffer(&w, 0), columns as u64, &x, &y);
+    let done = device.matmul(&Matmul { weight_type: F16, rows: 1, ..op }, NOW).unwrap();
+    contents(device, &y, done)
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f32::from_ne_bytes(bytes))
+        .collect()
+}
+
+/// F32 would keep the 2^-12 that F16 rounds away, and so shows which of them gave a sum.
+#[test]
+fn a_sum_is_computed_again_if_tiny_values_make_it_and_not_if_it_only_cancels() {
+    with_matrices("", |_, device| {
+        let (start, tiny) = ([1.0 + 2f32.powi(-12), -1.0], 2f32.powi(-50));
+        assert_eq!(sums_of(device, 128, 0, &start, tiny), [0.0; 9]);
+        assert_eq!(sums_of(device, 128, 2, &start, tiny), [126.0 * tiny; 9]);
+        // The longest row that lavapipe takes, which ends a shader's loops early after too many rounds.
+        assert_eq!(sums_of(device, 1 << 17, 2, &start, tiny), [131_070.0 * tiny; 9]);
+    });
+}
+
 #[test]
 fn calibration_leaves_no_scratch_behind() {
     with_matrices("vendor=nvidia", |layer, device| {
