@@ -1,5 +1,6 @@
-//! One submission of a matmul's kernel.
+//! A matmul's dispatches, in submissions that are short enough for a driver's watchdog.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::blocks::{self, Block, Bounds, Shape};
@@ -8,7 +9,7 @@ use super::operand::{Binding, bind_whole};
 use super::preparation::Preparation;
 use super::scratch::Scratch;
 use crate::error::{Result, ensure};
-use crate::gpu::{Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
+use crate::gpu::{AdapterKind, Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
 use crate::order::{Commands, LaneId, Need, Position, Scheduler, Ticket, Work};
 
 /// A few tokens by a large matrix: under half a millisecond on a large GPU.
@@ -22,6 +23,10 @@ pub(super) struct Dispatches {
     preparation: Option<Preparation>,
     pub choice: Choice,
     pub bounds: Bounds,
+    /// Of one dispatch.
+    pub most_token_tiles: u64,
+    /// Of one submission.
+    most_products: u64,
     pub list: Vec<Dispatch>,
     /// The shaders' `routes`, and the buffer that they go into.
     routes: Option<(Vec<u32>, Buffer)>,
@@ -46,6 +51,24 @@ pub(super) struct Dispatch {
     pub token_tiles: u32,
 }
 
+/// Some of the dispatches.
+struct Submission {
+    matmul: Arc<Dispatches>,
+    range: Range<usize>,
+}
+
+/// The products of one submission. amdgpu may reset a GPU that spends 2 s on one, and the slowest
+/// GPUs of each kind should need a tenth of that.
+fn most_products(gpu: &Gpu, is_cooperative: bool) -> u64 {
+    match gpu.adapter.kind {
+        AdapterKind::Discrete if is_cooperative => 1 << 37,
+        AdapterKind::Discrete => 1 << 35,
+        AdapterKind::Cpu => 1 << 30,
+        _ if is_cooperative => 1 << 34,
+        _ => 1 << 33,
+    }
+}
+
 impl Dispatches {
     pub fn new(scheduler: &Scheduler, scratch: &Scratch, mut problem: Problem) -> Result<Self> {
         ensure!(
@@ -59,12 +82,20 @@ impl Dispatches {
         let choice = kernels::choose(&scheduler.gpu, &problem, is_packed);
         let limits = &scheduler.gpu.limits;
         let most_prepared = preparation.as_ref().map_or(u64::MAX, |pass| pass.most_tokens);
+        let is_cooperative = problem.matrix_shape(&scheduler.gpu).is_some();
+        let most_products = most_products(&scheduler.gpu, is_cooperative);
+        let [tile_rows, tile_tokens, grid] =
+            [choice.tile_rows, choice.tile_tokens, limits.max_workgroups].map(u64::from);
+        let tiles = most_products / (tile_rows * tile_tokens) / problem.columns.max(1);
+        let row_tiles = problem.rows.div_ceil(tile_rows).min(tiles).clamp(1, grid);
+        let most_token_tiles = (tiles / row_tiles).clamp(1, grid);
+        // The tokens of experts are cut once they are sorted into tiles.
+        let token_tiles = if problem.experts.is_some() { grid } else { most_token_tiles };
         let bounds = Bounds {
             // Less the slack that aligning a binding adds, and within the shaders' 32-bit indices.
             bytes: limits.max_storage_range.min(1 << 31) - 2 * limits.storage_alignment,
-            rows: u64::from(limits.max_workgroups) * u64::from(choice.tile_rows),
-            tokens: most_prepared
-                .min(u64::from(limits.max_workgroups) * u64::from(choice.tile_tokens)),
+            rows: row_tiles * tile_rows,
+            tokens: most_prepared.min(token_tiles * tile_tokens),
         };
         let (lane, kernel) = (scheduler.compute_lane(), scheduler.gpu.kernel(&choice.source)?);
         let (list, buffers) = Default::default();
@@ -74,6 +105,8 @@ impl Dispatches {
             preparation,
             choice,
             bounds,
+            most_token_tiles,
+            most_products,
             list,
             routes: None,
             handover: None,
@@ -92,41 +125,50 @@ impl Dispatches {
     }
 
     pub fn enqueue(self, scheduler: &Arc<Scheduler>, after: &[Point]) -> Result<Point> {
-        scheduler.enqueue(after, Need::QueuedOn(self.lane), Box::new(self))
-    }
-}
-
-impl Work for Dispatches {
-    fn start(self: Box<Self>, ticket: Ticket) {
-        ticket.queue(self.lane, self);
-    }
-}
-
-impl Commands for Dispatches {
-    fn work(&self) -> Option<GpuWork> {
-        Some(GpuWork::Compute(c"matmul"))
-    }
-
-    fn is_brief(&self) -> bool {
-        let products = |dispatch: &Dispatch| {
-            let tokens = u64::from(dispatch.token_tiles) * u64::from(self.choice.tile_tokens);
-            (dispatch.rows * dispatch.columns).saturating_mul(tokens)
+        let matmul = Arc::new(self);
+        let enqueue_from = |start, after: &[Point]| {
+            let range = start..matmul.end_of_submission(start);
+            let (end, work) = (range.end, Box::new(Submission { matmul: matmul.clone(), range }));
+            scheduler.enqueue(after, Need::QueuedOn(matmul.lane), work).map(|done| (end, done))
         };
-        self.list.iter().map(products).fold(0, u64::saturating_add) <= MOST_PRODUCTS_IF_BRIEF
+        let (mut next, mut done) = enqueue_from(0, after)?;
+        while next < matmul.list.len() {
+            (next, done) = enqueue_from(next, &[done])?;
+        }
+        Ok(done)
     }
 
-    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
-        // SAFETY: the range is that of the weights, whose buffer we hold.
-        self.handover.into_iter().for_each(|back| unsafe { recorder.hand_over(back) });
-        let routes = self.routes.as_ref().map(|(words, buffer)| {
-            // SAFETY: the buffer is ours alone, and has room for the words.
-            unsafe { recorder.write_for_shaders(buffer.raw(), words) };
-            bind_whole(buffer)
-        });
+    fn end_of_submission(&self, start: usize) -> usize {
+        let mut products = 0u64;
+        let fits = |dispatch: &&Dispatch| {
+            products = products.saturating_add(self.products(dispatch));
+            products <= self.most_products
+        };
+        let count = self.list[start..].iter().take_while(fits).count();
+        (start + count.max(1)).min(self.list.len())
+    }
+
+    /// A tile costs the same however little of it is inside y.
+    fn products(&self, dispatch: &Dispatch) -> u64 {
+        let rows = dispatch.rows.next_multiple_of(self.choice.tile_rows.into());
+        let tokens = u64::from(dispatch.token_tiles) * u64::from(self.choice.tile_tokens);
+        (rows * dispatch.columns).saturating_mul(tokens)
+    }
+
+    fn record(&self, recorder: &mut Recorder<'_>, range: Range<usize>) -> Result<()> {
+        if range.start == 0 {
+            // SAFETY: the range is that of the weights, whose buffer we hold.
+            self.handover.into_iter().for_each(|back| unsafe { recorder.hand_over(back) });
+            if let Some((words, buffer)) = &self.routes {
+                // SAFETY: the buffer is ours alone, and has room for the words.
+                unsafe { recorder.write_for_shaders(buffer.raw(), words) };
+            }
+        }
+        let routes = self.routes.as_ref().map(|(_, buffer)| bind_whole(buffer));
         let preparation = self.preparation.as_ref();
         let routes_or_packed_x = routes.or(preparation.and_then(Preparation::packed_x));
         let (scalings, mut prepared) = (preparation.and_then(Preparation::scalings), None);
-        self.list.iter().try_for_each(|dispatch| {
+        self.list[range].iter().try_for_each(|dispatch| {
             let &Dispatch { w, x, y, rows, columns, tokens, row_bytes, y_stride, .. } = dispatch;
             // A stride too long for 32 bits comes with blocks of one token, which never use it.
             let [rows, columns, tokens, row_bytes, y_stride] =
@@ -155,5 +197,29 @@ impl Commands for Dispatches {
             // SAFETY: the shaders keep within the shape, which the bindings cover; we hold the buffers.
             unsafe { recorder.dispatch(&self.kernel, &bindings, &shape, workgroups) }
         })
+    }
+}
+
+impl Work for Submission {
+    fn start(self: Box<Self>, ticket: Ticket) {
+        ticket.queue(self.matmul.lane, self);
+    }
+}
+
+impl Commands for Submission {
+    fn work(&self) -> Option<GpuWork> {
+        Some(GpuWork::Compute(c"matmul"))
+    }
+
+    fn is_brief(&self) -> bool {
+        let Self { matmul, range } = self;
+        let products = matmul.list[range.clone()].iter().map(|dispatch| matmul.products(dispatch));
+        // As many as 32 brief ones go together.
+        products.fold(0, u64::saturating_add)
+            <= MOST_PRODUCTS_IF_BRIEF.min(matmul.most_products / 32)
+    }
+
+    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
+        self.matmul.record(recorder, self.range.clone())
     }
 }

@@ -186,7 +186,7 @@ impl<'a> Checked<'a> {
             tiles.map(move |places| Tile { w_start, places })
         };
         let tiles: Vec<_> = window.iter().flat_map(tiles_of).collect();
-        for tiles in tiles.chunks(gpu.limits.max_workgroups as usize) {
+        for tiles in tiles.chunks(job.most_token_tiles as usize) {
             job.list.push(Dispatch {
                 w,
                 x: self

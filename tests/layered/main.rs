@@ -8,6 +8,7 @@
 mod expert_faults;
 mod faults;
 mod hardware;
+mod long_matmuls;
 mod packing;
 #[allow(dead_code, reason = "shared with the other tests")]
 #[path = "../gpu/products.rs"]
