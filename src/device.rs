@@ -106,7 +106,7 @@ impl Device {
             queue: transfer_queue.map(|(kind, _)| kind),
             workers: workers.map(|_| device.mover.worker_count()),
         };
-        if device.gpu().limits.converts_bytes_as_halves {
+        if device.gpu().limits.quirks.converts_bytes_as_halves {
             device.gpu().log.write(LogLevel::Info, "quantised weights get NVIDIA's decoder");
         }
         let message =

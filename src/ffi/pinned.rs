@@ -37,7 +37,7 @@ impl From<Pinned> for sluice_pinned {
 }
 
 /// Allocates pinned memory with undefined contents, and gives its address in `data`.
-/// It is valid until the handle or the device is destroyed.
+/// It is valid until the handle or the device is destroyed, and not in a child of `fork`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_pinned_create(
     device: *mut sluice_device,

@@ -1,6 +1,5 @@
 //! A buffer that frees itself once neither the host nor any work holds it.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,6 +11,7 @@ use super::feature_chain::find_struct;
 use super::memory::{Made, Placement, USAGE};
 use super::sharing::{Handover, Sharing};
 use crate::error::{Result, ensure};
+use crate::os::Pages;
 use crate::settings::format_size;
 
 /// Shaders load 16 bytes at a time, so a buffer ends on that boundary.
@@ -32,37 +32,43 @@ struct Shared {
     owned: bool,
     /// Whether the host has ever recorded a release of a range.
     ever_released: AtomicBool,
-    /// Imported pages that Sluice owns, freed after the buffer.
-    _pages: Option<Arc<dyn Any + Send + Sync>>,
+    /// Sluice's own pages under the buffer, freed after it.
+    pages: Option<Arc<Pages>>,
 }
 
 impl Buffer {
     pub(crate) fn allocate(gpu: &Arc<Gpu>, size: u64, placement: Placement) -> Result<Self> {
-        assert!(!matches!(placement, Placement::Imported(_)), "importing is unsafe");
+        assert!(placement.address().is_none(), "using given pages is unsafe");
+        if placement == Placement::Host
+            && let Some(buffer) = Self::in_cached_pages(gpu, size)
+        {
+            return Ok(buffer);
+        }
         // SAFETY: nothing is imported.
         unsafe { Self::make(gpu, size, placement, None) }
             .map_err(|cause| cause.within(format_args!("cannot allocate {}", format_size(size))))
     }
 
-    /// # Safety
-    /// The range must be aligned for import, and stay mapped as long as the buffer or `pages` lives.
-    pub(crate) unsafe fn import(
-        gpu: &Arc<Gpu>,
-        address: usize,
-        size: u64,
-        pages: Option<Arc<dyn Any + Send + Sync>>,
-    ) -> Result<Self> {
-        // SAFETY: the caller's contract.
-        unsafe { Self::make(gpu, size, Placement::Imported(address), pages) }
+    /// Some drivers have no host memory that is both cached and coherent, and the CPU reads uncached
+    /// memory many times slower. Ordinary pages are cached, and coherent once imported.
+    fn in_cached_pages(gpu: &Arc<Gpu>, size: u64) -> Option<Self> {
+        if gpu.has_cached_host_memory() || !gpu.features.host_import || size > gpu.limits.max_import
+        {
+            return None;
+        }
+        let pages = Arc::new(gpu.allocate_pages(size.max(1)).ok()?);
+        // SAFETY: the pages are aligned and whole, and the buffer holds them.
+        unsafe { Self::make(gpu, size, Placement::Imported(pages.start()), Some(pages)) }.ok()
     }
 
     /// # Safety
-    /// As for `import`, where pages are imported.
-    unsafe fn make(
+    /// Where the placement has an address, that must be aligned for import, and its whole pages must
+    /// stay mapped as long as the buffer or `pages` lives. A placed buffer discards their contents.
+    pub(crate) unsafe fn make(
         gpu: &Arc<Gpu>,
         size: u64,
         placement: Placement,
-        pages: Option<Arc<dyn Any + Send + Sync>>,
+        pages: Option<Arc<Pages>>,
     ) -> Result<Self> {
         let _open = gpu.open()?;
         let limit = gpu.limits.max_allocation;
@@ -71,7 +77,9 @@ impl Buffer {
             InvalidArgument,
             "this device's limit for one allocation is {limit} bytes; use several buffers"
         );
-        let capacity = size.max(1).next_multiple_of(PADDING);
+        let padding =
+            if placement.address().is_some() { gpu.limits.import_alignment } else { PADDING };
+        let capacity = size.max(1).next_multiple_of(padding);
         // SAFETY: the device is open, and the rest is the caller's contract.
         let made = unsafe { gpu.make_buffer(capacity, placement) }?;
         let (gpu, usage, sharing) = (gpu.clone(), USAGE, Sharing::All);
@@ -84,7 +92,7 @@ impl Buffer {
             sharing,
             owned: true,
             ever_released: false.into(),
-            _pages: pages,
+            pages,
         })))
     }
 
@@ -122,7 +130,7 @@ impl Buffer {
         let usage = newer.map_or(info.usage, |newer| {
             vk::BufferUsageFlags::from_raw(newer.usage.as_raw() as u32)
         });
-        let (gpu, made, size) = (gpu.clone(), Made { raw, mapped, cached: false }, info.size);
+        let (gpu, made, size) = (gpu.clone(), Made { raw, mapped, memory_type: None }, info.size);
         Ok(Self(Arc::new(Shared {
             gpu,
             made,
@@ -132,7 +140,7 @@ impl Buffer {
             sharing,
             owned: false,
             ever_released: false.into(),
-            _pages: None,
+            pages: None,
         })))
     }
 
@@ -244,7 +252,25 @@ impl Buffer {
 
     /// Whether reading through the mapping is fast.
     pub(crate) fn is_cached(&self) -> bool {
-        self.0.made.cached
+        self.memory_flags().contains(vk::MemoryPropertyFlags::HOST_CACHED)
+    }
+
+    /// Its index in the adapter's memory types, unless the buffer is the host's.
+    pub fn memory_type(&self) -> Option<u32> {
+        self.0.made.memory_type
+    }
+
+    fn memory_flags(&self) -> vk::MemoryPropertyFlags {
+        let flags = |index| self.0.gpu.adapter.memory_types[index as usize].flags;
+        self.memory_type().map(flags).unwrap_or_default()
+    }
+
+    /// Where its bytes are, for the log.
+    pub(crate) fn describe_memory(&self) -> String {
+        match (&self.0.pages, self.memory_type()) {
+            (None, Some(index)) => format!("memory type {index} ({:?})", self.memory_flags()),
+            _ => "imported pages".into(),
+        }
     }
 
     /// Refuses a range that is not wholly inside a buffer of `gpu` that allows `usage`.

@@ -15,12 +15,11 @@ use super::kernel::Kernels;
 use super::memory::Memory;
 use super::queue::{Queue, QueueLock, QueueLocks};
 use super::queue_choice::{QueueId, TransferQueue};
+use super::quirks::Quirks;
 use super::timeline::Timelines;
 use crate::error::{Result, ensure, error};
 use crate::log::Log;
 use crate::os::Process;
-
-const NVIDIA: u32 = 0x10de;
 
 /// Whether the driver of this vendor can fail when two threads submit to one device at once, even to
 /// different queues. A host's [`QueueLock`] should then be one lock for all queues.
@@ -40,22 +39,21 @@ pub(crate) struct GpuOptions {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub max_allocation: u64,
+    /// The most of given pages that one allocation may take: a multiple of `import_alignment`.
+    pub max_import: u64,
     pub max_storage_range: u64,
     pub storage_alignment: u64,
+    /// Of pages that are imported or mapped over.
     pub import_alignment: u64,
     /// Whether each semaphore is one of the process's file descriptors.
     pub semaphores_take_descriptors: bool,
-    pub subgroup_size: u32,
     pub max_workgroups: u32,
     pub max_workgroup_size: u32,
     pub max_shared_memory: u32,
     /// Nanoseconds for each tick of a timestamp.
     pub timestamp_period: f64,
     pub float_controls: FloatControls,
-    /// Whether a byte is known to convert exactly, and fastest, as a subnormal F16 value.
-    pub converts_bytes_as_halves: bool,
-    /// Whether an invocation is known to have the 255 registers that the packed kernel's tiles fill.
-    pub has_many_registers: bool,
+    pub quirks: Quirks,
 }
 
 /// A device's Vulkan objects, valid while it lives. They are not the host's to destroy.
@@ -118,6 +116,9 @@ impl Gpu {
     pub(super) fn new(parts: Parts, options: GpuOptions) -> Self {
         let Parts { instance, physical, adapter, device, features, queues, created, queue_lock } =
             parts;
+        let limits = limits(&instance, physical, &features, instance.version_of(&adapter));
+        let mut features = features;
+        features.host_import &= !limits.quirks.imports_slow_submissions;
         let unified = options.unified_memory
             && matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Cpu);
         let families: BTreeSet<_> = created.ids.iter().map(|id| id.family).collect();
@@ -137,7 +138,7 @@ impl Gpu {
             queues: queues.into_iter().map(queue).collect(),
             families: families.into_iter().collect(),
             matrix_shapes: features.matrix_shapes(&instance, physical),
-            limits: limits(&instance, physical, &features, instance.version_of(&adapter)),
+            limits,
             memory: Memory::new(&instance, physical, &device, &adapter, &features, unified),
             kernels: Kernels::default(),
             timelines: Timelines::new(device.handle()),
@@ -217,6 +218,7 @@ fn limits(
     let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
     let mut v13 = vk::PhysicalDeviceVulkan13Properties::default().max_buffer_size(u64::MAX);
     let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
+    let mut placing = vk::PhysicalDeviceMapMemoryPlacedPropertiesEXT::default();
     let mut chain =
         vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
     if version >= vk::API_VERSION_1_3 {
@@ -225,17 +227,25 @@ fn limits(
     if features.host_import {
         chain = chain.push_next(&mut import);
     }
+    if features.placed_mappings {
+        chain = chain.push_next(&mut placing);
+    }
     // SAFETY: `physical` came from this instance, and knows every struct in the chain.
     unsafe { instance.raw.get_physical_device_properties2(physical, &mut chain) };
     let vk::PhysicalDeviceProperties { limits: core, vendor_id, .. } = chain.properties;
+    // Rounded down, so that a driver's padding cannot push a buffer over the limit.
+    let max_allocation = v11.max_memory_allocation_size.min(v13.max_buffer_size) & !0xffff;
+    let import_alignment = (import.min_imported_host_pointer_alignment)
+        .max(placing.min_placed_memory_map_alignment)
+        .max(4096);
     Limits {
-        // Rounded down, so that a driver's padding cannot push a buffer over the limit.
-        max_allocation: v11.max_memory_allocation_size.min(v13.max_buffer_size) & !0xffff,
+        max_allocation,
+        // ANV allows 4 GiB, but keeps the size of an import in 32 bits.
+        max_import: max_allocation.min(0xffff_0000) / import_alignment * import_alignment,
         max_storage_range: core.max_storage_buffer_range.into(),
         storage_alignment: core.min_storage_buffer_offset_alignment.max(16),
-        import_alignment: import.min_imported_host_pointer_alignment.max(4096),
+        import_alignment,
         semaphores_take_descriptors: vendor_id == NVIDIA,
-        subgroup_size: v11.subgroup_size,
         max_workgroups: core.max_compute_work_group_count[0]
             .min(core.max_compute_work_group_count[1]),
         max_workgroup_size: core
@@ -244,7 +254,6 @@ fn limits(
         max_shared_memory: core.max_compute_shared_memory_size,
         timestamp_period: core.timestamp_period.into(),
         float_controls: FloatControls::offered(&v12),
-        converts_bytes_as_halves: vendor_id == NVIDIA,
-        has_many_registers: vendor_id == NVIDIA,
+        quirks: Quirks::of(vendor_id, &v11, &v12, &v13),
     }
 }

@@ -65,6 +65,10 @@ pub(super) const FULL_SUBGROUPS: Flag = flag!(
 );
 pub(super) const COOPERATIVE_MATRIX: Flag =
     flag!(cooperative_matrix, PhysicalDeviceCooperativeMatrixFeaturesKHR);
+pub(super) const MAP_PLACED: Flag =
+    flag!(memory_map_placed, PhysicalDeviceMapMemoryPlacedFeaturesEXT);
+pub(super) const UNMAP_RESERVE: Flag =
+    flag!(memory_unmap_reserve, PhysicalDeviceMapMemoryPlacedFeaturesEXT);
 pub(super) const BFLOAT16_TYPE: Flag = bfloat16_flag(0);
 pub(super) const BFLOAT16_MATRIX: Flag = bfloat16_flag(2);
 

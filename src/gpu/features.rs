@@ -21,11 +21,14 @@ const MATRIX_FLAGS: [Flag; 5] = [
     chain::FULL_SUBGROUPS,
 ];
 const BFLOAT16_FLAGS: [Flag; 2] = [chain::BFLOAT16_TYPE, chain::BFLOAT16_MATRIX];
+const PLACED_FLAGS: [Flag; 2] = [chain::MAP_PLACED, chain::UNMAP_RESERVE];
 
 /// A set of optional features. Timeline semaphores are not optional.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Features {
     pub host_import: bool,
+    /// Mapping memory at a given address, which joins allocations where importing is slow.
+    pub placed_mappings: bool,
     pub device_address: bool,
     pub host_query_reset: bool,
     /// The extension for calibrated timestamps, under either of its names.
@@ -64,6 +67,9 @@ impl Features {
             && MATRIX_FLAGS.into_iter().all(&mut is_set);
         Self {
             host_import: has(ext::external_memory_host::NAME),
+            placed_mappings: has(khr::map_memory2::NAME)
+                && has(ext::map_memory_placed::NAME)
+                && PLACED_FLAGS.into_iter().all(&mut is_set),
             device_address: is_set(chain::DEVICE_ADDRESS),
             host_query_reset: is_set(chain::HOST_QUERY_RESET),
             clock_extension: [khr::calibrated_timestamps::NAME, ext::calibrated_timestamps::NAME]
@@ -115,6 +121,7 @@ impl Features {
     /// Without what the host has switched off.
     pub fn limited_to(mut self, options: &super::GpuOptions) -> Self {
         self.host_import &= options.host_import;
+        self.placed_mappings &= options.host_import;
         self.matrices &= options.cooperative_matrices;
         self.bfloat16_matrices &= options.cooperative_matrices;
         self
@@ -123,6 +130,8 @@ impl Features {
     pub fn extensions(&self) -> Vec<&'static CStr> {
         let all = [
             (self.host_import, ext::external_memory_host::NAME),
+            (self.placed_mappings, khr::map_memory2::NAME),
+            (self.placed_mappings, ext::map_memory_placed::NAME),
             (self.matrices, khr::cooperative_matrix::NAME),
             (self.bfloat16_matrices, BFLOAT16_EXTENSION),
         ];
@@ -133,8 +142,9 @@ impl Features {
     }
 
     pub(super) fn flags(&self) -> Vec<Flag> {
-        let all: [(bool, &[Flag]); 6] = [
+        let all: [(bool, &[Flag]); 7] = [
             (true, &[chain::TIMELINE]),
+            (self.placed_mappings, &PLACED_FLAGS),
             (self.device_address, &[chain::DEVICE_ADDRESS]),
             (self.host_query_reset, &[chain::HOST_QUERY_RESET]),
             (self.matrices, &MATRIX_FLAGS),

@@ -11,7 +11,6 @@ const OP_CAPABILITY: u32 = 17;
 /// Each is a capability and its execution mode.
 const DENORM_PRESERVE: [u32; 2] = [4464, 4459];
 const ROUNDING_MODE_RTE: [u32; 2] = [4467, 4462];
-/// All are requested, used or not, since a driver may need several to have the same mode.
 const WIDTHS: [u32; 3] = [16, 32, 64];
 
 /// What a device offers for floats of 16, 32 and 64 bits. It needs no feature to be enabled.
@@ -33,8 +32,10 @@ impl FloatControls {
             by.shader_rounding_mode_rte_float32,
             by.shader_rounding_mode_rte_float64,
         ];
-        let [keeps_subnormals, rounds_to_nearest] =
-            [keeps_subnormals, rounds_to_nearest].map(|flags| flags.map(|flag| flag != vk::FALSE));
+        let mut keeps_subnormals = allowed(keeps_subnormals, by.denorm_behavior_independence);
+        let rounds_to_nearest = allowed(rounds_to_nearest, by.rounding_mode_independence);
+        // GCN before Vega offers it for F32 but not F16, and then takes two instructions for each product.
+        keeps_subnormals[1] &= keeps_subnormals[0];
         Self { keeps_subnormals, rounds_to_nearest }
     }
 
@@ -71,9 +72,30 @@ impl FloatControls {
     }
 }
 
+/// Of the widths that a mode is offered for, those that may have it without the others.
+fn allowed(offered: [vk::Bool32; 3], widths: vk::ShaderFloatControlsIndependence) -> [bool; 3] {
+    let [half, single, double] = offered.map(|flag| flag != vk::FALSE);
+    // No shader has doubles, so they only follow the halves.
+    match widths {
+        vk::ShaderFloatControlsIndependence::NONE => {
+            [true, true, double].map(|is| is && half && single)
+        }
+        _ => [half, single, double && half],
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn widths_that_depend_on_each_other_get_the_same_mode() {
+        use vk::ShaderFloatControlsIndependence as Independence;
+        assert_eq!(allowed([0, 1, 1], Independence::TYPE_32_ONLY), [false, true, false]);
+        assert_eq!(allowed([1, 0, 1], Independence::TYPE_32_ONLY), [true, false, true]);
+        assert_eq!(allowed([1, 0, 1], Independence::NONE), [false; 3]);
+        assert_eq!(allowed([1, 1, 1], Independence::NONE), [true; 3]);
+    }
 
     #[test]
     fn exactly_what_is_offered_is_requested() {

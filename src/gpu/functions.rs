@@ -10,7 +10,8 @@ use crate::error::{Result, ensure};
 
 const OF_INSTANCE: &str = "EnumeratePhysicalDevices EnumerateDeviceExtensionProperties GetDeviceProcAddr \
     GetPhysicalDeviceFeatures2 GetPhysicalDeviceMemoryProperties GetPhysicalDeviceProperties \
-    GetPhysicalDeviceProperties2 GetPhysicalDeviceQueueFamilyProperties";
+    GetPhysicalDeviceMemoryProperties2 GetPhysicalDeviceProperties2 \
+    GetPhysicalDeviceQueueFamilyProperties";
 
 const OF_DEVICE: &str = "AllocateCommandBuffers AllocateDescriptorSets AllocateMemory \
     BeginCommandBuffer BindBufferMemory CmdBindDescriptorSets CmdBindPipeline CmdCopyBuffer \
@@ -58,6 +59,9 @@ pub(super) unsafe fn check_device(
         |name: &CString| unsafe { instance.raw.get_device_proc_addr(device, name.as_ptr()) };
     if features.host_import {
         check("GetMemoryHostPointerPropertiesEXT", resolve)?;
+    }
+    if features.placed_mappings {
+        check("MapMemory2KHR UnmapMemory2KHR", resolve)?;
     }
     if features.host_query_reset {
         check(

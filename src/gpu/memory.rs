@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::ffi::c_void;
 
-use ash::{ext, vk};
+use ash::{ext, khr, vk};
 use gpu_allocator::vulkan::{self as pooled, Allocator, AllocatorCreateDesc};
 use gpu_allocator::{AllocationError, AllocationSizes, AllocatorDebugSettings, MemoryLocation};
 use parking_lot::Mutex;
 
+use super::budget::Budget;
 use super::features::Features;
 use super::instance::Instance;
 use super::{AdapterInfo, During, Gpu, memory_choice};
 use crate::error::{Result, ensure, error};
+use crate::os::Pages;
 
 /// Smaller buffers share blocks, since drivers limit the number of allocations.
 const LARGEST_POOLED: u64 = 4 << 20;
@@ -35,6 +37,17 @@ pub(crate) enum Placement {
     Host,
     /// The host's own pages, at this address.
     Imported(usize),
+    /// Pinned host memory from the driver, mapped over the pages at this address.
+    Placed(usize),
+}
+
+impl Placement {
+    pub(super) fn address(self) -> Option<usize> {
+        match self {
+            Self::Imported(address) | Self::Placed(address) => Some(address),
+            Self::Device | Self::DeviceExact | Self::Host => None,
+        }
+    }
 }
 
 enum Backing {
@@ -42,20 +55,31 @@ enum Backing {
     Pooled(pooled::Allocation),
 }
 
+/// A buffer's memory, and what it adds to a heap's total.
+struct Allocation {
+    backing: Backing,
+    heap: u32,
+    size: u64,
+    has_placed_mapping: bool,
+}
+
 /// A buffer as it was made.
 pub(super) struct Made {
     pub raw: vk::Buffer,
     /// The address at which the CPU reaches it, where that is worth using.
     pub mapped: Option<usize>,
-    pub cached: bool,
+    /// `None` for a buffer of the host's.
+    pub memory_type: Option<u32>,
 }
 
 pub(super) struct Memory {
     /// Whether device buffers are mapped, so that the CPU can fill them in place.
     unified: bool,
     import: Option<ext::external_memory_host::Device>,
+    placing: Option<khr::map_memory2::Device>,
     pool: Mutex<Option<Allocator>>,
-    live: Mutex<HashMap<vk::Buffer, Option<Backing>>>,
+    live: Mutex<HashMap<vk::Buffer, Option<Allocation>>>,
+    budget: Budget,
 }
 
 impl Memory {
@@ -80,29 +104,41 @@ impl Memory {
             allocation_sizes: AllocationSizes::new(POOL_BLOCK, POOL_BLOCK),
         });
         let import = || ext::external_memory_host::Device::new(&instance.raw, device);
+        let placing = || khr::map_memory2::Device::new(&instance.raw, device);
         Self {
             unified: unified && memory_choice::for_device(types, !0, true).is_some_and(mappable),
             import: features.host_import.then(import),
+            placing: features.placed_mappings.then(placing),
             // Without the pool every buffer has an allocation of its own.
             pool: Mutex::new(pool.ok()),
             live: Mutex::default(),
+            budget: Budget::new(instance, physical),
         }
     }
 
     /// # Safety
     /// Nothing may use the buffer any more.
     pub unsafe fn destroy(&self, device: &ash::Device, buffer: vk::Buffer) {
-        let Some(backing) = self.live.lock().remove(&buffer) else { return };
+        let Some(allocation) = self.live.lock().remove(&buffer) else { return };
         // SAFETY: the caller's contract, and the entry just removed made us the only owner.
         unsafe { device.destroy_buffer(buffer, None) };
+        let Some(Allocation { backing, heap, size, has_placed_mapping }) = allocation else {
+            return;
+        };
         match backing {
             // SAFETY: its one buffer is gone.
-            Some(Backing::Own(memory)) => unsafe { device.free_memory(memory, None) },
-            Some(Backing::Pooled(part)) => {
-                _ = self.pool.lock().as_mut().map(|pool| pool.free(part))
-            }
-            None => {}
+            Backing::Own(memory) => unsafe {
+                if let Some(placing) = self.placing.as_ref().filter(|_| has_placed_mapping) {
+                    // The addresses stay taken, since they belong to pages that are unmapped later.
+                    let keep = vk::MemoryUnmapFlagsKHR::RESERVE_EXT;
+                    let info = vk::MemoryUnmapInfoKHR::default().memory(memory).flags(keep);
+                    _ = (placing.fp().unmap_memory2_khr)(device.handle(), &info);
+                }
+                device.free_memory(memory, None);
+            },
+            Backing::Pooled(part) => _ = self.pool.lock().as_mut().map(|pool| pool.free(part)),
         }
+        self.budget.remove(heap, size);
     }
 
     /// # Safety
@@ -122,8 +158,27 @@ impl Gpu {
         self.memory.unified
     }
 
+    /// Whether the CPU reads the driver's host memory through its caches.
+    pub(super) fn has_cached_host_memory(&self) -> bool {
+        let types = &self.adapter.memory_types;
+        let is_cached =
+            |index: u32| types[index as usize].flags.contains(vk::MemoryPropertyFlags::HOST_CACHED);
+        memory_choice::for_host(types, !0).is_some_and(is_cached)
+    }
+
+    /// Pages to import or to map over, if the budget for host memory has room for `size` bytes.
+    pub fn allocate_pages(&self, size: u64) -> Result<Pages> {
+        let _open = self.open()?;
+        let heap = self.adapter.memory_types[self.memory_type(!0, Placement::Host)? as usize].heap;
+        // SAFETY: the device is open.
+        drop(unsafe { self.memory.budget.admit(heap, size) }?);
+        let alignment = self.limits.import_alignment;
+        Pages::new(size.next_multiple_of(alignment) as usize, alignment as usize)
+            .map_err(|cause| error!(OutOfMemory, "mmap: {cause}"))
+    }
+
     /// # Safety
-    /// The device must be open. Imported pages must be aligned for import and outlive the buffer.
+    /// The device must be open. A placement's pages must be aligned for import and outlive the buffer.
     pub(super) unsafe fn make_buffer(&self, size: u64, placement: Placement) -> Result<Made> {
         let mut usage = USAGE;
         if self.features.device_address {
@@ -154,16 +209,16 @@ impl Gpu {
         let mut needs = unsafe { self.device.get_buffer_memory_requirements(raw) };
         let index = self.memory_type(needs.memory_type_bits, placement)?;
         let kind = &self.adapter.memory_types[index as usize];
-        ensure!(
-            needs.size <= kind.heap_size,
-            OutOfMemory,
-            "the heap holds only {} bytes",
-            kind.heap_size
-        );
         needs.memory_type_bits = 1 << index;
 
         let small = placement == Placement::Device && size <= LARGEST_POOLED;
-        let pooled = if small { self.allocate_pooled(needs)? } else { None };
+        // SAFETY: the device is open.
+        let pooled = if small { unsafe { self.allocate_pooled(needs, kind.heap) }? } else { None };
+        // Imported pages exist already.
+        let counted = if matches!(placement, Placement::Imported(_)) { 0 } else { needs.size };
+        // SAFETY: as above.
+        let admit = || unsafe { self.memory.budget.admit(kind.heap, counted) };
+        let turn = (pooled.is_none() && counted > 0).then(admit).transpose()?;
         let (memory, offset, mut mapped, backing) = match pooled {
             Some(part) => {
                 let mapped = part.mapped_ptr().map(|at| at.as_ptr() as usize);
@@ -176,13 +231,22 @@ impl Gpu {
                 (memory, 0, None, Backing::Own(memory))
             }
         };
-        self.memory.live.lock().insert(raw, Some(backing));
+        self.memory.budget.add(kind.heap, counted);
+        drop(turn);
+        let allocation =
+            Allocation { backing, heap: kind.heap, size: counted, has_placed_mapping: false };
+        self.memory.live.lock().insert(raw, Some(allocation));
         // SAFETY: the memory is of a type and size that the buffer asked for.
         unsafe { self.device.bind_buffer_memory(raw, memory, offset) }
             .during("vkBindBufferMemory")?;
 
         let wants_mapping = placement == Placement::Host || self.memory.unified;
         if let Placement::Imported(address) = placement {
+            mapped = Some(address);
+        } else if let Placement::Placed(address) = placement {
+            ensure!(needs.size == size, Unsupported, "the driver would map more than the range");
+            // SAFETY: the memory is host-visible and not mapped yet, and the pages are the caller's.
+            unsafe { self.map_at(raw, memory, address) }?;
             mapped = Some(address);
         } else if !wants_mapping || !memory_choice::is_mappable(kind) {
             mapped = None;
@@ -192,7 +256,33 @@ impl Gpu {
                 unsafe { self.device.map_memory(memory, 0, vk::WHOLE_SIZE, Default::default()) };
             mapped = Some(at.during("vkMapMemory")? as usize);
         }
-        Ok(Made { raw, mapped, cached: kind.flags.contains(vk::MemoryPropertyFlags::HOST_CACHED) })
+        Ok(Made { raw, mapped, memory_type: Some(index) })
+    }
+
+    /// # Safety
+    /// `memory` must be `buffer`'s own, host-visible and unmapped. It replaces the pages at `address`.
+    unsafe fn map_at(
+        &self,
+        buffer: vk::Buffer,
+        memory: vk::DeviceMemory,
+        address: usize,
+    ) -> Result<()> {
+        let placing = self.memory.placing.as_ref().expect("the caller has checked the feature");
+        let mut place =
+            vk::MemoryMapPlacedInfoEXT::default().placed_address(address as *mut c_void);
+        let info = vk::MemoryMapInfoKHR::default()
+            .flags(vk::MemoryMapFlags::PLACED_EXT)
+            .memory(memory)
+            .size(vk::WHOLE_SIZE)
+            .push_next(&mut place);
+        let (map, mut at) = (placing.fp().map_memory2_khr, std::ptr::null_mut());
+        // SAFETY: the caller's contract.
+        unsafe { map(self.device.handle(), &info, &mut at) }.result().during("vkMapMemory2KHR")?;
+        if let Some(Some(allocation)) = self.memory.live.lock().get_mut(&buffer) {
+            allocation.has_placed_mapping = true;
+        }
+        ensure!(at as usize == address, Unsupported, "the driver mapped it at another address");
+        Ok(())
     }
 
     fn memory_type(&self, bits: u32, placement: Placement) -> Result<u32> {
@@ -201,7 +291,7 @@ impl Gpu {
             Placement::Device | Placement::DeviceExact => {
                 memory_choice::for_device(types, bits, self.memory.unified)
             }
-            Placement::Host => memory_choice::for_host(types, bits),
+            Placement::Host | Placement::Placed(_) => memory_choice::for_host(types, bits),
             Placement::Imported(at) => {
                 memory_choice::for_host(types, bits & self.importable_types(at)?)
             }
@@ -221,9 +311,13 @@ impl Gpu {
     }
 
     /// `None` where a whole block does not fit, though the buffer alone still may.
-    fn allocate_pooled(
+    ///
+    /// # Safety
+    /// The device must be open.
+    unsafe fn allocate_pooled(
         &self,
         requirements: vk::MemoryRequirements,
+        heap: u32,
     ) -> Result<Option<pooled::Allocation>> {
         let request = pooled::AllocationCreateDesc {
             name: "",
@@ -233,10 +327,25 @@ impl Gpu {
             linear: true,
             allocation_scheme: pooled::AllocationScheme::GpuAllocatorManaged,
         };
-        match self.memory.pool.lock().as_mut().map(|pool| pool.allocate(&request)) {
-            Some(Ok(part)) => Ok(Some(part)),
-            None | Some(Err(AllocationError::OutOfMemory)) => Ok(None),
-            Some(Err(cause)) => Err(error!(OutOfMemory, "{cause}")),
+        let mut pool = self.memory.pool.lock();
+        let Some(pool) = pool.as_mut() else { return Ok(None) };
+        // SAFETY: the caller's contract.
+        let has_room = |size| unsafe { self.memory.budget.admit(heap, size) }.is_ok();
+        // The pool never frees its first block. Whether it needs a further one shows only afterwards.
+        let capacity = pool.capacity();
+        if capacity == 0 && !has_room(POOL_BLOCK) {
+            return Ok(None);
+        }
+        match pool.allocate(&request) {
+            Ok(part)
+                if capacity > 0 && pool.capacity() > capacity && !has_room(requirements.size) =>
+            {
+                _ = pool.free(part);
+                Ok(None)
+            }
+            Ok(part) => Ok(Some(part)),
+            Err(AllocationError::OutOfMemory) => Ok(None),
+            Err(cause) => Err(error!(OutOfMemory, "{cause}")),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Vulkan objects: the loader, devices, queues, memory, timelines and compute pipelines.
 
 mod adapter;
+mod budget;
 mod buffer;
 mod context;
 mod create_info;
@@ -16,6 +17,7 @@ mod memory_choice;
 mod open;
 mod queue;
 mod queue_choice;
+mod quirks;
 mod recorder;
 mod sharing;
 mod stopwatch;
@@ -33,6 +35,7 @@ pub use open::{HostAdapter, HostDevice};
 pub use queue::QueueLock;
 pub(crate) use queue::{Queue, Submission};
 pub use queue_choice::{QueueFamily, QueueId, TransferQueue};
+pub(crate) use quirks::Registers;
 pub(crate) use recorder::{CommandPool, Recorder};
 pub(crate) use sharing::Handover;
 pub use stopwatch::{GpuWork, Stopwatch};

@@ -1,7 +1,7 @@
 //! Chooses the shader and the tile sizes for a matmul.
 
 use super::WeightType;
-use crate::gpu::{Gpu, KernelSource, MatrixShape};
+use crate::gpu::{Gpu, KernelSource, MatrixShape, Registers};
 
 const SHADERS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
 
@@ -49,11 +49,12 @@ pub(super) fn is_lavapipe(gpu: &Gpu) -> bool {
 
 fn cooperative_shape(gpu: &Gpu, weight_type: WeightType) -> Option<MatrixShape> {
     let limits = &gpu.limits;
-    let fits = limits.max_workgroup_size >= COOPERATIVE_SUBGROUPS * limits.subgroup_size
+    let fits = limits.max_workgroup_size
+        >= COOPERATIVE_SUBGROUPS * limits.quirks.matrix_subgroup_size?
         && limits.max_shared_memory >= COOPERATIVE_SHARED_MEMORY;
-    // The error bound needs both. Lavapipe does not promise the first, but the CPU converts for it.
-    let has_exact_halves = (limits.float_controls.keeps_subnormal_halves() || is_lavapipe(gpu))
-        && limits.float_controls.rounds_halves_to_nearest();
+    // The error bound needs both.
+    let has_exact_halves =
+        limits.quirks.keeps_subnormal_halves && limits.float_controls.rounds_halves_to_nearest();
     let shape = match weight_type {
         WeightType::F32 => None,
         WeightType::Bf16 => gpu.matrix_shapes.bfloat16,
@@ -76,6 +77,9 @@ pub(super) fn choose(gpu: &Gpu, problem: &Problem, is_packed: bool) -> Choice {
         None if problem.tokens <= 32 => {
             problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [128, 16], &[2, 8])
         }
+        None if gpu.limits.quirks.registers == Registers::Few => {
+            problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [64, 64], &[4, 8])
+        }
         None => problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [128, 64], &[8, 8]),
     }
 }
@@ -88,7 +92,10 @@ fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
     // Each lane has two steps or more, since adding up the lanes costs about as much as one.
     let most = u64::from(PORTABLE_WORKGROUP) / runs;
     let lanes = 1 << (problem.columns / (32 * runs)).clamp(16, most).ilog2();
-    let tile = [PORTABLE_WORKGROUP / lanes * 4, tokens];
+    // Two runs of four rows take all 256 registers of GCN, and spill on Intel's GPUs.
+    let is_crowded = runs > 1 && gpu.limits.quirks.registers != Registers::Many;
+    let rows_in_lane = if is_crowded { 2 } else { 4 };
+    let tile = [PORTABLE_WORKGROUP / lanes * rows_in_lane, tokens];
     problem.choice(gpu, "vector", PORTABLE_WORKGROUP, tile, &[lanes])
 }
 
@@ -97,6 +104,8 @@ fn cooperative(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
     let large_tiles =
         rows.div_ceil(128).saturating_mul(tokens.div_ceil(128) * experts.unwrap_or(1));
     let (tile, row_groups, deepest) = match tokens {
+        // Two matrices of sums for each subgroup. More would spill.
+        _ if gpu.limits.quirks.registers == Registers::Few => ([2 * shape.n, 8 * shape.m], 2, 32),
         ..=32 => ([64, 32], 4, 128),
         _ if tokens <= 64 || large_tiles <= FEW_WORKGROUPS => ([64, 64], 2, 128),
         _ => ([128, 128], 4, 64),
@@ -116,7 +125,7 @@ pub(super) fn packs(gpu: &Gpu, problem: &Problem) -> bool {
     let can = problem.matrix_shape(gpu).is_some()
         && problem.experts.is_none()
         && problem.has_whole_steps(LEAST_PACKED_DEPTH);
-    gpu.limits.has_many_registers && pays && can
+    gpu.limits.quirks.registers == Registers::Many && pays && can
 }
 
 /// The kernel that finds each token's scaling, and may pack x. `None` if the matmul stays in F32.
@@ -125,7 +134,7 @@ pub(super) fn prepare(gpu: &Gpu, problem: &Problem, packs: bool) -> Option<Kerne
     let weight_type = if problem.is_quantised() { WeightType::F16 } else { problem.weight_type };
     let is_aligned = [problem.is_aligned[0], true];
     let of_x = Problem { weight_type, is_aligned, experts: None, ..*problem };
-    let workgroup = COOPERATIVE_SUBGROUPS * gpu.limits.subgroup_size;
+    let workgroup = COOPERATIVE_SUBGROUPS * gpu.limits.quirks.matrix_subgroup_size?;
     Some(of_x.choice(gpu, "prepare", workgroup, [0, 1], &[m, n, k, packs.into()]).source)
 }
 
@@ -185,7 +194,7 @@ impl Problem {
         let (whole_steps, equal_barriers) =
             (self.has_whole_steps(depth).into(), is_lavapipe(gpu).into());
         let rest = [m, n, k, row_groups, token_groups, depth, whole_steps, equal_barriers];
-        let subgroup = gpu.limits.subgroup_size;
+        let subgroup = gpu.limits.quirks.matrix_subgroup_size.expect("it has a matrix shape");
         let mut choice =
             self.choice(gpu, kernel, row_groups * token_groups * subgroup, tile, &rest);
         choice.source.subgroup_size = Some(subgroup);
@@ -208,7 +217,7 @@ impl Problem {
         let aligned = self.columns.is_multiple_of(16)
             && x_is_aligned
             && (w_is_aligned || !self.weight_type.has_wide_loads());
-        let bytes_as_halves = gpu.limits.converts_bytes_as_halves;
+        let bytes_as_halves = gpu.limits.quirks.converts_bytes_as_halves;
         // In the order of the shaders' constant ids.
         let common = [
             workgroup,

@@ -10,6 +10,8 @@ mod files;
 mod libraries;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod mappings;
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
+mod pages;
 #[cfg(target_os = "linux")]
 mod process;
 
@@ -21,7 +23,7 @@ pub(crate) use {
     process::{Process, at_exit, spawn, thread_name},
 };
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
-pub(crate) use {libraries::keeping_libraries, mappings::why_not_pinnable};
+pub(crate) use {libraries::keeping_libraries, mappings::why_not_pinnable, pages::Pages};
 
 /// The CPUs that this thread's affinity and the cgroup quota leave to it.
 pub(crate) fn usable_cpus() -> usize {

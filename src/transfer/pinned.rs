@@ -1,6 +1,5 @@
 //! Host memory that the GPU can copy from and to without staging.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,10 +11,11 @@ use super::Mover;
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement};
 use crate::log::LogLevel;
-use crate::os;
+use crate::os::{self, Pages};
 use crate::settings::format_size;
 
 const PINNED_ALREADY: &str = "the range overlaps memory that is pinned already";
+const SLOW_IMPORTS: &str = "with this driver, imported memory slows down every submission";
 
 /// A device's pinned ranges, by address. They never overlap.
 #[derive(Default)]
@@ -58,13 +58,16 @@ pub struct Pinned {
     range: Range<usize>,
     parts: Vec<Buffer>,
     refusal: Option<String>,
+    /// Sluice's own memory, where no part holds it.
+    _staged_pages: Option<Arc<Pages>>,
 }
 
 impl Pinned {
     pub(crate) fn allocate(mover: &Arc<Mover>, size: u64) -> Result<Self> {
         mover.scheduler.check_usable()?;
         let gpu = &mover.scheduler.gpu;
-        if size > gpu.limits.max_allocation && gpu.features.host_import {
+        let has_parts = gpu.features.host_import || gpu.limits.quirks.imports_slow_submissions;
+        if size > gpu.limits.max_import && has_parts {
             return Self::allocate_in_parts(mover, size);
         }
         let buffer =
@@ -73,28 +76,22 @@ impl Pinned {
         Ok(Self::listed(mover, start..start + size as usize, vec![buffer]))
     }
 
-    /// One allocation of the driver's cannot be this large, so we take the pages and import them.
+    /// One allocation of the driver's cannot be this large, so we take the pages. They are imported, or
+    /// else several allocations are mapped over them.
     fn allocate_in_parts(mover: &Arc<Mover>, size: u64) -> Result<Self> {
         let gpu = &mover.scheduler.gpu;
-        let no_memory =
-            || error!(OutOfMemory, "cannot allocate {} of pinned memory", format_size(size));
-        let host_heaps = gpu
-            .adapter
-            .memory_types
-            .iter()
-            .filter(|t| t.flags.contains(vk::MemoryPropertyFlags::HOST_VISIBLE));
-        if host_heaps.map(|t| t.heap_size).max() < Some(size) {
-            return Err(no_memory());
-        }
-        let alignment = gpu.limits.import_alignment as usize;
-        let padded = (size as usize).next_multiple_of(alignment);
-        let mut pages = Vec::<u8>::new();
-        pages.try_reserve_exact(padded + alignment).map_err(|_| no_memory())?;
-        let start = (pages.as_mut_ptr() as usize).next_multiple_of(alignment);
+        let no_memory = format!("cannot allocate {} of pinned memory", format_size(size));
+        let pages = Arc::new(gpu.allocate_pages(size).map_err(|cause| cause.within(&no_memory))?);
+        let range = pages.start()..pages.start() + size as usize;
+        let placement = match (gpu.features.host_import, gpu.features.placed_mappings) {
+            (true, _) => Placement::Imported,
+            (_, true) => Placement::Placed,
+            _ => return Ok(Self::staged(mover, range, SLOW_IMPORTS, Some(pages))),
+        };
+        let end = range.end.next_multiple_of(gpu.limits.import_alignment as usize);
         // SAFETY: the range is aligned and inside `pages`, which every part keeps alive.
-        let parts = unsafe { import(mover, start..start + padded, Some(Arc::new(pages))) };
-        let parts = parts.map_err(|cause| cause.within(no_memory()))?;
-        Ok(Self::listed(mover, start..start + size as usize, parts))
+        let parts = unsafe { in_parts(mover, range.start..end, placement, Some(pages)) };
+        Ok(Self::listed(mover, range, parts.map_err(|cause| cause.within(&no_memory))?))
     }
 
     /// # Safety
@@ -109,18 +106,25 @@ impl Pinned {
         let first_page = range.start.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
         let pages = first_page..range.end / alignment * alignment;
         // SAFETY: the pages are aligned, and the caller keeps them mapped.
-        let attempt = || unsafe { import(mover, pages.clone(), None) };
+        let attempt = || unsafe { in_parts(mover, pages.clone(), Placement::Imported, None) };
         match check_importable(mover, &pages).and_then(|()| attempt()) {
             Ok(parts) => Ok(Self::listed(mover, range, parts)),
-            Err(cause) => {
-                let refusal = format!(
-                    "{} at {data:p} is not pinned, and goes through staging: {cause}",
-                    format_size(size)
-                );
-                gpu.log.write(LogLevel::Warning, &refusal);
-                Ok(Self { mover: mover.clone(), range, parts: Vec::new(), refusal: Some(refusal) })
-            }
+            Err(cause) => Ok(Self::staged(mover, range, cause, None)),
         }
+    }
+
+    fn staged(
+        mover: &Arc<Mover>,
+        range: Range<usize>,
+        cause: impl std::fmt::Display,
+        pages: Option<Arc<Pages>>,
+    ) -> Self {
+        let (size, start) = (format_size(range.len() as u64), range.start);
+        let refusal =
+            format!("{size} at {start:#x} is not pinned, and goes through staging: {cause}");
+        mover.scheduler.gpu.log.write(LogLevel::Warning, &refusal);
+        let (mover, parts) = (mover.clone(), Vec::new());
+        Self { mover, range, parts, refusal: Some(refusal), _staged_pages: pages }
     }
 
     /// # Safety
@@ -153,7 +157,7 @@ impl Pinned {
             .by_start
             .write()
             .extend(parts.iter().map(|part| (start_of(part), part.clone())));
-        Self { mover: mover.clone(), range, parts, refusal: None }
+        Self { mover: mover.clone(), range, parts, refusal: None, _staged_pages: None }
     }
 
     pub(crate) fn check_usable(&self) -> Result<()> {
@@ -195,6 +199,7 @@ fn start_of(buffer: &Buffer) -> usize {
 
 fn check_importable(mover: &Mover, pages: &Range<usize>) -> Result<()> {
     let gpu = &mover.scheduler.gpu;
+    ensure!(!gpu.limits.quirks.imports_slow_submissions, Unsupported, "{SLOW_IMPORTS}");
     ensure!(
         gpu.features.host_import,
         Unsupported,
@@ -207,18 +212,19 @@ fn check_importable(mover: &Mover, pages: &Range<usize>) -> Result<()> {
 }
 
 /// # Safety
-/// As for [`Buffer::import`].
-unsafe fn import(
+/// As for [`Buffer::make`].
+unsafe fn in_parts(
     mover: &Mover,
     pages: Range<usize>,
-    owner: Option<Arc<dyn Any + Send + Sync>>,
+    placement: fn(usize) -> Placement,
+    owner: Option<Arc<Pages>>,
 ) -> Result<Vec<Buffer>> {
     let gpu = &mover.scheduler.gpu;
-    let largest = (gpu.limits.max_allocation / gpu.limits.import_alignment
-        * gpu.limits.import_alignment) as usize;
+    let largest = gpu.limits.max_import as usize;
     let part = |start: usize| {
+        let size = largest.min(pages.end - start) as u64;
         // SAFETY: the caller's contract, and `largest` keeps the alignment.
-        unsafe { Buffer::import(gpu, start, largest.min(pages.end - start) as u64, owner.clone()) }
+        unsafe { Buffer::make(gpu, size, placement(start), owner.clone()) }
     };
     pages.clone().step_by(largest).map(part).collect()
 }

@@ -28,6 +28,8 @@ impl Staging {
         loop {
             match Buffer::allocate(gpu, attempt / PAGE * PAGE, Placement::Host) {
                 Ok(buffer) => {
+                    let message = format!("staging is in {}", buffer.describe_memory());
+                    gpu.log.write(LogLevel::Info, &message);
                     let address = buffer.mapped().expect("host memory is mapped");
                     let largest_piece = (attempt / FEWEST_PIECES).min(LARGEST_PIECE) / PAGE * PAGE;
                     return Ok(Self { buffer, address, largest_piece });

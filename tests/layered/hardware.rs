@@ -30,6 +30,51 @@ fn any_memory_layout_works_and_a_small_bar_is_left_alone() {
 }
 
 #[test]
+fn the_cpu_never_reads_uncached_memory_where_pages_can_be_imported() {
+    for (import, driver_bytes) in [("ok", 0), ("absent", (1 << 20) + 1_500_016)] {
+        under(&format!("memory=uncached,import={import}"), |layer| {
+            round_trip(&device());
+            assert_eq!(layer.count("peak_host_bytes"), driver_bytes);
+        });
+    }
+}
+
+#[test]
+fn a_child_of_fork_does_not_get_the_pages_that_sluice_has_imported() {
+    under("max_allocation=1M", |_| {
+        let device = device();
+        let pinned = device.allocate_pinned(3 << 20).unwrap();
+        let mappings = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let holds_data = |line: &str| {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let hex = |digits| usize::from_str_radix(digits, 16).ok();
+            Some((hex(start)?..hex(end)?).contains(&(pinned.data() as usize)))
+        };
+        let mut lines = mappings.lines().skip_while(|line| holds_data(line) != Some(true));
+        let flags = lines.find(|line| line.starts_with("VmFlags:")).unwrap();
+        assert!(flags.contains(" dc"), "{flags}");
+    });
+}
+
+#[test]
+fn the_heap_limits_the_sum_of_allocations_that_the_driver_would_allow() {
+    under("", |_| {
+        // Of 16 GiB, which lavapipe does not touch.
+        let device = device();
+        let mut held: Vec<_> = (0..15).map(|_| device.allocate_pinned(1 << 30).unwrap()).collect();
+        refused(device.allocate_pinned(1 << 30), ErrorKind::OutOfMemory, "a budget of 16 GiB");
+        held.pop();
+        device.allocate_pinned(1 << 30).unwrap();
+        round_trip(&device);
+    });
+}
+
+#[test]
+fn intels_smaller_tiles_give_the_same_product() {
+    under("vendor=intel", |_| check_product(&device(), WeightType::F16, [130, 40, 131], 0, false));
+}
+
+#[test]
 fn only_nvidia_gets_the_decoder_that_needs_subnormal_halves() {
     for (vendor, expected) in [("native", false), ("nvidia", true)] {
         under(&format!("vendor={vendor}"), |_| {

@@ -69,7 +69,8 @@ const MEMORIES: &[(&str, MemoryLayout)] = &[
 const IMPORTS: &[(&str, Import)] =
     &[("ok", Import::Ok), ("refuse", Import::Refuse), ("absent", Import::Absent)];
 pub const NVIDIA: u32 = 0x10de;
-const VENDORS: &[(&str, Option<u32>)] = &[("native", None), ("nvidia", Some(NVIDIA))];
+const VENDORS: &[(&str, Option<u32>)] =
+    &[("native", None), ("nvidia", Some(NVIDIA)), ("intel", Some(0x8086))];
 const ROLES: &[(&str, Option<Role>)] = &[
     ("none", None),
     ("transfer", Some(Role::Transfer)),

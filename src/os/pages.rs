@@ -1,0 +1,50 @@
+//! Anonymous pages for a driver to pin.
+
+use std::io;
+
+use super::Process;
+
+/// A child of `fork` does not get them. If it did, the kernel would copy every pinned page, or make the
+/// driver wait for the GPU and pin them again.
+pub(crate) struct Pages {
+    mapping: usize,
+    mapped_size: usize,
+    start: usize,
+    process: Process,
+}
+
+impl Pages {
+    pub fn new(size: usize, alignment: usize) -> io::Result<Self> {
+        let mapped_size = size.checked_add(alignment).ok_or(io::ErrorKind::OutOfMemory)?;
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let at = unsafe { libc::mmap(std::ptr::null_mut(), mapped_size, access, flags, -1, 0) };
+        if at == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let (mapping, process) = (at as usize, Process::current());
+        let pages =
+            Self { mapping, mapped_size, start: mapping.next_multiple_of(alignment), process };
+        // SAFETY: the range is the mapping just made.
+        match unsafe { libc::madvise(at, mapped_size, libc::MADV_DONTFORK) } {
+            0 => Ok(pages),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// The aligned address of the first byte.
+    pub fn start(&self) -> usize {
+        self.start
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // A child may have mapped something else there.
+        if self.process.is_current() {
+            // SAFETY: the mapping is ours, and whoever uses it holds this value.
+            unsafe { libc::munmap(self.mapping as *mut libc::c_void, self.mapped_size) };
+        }
+    }
+}
