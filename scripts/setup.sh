@@ -121,10 +121,11 @@ use_test_layer() {
     export VK_INSTANCE_LAYERS=${VK_INSTANCE_LAYERS:+$VK_INSTANCE_LAYERS:}VK_LAYER_SLUICE_test
 }
 
-# For the programs that use Vulkan themselves.
+# For the programs that use Vulkan themselves, or stand in for its kernel drivers.
 install_c_tools() {
     install_commands glslangValidator:glslang-tools
     [[ -f /usr/include/vulkan/vulkan.h ]] || apt_install libvulkan-dev
+    [[ -f /usr/include/xf86drm.h ]] || apt_install libdrm-dev
 }
 
 # The versions are fixed, so that a new lint cannot fail an unchanged tree.
