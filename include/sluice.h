@@ -329,7 +329,7 @@ typedef struct sluice_pinned_info {
 } sluice_pinned_info;
 
 // Allocates pinned memory with undefined contents, and gives its address in `data`.
-// It is valid until the handle or the device is destroyed.
+// It is valid until the handle or the device is destroyed, and not in a child of `fork`.
 sluice_status sluice_pinned_create(sluice_device *device,
                                    uint64_t size,
                                    void **data,
@@ -575,7 +575,7 @@ void sluice_stream_destroy(sluice_stream *stream);
 #define SLUICE_TYPE_MXFP4 9
 
 // Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
-// weights, and to F16 for F16 and quantised ones. What is rounded to F16 must lie within +-65504.
+// weights, and to F16 for F16 and quantised ones. That costs precision, but no range.
 #define SLUICE_MATMUL_FULL_PRECISION 1
 
 // `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.

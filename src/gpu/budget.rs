@@ -16,6 +16,7 @@ pub(super) struct Budget {
     physical: vk::PhysicalDevice,
     /// Whether the driver gives budgets, which also account for the host and for other processes.
     is_reported: bool,
+    host_reserve: u64,
     heaps: [Heap; vk::MAX_MEMORY_HEAPS],
 }
 
@@ -27,13 +28,19 @@ struct Heap {
 }
 
 impl Budget {
-    pub fn new(instance: &Instance, physical: vk::PhysicalDevice) -> Self {
+    pub fn new(instance: &Instance, physical: vk::PhysicalDevice, host_reserve: u64) -> Self {
         // SAFETY: `physical` came from this instance.
         let extensions = unsafe { instance.raw.enumerate_device_extension_properties(physical) };
         // It describes the physical device, so it need not be enabled.
         let is_reported = (extensions.unwrap_or_default().iter())
             .any(|extension| extension.extension_name_as_c_str() == Ok(ext::memory_budget::NAME));
-        Self { instance: instance.raw.clone(), physical, is_reported, heaps: Default::default() }
+        Self {
+            instance: instance.raw.clone(),
+            physical,
+            is_reported,
+            host_reserve,
+            heaps: Default::default(),
+        }
     }
 
     /// Refuses `size` more bytes if they do not fit. Hold the guard until they are allocated and added.
@@ -50,8 +57,11 @@ impl Budget {
         }
         // SAFETY: the instance lives while the device is open, and the driver knows the chain.
         unsafe { self.instance.get_physical_device_memory_properties2(self.physical, &mut query) };
-        let heap_size = query.memory_properties.memory_heaps[index].size;
-        let budget = if self.is_reported { reported.heap_budget[index] } else { heap_size };
+        let whole = query.memory_properties.memory_heaps[index];
+        let mut budget = if self.is_reported { reported.heap_budget[index] } else { whole.size };
+        if !whole.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL) {
+            budget -= self.host_reserve.min(budget / 8);
+        }
         let used = reported.heap_usage[index].max(self.heaps[index].allocated.load(Relaxed));
         ensure!(
             used.saturating_add(size) <= budget,

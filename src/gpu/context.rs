@@ -21,12 +21,6 @@ use crate::error::{Result, ensure, error};
 use crate::log::Log;
 use crate::os::Process;
 
-/// Whether the driver of this vendor can fail when two threads submit to one device at once, even to
-/// different queues. A host's [`QueueLock`] should then be one lock for all queues.
-pub fn needs_serial_submissions(vendor_id: u32) -> bool {
-    vendor_id == NVIDIA
-}
-
 /// What a host may ask for or switch off, and where messages go.
 pub(crate) struct GpuOptions {
     pub transfer_queue: Option<TransferQueue>,
@@ -45,8 +39,6 @@ pub(crate) struct Limits {
     pub storage_alignment: u64,
     /// Of pages that are imported or mapped over.
     pub import_alignment: u64,
-    /// Whether each semaphore is one of the process's file descriptors.
-    pub semaphores_take_descriptors: bool,
     pub max_workgroups: u32,
     pub max_workgroup_size: u32,
     pub max_shared_memory: u32,
@@ -121,10 +113,11 @@ impl Gpu {
         features.host_import &= !limits.quirks.imports_slow_submissions;
         let unified = options.unified_memory
             && matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Cpu);
+        let reserve = limits.quirks.host_reserve;
+        let memory =
+            Memory::new(&instance, physical, &device, &adapter, &features, unified, reserve);
         let families: BTreeSet<_> = created.ids.iter().map(|id| id.family).collect();
-        // SAFETY: `physical` came from this instance.
-        let vendor = unsafe { instance.raw.get_physical_device_properties(physical) }.vendor_id;
-        let locks = QueueLocks::new(queue_lock, needs_serial_submissions(vendor));
+        let locks = QueueLocks::new(queue_lock, limits.quirks.needs_serial_submissions);
         let queue = |(kind, id): (_, QueueId)| {
             (kind, Queue::get(&device, id, created.flags[&id.family], locks.clone()))
         };
@@ -139,7 +132,7 @@ impl Gpu {
             families: families.into_iter().collect(),
             matrix_shapes: features.matrix_shapes(&instance, physical),
             limits,
-            memory: Memory::new(&instance, physical, &device, &adapter, &features, unified),
+            memory,
             kernels: Kernels::default(),
             timelines: Timelines::new(device.handle()),
             query_pools: Mutex::default(),
@@ -245,7 +238,6 @@ fn limits(
         max_storage_range: core.max_storage_buffer_range.into(),
         storage_alignment: core.min_storage_buffer_offset_alignment.max(16),
         import_alignment,
-        semaphores_take_descriptors: vendor_id == NVIDIA,
         max_workgroups: core.max_compute_work_group_count[0]
             .min(core.max_compute_work_group_count[1]),
         max_workgroup_size: core

@@ -90,6 +90,7 @@ impl Memory {
         adapter: &AdapterInfo,
         features: &Features,
         unified: bool,
+        host_reserve: u64,
     ) -> Self {
         let types = &adapter.memory_types;
         let mappable = |index: u32| memory_choice::is_mappable(&types[index as usize]);
@@ -112,7 +113,7 @@ impl Memory {
             // Without the pool every buffer has an allocation of its own.
             pool: Mutex::new(pool.ok()),
             live: Mutex::default(),
-            budget: Budget::new(instance, physical),
+            budget: Budget::new(instance, physical, host_reserve),
         }
     }
 

@@ -8,6 +8,12 @@ const NVIDIA: u32 = 0x10de;
 const AMD: u32 = 0x1002;
 const INTEL: u32 = 0x8086;
 
+/// Whether the driver of this vendor can fail when two threads submit to one device at once, even to
+/// different queues. A host's [`crate::QueueLock`] should then be one lock for all queues.
+pub fn needs_serial_submissions(vendor_id: u32) -> bool {
+    vendor_id == NVIDIA
+}
+
 /// How much a kernel can keep in registers, with enough subgroups running to hide their loads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Registers {
@@ -21,6 +27,9 @@ pub(crate) enum Registers {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Quirks {
     pub registers: Registers,
+    pub needs_serial_submissions: bool,
+    /// Whether each semaphore is one of the process's file descriptors.
+    pub semaphores_take_descriptors: bool,
     /// The subgroup size for cooperative matrices. `None` if any that are offered are not worth using.
     pub matrix_subgroup_size: Option<u32>,
     /// Vulkan lets a driver flush them, unless it offers the float control.
@@ -30,6 +39,9 @@ pub(crate) struct Quirks {
     /// amdgpu looks up every page of each import that a submission lists, every time. RADV lists all
     /// of a device's memory once it has buffer addresses or descriptor indexing.
     pub imports_slow_submissions: bool,
+    /// The bytes of the host's heap to leave free. amdgpu loses the device if the driver's own next
+    /// allocation does not fit there.
+    pub host_reserve: u64,
 }
 
 impl Quirks {
@@ -53,6 +65,7 @@ impl Quirks {
         // Lavapipe does not promise it, but has the CPU convert.
         let keeps_subnormal_halves = FloatControls::offered(v12).keeps_subnormal_halves()
             || v12.driver_id == Driver::MESA_LLVMPIPE;
+        let is_amdgpu = vendor == AMD && cfg!(target_os = "linux");
         let operations = vk::SubgroupFeatureFlags::ARITHMETIC | vk::SubgroupFeatureFlags::VOTE;
         Self {
             registers: match vendor {
@@ -62,9 +75,12 @@ impl Quirks {
             },
             matrix_subgroup_size: matrix_subgroup_size
                 .filter(|_| v11.subgroup_supported_operations.contains(operations)),
+            needs_serial_submissions: needs_serial_submissions(vendor),
+            semaphores_take_descriptors: vendor == NVIDIA,
             converts_bytes_as_halves: vendor == NVIDIA && keeps_subnormal_halves,
             keeps_subnormal_halves,
-            imports_slow_submissions: vendor == AMD && cfg!(target_os = "linux"),
+            imports_slow_submissions: is_amdgpu,
+            host_reserve: if is_amdgpu { 256 << 20 } else { 0 },
         }
     }
 }

@@ -156,7 +156,7 @@ impl Timelines {
         job: &Dependencies,
         is_unmet: &impl Fn(Condition) -> bool,
     ) -> Result<vk::Semaphore> {
-        if gpu.limits.semaphores_take_descriptors && os::spare_descriptors(1) == 0 {
+        if gpu.limits.quirks.semaphores_take_descriptors && os::spare_descriptors(1) == 0 {
             if let Some(shared) = self.shareable(job, 1, is_unmet) {
                 return Ok(shared);
             }

@@ -120,7 +120,10 @@ fn pinned_memory_beyond_one_allocation_is_pinned_and_keeps_within_its_heap() {
     }
     held.extend(std::iter::from_fn(|| device.allocate_pinned(size).ok()).take(16));
     refused(device.allocate_pinned(size), ErrorKind::OutOfMemory, "has a budget of");
-    assert!(held.len() as u64 * size <= on_host.heap_size);
+    held.extend(std::iter::from_fn(|| device.allocate_pinned(64 * MIB).ok()).take(128));
+    let (used, budget) = usage_of(&device, on_host.heap);
+    let reserve = if expected().is_amd { 256 * MIB } else { 0 };
+    assert!((reserve..reserve + 64 * MIB).contains(&(budget - used)), "{used} of {budget}");
     drop(held);
     assert_eq!(usage_of(&device, on_host.heap).0, before);
 }

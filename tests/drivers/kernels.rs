@@ -98,10 +98,6 @@ fn cases(weight_type: WeightType) -> Vec<Case> {
     let [_, _, vector, narrow, middle, wide] = sizes;
     let mut cases = Vec::from(sizes);
     cases.extend([narrow, wide].map(|case| Case { full_precision: true, ..case }));
-    // ANV compiles ten times slower, so it gets the variants for the simplest and the largest decoder.
-    if !expected().is_amd && ![WeightType::F16, WeightType::Q6_K].contains(&weight_type) {
-        return cases;
-    }
     cases.extend([256, 1024, 2048].map(|columns| Case { columns, ..vector }));
     for case in [vector, narrow, middle, wide] {
         cases.extend([Case { is_aligned: false, ..case }, Case { is_routed: true, ..case }]);

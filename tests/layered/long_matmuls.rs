@@ -54,6 +54,9 @@ fn a_long_expert_matmul_is_cut_into_submissions() {
             full_precision: false,
         };
         let counter = format!("submits_family_{}", device.info().compute_queue.family);
+        // Experts that are still on their way come in submissions of their own.
+        let fetch = ExpertMatmul { ids: &ids[..3], ..op };
+        device.wait(device.expert_matmul(&fetch, NOW).unwrap(), LONG).unwrap();
         let before = layer.count(&counter);
         device.wait(device.expert_matmul(&op, NOW).unwrap(), LONG).unwrap();
         assert_eq!(layer.count(&counter) - before, 2);

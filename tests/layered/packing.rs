@@ -100,20 +100,20 @@ fn matmuls_make_do_while_memory_is_full_and_say_so_once() {
     });
 }
 
-/// Nine tokens that begin with `start` and go on with `rest`, times a row of F16 ones from column `first` on.
-fn sums_of(device: &Device, columns: usize, first: usize, start: &[f32], rest: f32) -> Vec<f32> {
+/// Equal tokens that begin with `start` and go on with `rest`, times rows of F16 ones from column `first` on.
+fn sum_of(device: &Device, columns: usize, first: usize, start: &[f32], rest: f32) -> f32 {
+    let (rows, batch) = (32, 33);
     let weight = |k| half::f16::from_f32(f32::from(k >= first)).to_ne_bytes();
-    let w = filled(device, &(0..columns).flat_map(weight).collect::<Vec<_>>());
+    let w = filled(device, &(0..columns).flat_map(weight).collect::<Vec<_>>().repeat(rows));
     let token = [start, &vec![rest; columns - start.len()]].concat();
-    let (x, y) = (filled(device, &floats(&token.repeat(9))), device.create_buffer(4 * 9).unwrap());
+    let x = filled(device, &floats(&token.repeat(batch)));
+    let y = device.create_buffer((4 * rows * batch) as u64).unwrap();
     let op = square(Weights::Buffer(&w, 0), columns as u64, &x, &y);
-    let done = device.matmul(&Matmul { weight_type: F16, rows: 1, ..op }, NOW).unwrap();
-    contents(device, &y, done)
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&bytes| f32::from_ne_bytes(bytes))
-        .collect()
+    let done = device.matmul(&Matmul { weight_type: F16, rows: rows as u64, ..op }, NOW).unwrap();
+    let y = contents(device, &y, done);
+    let (sums, _) = y.as_chunks();
+    assert!(sums.iter().all(|sum| *sum == sums[0]), "equal rows and tokens have different sums");
+    f32::from_ne_bytes(sums[0])
 }
 
 /// F32 would keep the 2^-12 that F16 rounds away, and so shows which of them gave a sum.
@@ -121,10 +121,11 @@ fn sums_of(device: &Device, columns: usize, first: usize, start: &[f32], rest: f
 fn a_sum_is_computed_again_if_tiny_values_make_it_and_not_if_it_only_cancels() {
     with_matrices("", |_, device| {
         let (start, tiny) = ([1.0 + 2f32.powi(-12), -1.0], 2f32.powi(-50));
-        assert_eq!(sums_of(device, 128, 0, &start, tiny), [0.0; 9]);
-        assert_eq!(sums_of(device, 128, 2, &start, tiny), [126.0 * tiny; 9]);
-        // The longest row that lavapipe takes, which ends a shader's loops early after too many rounds.
-        assert_eq!(sums_of(device, 1 << 17, 2, &start, tiny), [131_070.0 * tiny; 9]);
+        assert_eq!(sum_of(device, 128, 0, &start, tiny), 0.0);
+        // The second is the longest row that lavapipe takes.
+        for columns in [128, 1 << 17] {
+            assert_eq!(sum_of(device, columns, 2, &start, tiny), (columns - 2) as f32 * tiny);
+        }
     });
 }
 
