@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ash::{ext, vk};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::AdapterKind;
 use super::instance::Instance;
 use crate::error::{Result, ensure};
 use crate::settings::format_size;
@@ -16,6 +17,8 @@ pub(super) struct Budget {
     physical: vk::PhysicalDevice,
     /// Whether the driver gives budgets, which also account for the host and for other processes.
     is_reported: bool,
+    /// A CPU driver that gives none makes up a heap's size, such as 2 GiB, and takes what the system has.
+    is_cpu: bool,
     host_reserve: u64,
     heaps: [Heap; vk::MAX_MEMORY_HEAPS],
 }
@@ -28,7 +31,12 @@ struct Heap {
 }
 
 impl Budget {
-    pub fn new(instance: &Instance, physical: vk::PhysicalDevice, host_reserve: u64) -> Self {
+    pub fn new(
+        instance: &Instance,
+        physical: vk::PhysicalDevice,
+        kind: AdapterKind,
+        host_reserve: u64,
+    ) -> Self {
         // SAFETY: `physical` came from this instance.
         let extensions = unsafe { instance.raw.enumerate_device_extension_properties(physical) };
         // It describes the physical device, so it need not be enabled.
@@ -38,6 +46,7 @@ impl Budget {
             instance: instance.raw.clone(),
             physical,
             is_reported,
+            is_cpu: kind == AdapterKind::Cpu,
             host_reserve,
             heaps: Default::default(),
         }
@@ -62,7 +71,8 @@ impl Budget {
         if !whole.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL) {
             budget -= self.host_reserve.min(budget / 8);
         }
-        let used = reported.heap_usage[index].max(self.heaps[index].allocated.load(Relaxed));
+        let own = if self.is_cpu { 0 } else { self.heaps[index].allocated.load(Relaxed) };
+        let used = reported.heap_usage[index].max(own);
         ensure!(
             used.saturating_add(size) <= budget,
             OutOfMemory,

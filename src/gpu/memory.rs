@@ -113,7 +113,7 @@ impl Memory {
             // Without the pool every buffer has an allocation of its own.
             pool: Mutex::new(pool.ok()),
             live: Mutex::default(),
-            budget: Budget::new(instance, physical, host_reserve),
+            budget: Budget::new(instance, physical, adapter.kind, host_reserve),
         }
     }
 

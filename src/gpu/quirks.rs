@@ -52,14 +52,17 @@ impl Quirks {
         v13: &vk::PhysicalDeviceVulkan13Properties<'_>,
     ) -> Self {
         use vk::DriverId as Driver;
-        let matrix_subgroup_size = match (vendor, v12.driver_id) {
+        let matrix_subgroup_size = match v12.driver_id {
             // Xe2 is the first with no subgroups of 8. Before it, matrices are emulated or spill.
-            (INTEL, _) => Some(v13.min_subgroup_size).filter(|&size| size >= 16),
+            Driver::INTEL_OPEN_SOURCE_MESA | Driver::INTEL_PROPRIETARY_WINDOWS => {
+                Some(v13.min_subgroup_size).filter(|&size| size >= 16)
+            }
             // These emulate them before RDNA3, which is also the first with this dot product.
-            (_, Driver::AMD_PROPRIETARY | Driver::AMD_OPEN_SOURCE) => Some(v11.subgroup_size)
-                .filter(|_| {
+            Driver::AMD_PROPRIETARY | Driver::AMD_OPEN_SOURCE => {
+                Some(v11.subgroup_size).filter(|_| {
                     v13.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated != 0
-                }),
+                })
+            }
             _ => Some(v11.subgroup_size),
         };
         // Lavapipe does not promise it, but has the CPU convert.

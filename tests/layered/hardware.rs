@@ -70,8 +70,21 @@ fn the_heap_limits_the_sum_of_allocations_that_the_driver_would_allow() {
 }
 
 #[test]
+fn a_cpu_driver_is_not_held_to_the_2_gib_that_it_calls_its_heap() {
+    under("memory=native", |_| {
+        let device = device();
+        let held: Result<Vec<_>, _> = (0..3).map(|_| device.create_buffer(1 << 30)).collect();
+        assert_eq!(held.err().map(|cause| cause.to_string()), None);
+    });
+}
+
+#[test]
 fn intels_smaller_tiles_give_the_same_product() {
-    under("vendor=intel", |_| check_product(&device(), WeightType::F16, [130, 40, 131], 0, false));
+    under("vendor=intel", |_| {
+        for full_precision in [false, true] {
+            check_product(&device(), WeightType::F16, [130, 40, 131], 0, full_precision);
+        }
+    });
 }
 
 #[test]
