@@ -1,5 +1,6 @@
-// Preloaded ahead of Mesa's stand-in for amdgpu, which has only 4 GiB for all buffers and ignores the
-// address that a mapping asks for. Here a buffer takes one page of that, and a mapping is plain memory.
+// Preloaded ahead of Mesa's stand-in for amdgpu, which has only 4 GiB for all buffers and ignores
+// the address that a mapping asks for. Here a buffer takes one page of that, and a mapping is plain
+// memory.
 #include <dlfcn.h>
 #include <libdrm/amdgpu_drm.h>
 #include <stdarg.h>
