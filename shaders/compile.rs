@@ -11,11 +11,17 @@ use glslang::{
     VulkanVersion,
 };
 
-const KERNELS: [&str; 4] = ["vector", "tiled", "cooperative", "packed"];
-/// F32 weights are never rounded.
-const F32_KERNELS: [&str; 2] = ["vector", "tiled"];
-/// What `prepare.comp` rounds x to.
-const HALVES: [&str; 2] = ["f16", "bf16"];
+fn kernels_for(format: &str) -> &'static [&'static str] {
+    match format {
+        // F32 weights are never rounded.
+        "f32" => &["vector", "tiled"],
+        // BF16 has the range of F32, and so nothing to repair.
+        "bf16" => &["vector", "tiled", "cooperative", "packed", "prepare"],
+        // Its pass over x also serves the quantised formats.
+        "f16" => &["vector", "tiled", "cooperative", "packed", "prepare", "repair"],
+        _ => &["vector", "tiled", "cooperative", "packed", "repair"],
+    }
+}
 
 /// The shaders' folder, in which `format.glsl` is this format's file.
 struct Folder<'a>(&'a str);
@@ -50,8 +56,7 @@ pub fn compile_all() -> Result<(), Box<dyn Error>> {
     files.sort();
     for format in files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".glsl"))
     {
-        let kernels = if format == "f32" { &F32_KERNELS[..] } else { &KERNELS };
-        for kernel in kernels.iter().copied().chain(HALVES.contains(&format).then_some("prepare")) {
+        for kernel in kernels_for(format) {
             let name = format!("{kernel}-{format}");
             let spirv = compile(kernel, format).unwrap_or_else(|cause| panic!("{name}: {cause}"));
             fs::write(Path::new(&out).join(format!("{name}.spv")), spirv)?;

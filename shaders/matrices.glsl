@@ -6,7 +6,6 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
-#extension GL_KHR_shader_subgroup_vote : require
 
 #ifdef BFLOAT16
 #extension GL_EXT_bfloat16 : require
@@ -35,18 +34,13 @@ const uint W_LINES = gl_WorkGroupSize.x / RUNS, W_LOADS = (TILE_ROWS + W_LINES -
 // In eights. The odd one out spreads a column over the memory banks.
 const uint STRIDE = EIGHTS + 1;
 
-layout(binding = 4) readonly buffer Scalings { Scaling scalings[]; };
-
 // At the end, it carries blocks of y.
 shared uvec4 tiles[SHARED_LINES * STRIDE];
-shared float inverse_scales[TILE_TOKENS], tiny_counts[TILE_TOKENS];
+shared float inverse_scales[TILE_TOKENS];
 
 #define INPUTS coopmat<ELEMENT, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define WEIGHTS coopmat<ELEMENT, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 #define SUMS coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
-// Gives each element of a block the value of its token.
-#define LOAD_FOR_EACH_TOKEN(block, values, token_block) \
-    coopMatLoad(block, values, first_token + (token_block) * M, 0, gl_CooperativeMatrixLayoutColumnMajor)
 
 // The subgroup's corner of the tile.
 uint first_row = gl_SubgroupID % ROW_GROUPS * ROW_BLOCKS * N;
@@ -60,8 +54,7 @@ SUMS sums[TOKEN_BLOCKS * ROW_BLOCKS];
 
 #ifdef BFLOAT16
 void note_magnitudes(Stored stored) {}
-uint blocks_to_redo(Tile tile) { return 0; }
-void redo_blocks(Tile tile, uint blocks) {}
+void publish_weight_limit() {}
 #else
 // Of the weights that this invocation has moved.
 f16vec2 largest_magnitudes = f16vec2(0);
@@ -76,7 +69,12 @@ void note_magnitudes(Stored stored) {
 #endif
 }
 
-#include "redo.glsl"
+// For repair.comp. Positive floats have the order of their bits.
+void publish_weight_limit() {
+    uint bits = subgroupMax(floatBitsToUint(weight_limit(vec2(largest_magnitudes))));
+    if (subgroupElect())
+        atomicMax(weight_limits[my_limit()], bits, gl_ScopeQueueFamily, gl_StorageSemanticsNone, gl_SemanticsRelaxed);
+}
 #endif
 
 bool has_w_line(uint i) { return TILE_ROWS % W_LINES == 0 || w_line + i * W_LINES < TILE_ROWS; }
@@ -92,11 +90,8 @@ void begin_tile(Tile tile) {
 
 // A barrier must follow.
 void share_scalings(Tile tile) {
-    for (uint token = gl_LocalInvocationIndex; SCALES && token < TILE_TOKENS; token += gl_WorkGroupSize.x) {
-        Scaling scaling = scalings[line_of_x(tile, token)];
-        inverse_scales[token] = inverse_scale_of(scaling.exponent);
-        tiny_counts[token] = scaling.tiny_count;
-    }
+    for (uint token = gl_LocalInvocationIndex; SCALES && token < TILE_TOKENS; token += gl_WorkGroupSize.x)
+        inverse_scales[token] = inverse_scale_of(scalings[line_of_x(tile, token)].exponent);
 }
 
 void load_weights(uint k) {
@@ -134,11 +129,10 @@ void add_products(INPUTS x, uint token_block) {
         sums[token_block * ROW_BLOCKS + r] = coopMatMulAdd(x, w[r], sums[token_block * ROW_BLOCKS + r]);
 }
 
-// One that `is_redone` writes nothing, but meets the same barriers.
-void store_block(Tile tile, SUMS block, uint token, uint row, bool is_redone) {
+void store_block(Tile tile, SUMS block, uint token, uint row) {
     uint y_row = gl_WorkGroupID.y * TILE_ROWS + row;
     bool is_whole = token + M <= tile.tokens && y_row + N <= rows;
-    if (!ROUTED && !is_redone && is_whole && (y_start | y_stride) % 4 == 0) {
+    if (!ROUTED && is_whole && (y_start | y_stride) % 4 == 0) {
         uint at = y_start + (tile.first_token + token) * y_stride + y_row;
         coopMatStore(block, y, at, y_stride, gl_CooperativeMatrixLayoutRowMajor);
         if (EQUAL_BARRIERS) subgroupBarrier(), subgroupBarrier();
@@ -148,21 +142,18 @@ void store_block(Tile tile, SUMS block, uint token, uint row, bool is_redone) {
     uint mine = gl_SubgroupID * M * N / 4;
     coopMatStore(block, tiles, mine, N / 4, gl_CooperativeMatrixLayoutRowMajor);
     subgroupBarrier();
-    for (uint i = gl_SubgroupInvocationID; i < M * N && !is_redone; i += gl_SubgroupSize)
+    for (uint i = gl_SubgroupInvocationID; i < M * N; i += gl_SubgroupSize)
         store_output(tile, token + i / N, row + i % N, uintBitsToFloat(tiles[mine + i / 4][i % 4]));
     subgroupBarrier();
 }
 
 void store_tile(Tile tile) {
-    uint redone = blocks_to_redo(tile);
     [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
         SUMS factors = SUMS(1.0);
-        if (SCALES) LOAD_FOR_EACH_TOKEN(factors, inverse_scales, t);
-        [[unroll]] for (uint r = 0; r < ROW_BLOCKS; r++) {
-            uint block = t * ROW_BLOCKS + r;
-            bool is_redone = (redone >> block & 1) != 0;
-            store_block(tile, sums[block] * factors, first_token + t * M, first_row + r * N, is_redone);
-        }
+        // With a stride of 0, each element gets the value of its token.
+        if (SCALES) coopMatLoad(factors, inverse_scales, first_token + t * M, 0, gl_CooperativeMatrixLayoutColumnMajor);
+        [[unroll]] for (uint r = 0; r < ROW_BLOCKS; r++)
+            store_block(tile, sums[t * ROW_BLOCKS + r] * factors, first_token + t * M, first_row + r * N);
     }
-    redo_blocks(tile, redone);
+    publish_weight_limit();
 }

@@ -86,8 +86,11 @@ bool is_in_y(Tile tile, uint token, uint row) {
     return token < tile.tokens && gl_WorkGroupID.y * TILE_ROWS + row < rows;
 }
 
-void store_output(Tile tile, uint token, uint row, float value) {
-    if (!is_in_y(tile, token, row)) return;
+uint output_at(Tile tile, uint token, uint row) {
     uint line = ROUTED ? routes[tile.first_token + 2 * token + 1] : tile.first_token + token;
-    y[y_start + line * y_stride + gl_WorkGroupID.y * TILE_ROWS + row] = value;
+    return y_start + line * y_stride + gl_WorkGroupID.y * TILE_ROWS + row;
+}
+
+void store_output(Tile tile, uint token, uint row, float value) {
+    if (is_in_y(tile, token, row)) y[output_at(tile, token, row)] = value;
 }

@@ -11,7 +11,6 @@
 layout(constant_id = 10) const bool PACKS = false;
 
 layout(binding = 3) writeonly buffer Packed { uvec4 eights[]; };
-layout(binding = 4) writeonly buffer Scalings { Scaling scalings[]; };
 
 // An invocation takes two eights in each step, so that their loads are on their way together.
 const uint STEP = 2 * gl_WorkGroupSize.x;
@@ -62,6 +61,7 @@ void main() {
     }
     if (!SCALES) return;
 
+    for (uint i = gl_LocalInvocationIndex; token == 0 && i < LIMITS; i += gl_WorkGroupSize.x) weight_limits[i] = 0;
     uint of_subgroup = subgroupAdd(tiny.x + tiny.y + tiny.z + tiny.w);
     if (subgroupElect()) atomicAdd(tiny_count, of_subgroup);
     barrier();

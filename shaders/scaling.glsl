@@ -15,6 +15,16 @@ struct Scaling {
     uint tiny_count;
 };
 
+const uint LIMITS = 256;
+
+layout(binding = 4) buffer Scalings {
+    // The bits of a float that no weight of a tile exceeds. Tiles share them, which can only raise one.
+    uint weight_limits[LIMITS];
+    Scaling scalings[];
+};
+
+uint my_limit() { return (gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x) % LIMITS; }
+
 const uint UNSCALED = 127 + 14;
 
 // The least exponent keeps the scale and its inverse normal.

@@ -1,8 +1,8 @@
-//! Asks a driver to keep subnormal values and to round to nearest, for each width that it can.
+//! Asks a driver to keep subnormal values and to round to the nearest F16, where it can.
 //!
 //! These are execution modes, which a specialisation constant cannot switch, so they are added to the SPIR-V.
 
-use ash::vk;
+use ash::vk::{self, ShaderFloatControlsIndependence as Independence};
 
 const HEADER_WORDS: usize = 5;
 const OP_ENTRY_POINT: u32 = 15;
@@ -33,7 +33,10 @@ impl FloatControls {
             by.shader_rounding_mode_rte_float64,
         ];
         let mut keeps_subnormals = allowed(keeps_subnormals, by.denorm_behavior_independence);
-        let rounds_to_nearest = allowed(rounds_to_nearest, by.rounding_mode_independence);
+        let independence = by.rounding_mode_independence;
+        let mut rounds_to_nearest = allowed(rounds_to_nearest, independence);
+        // The error bound allows any rounding in F32, and asking for one has crashed NVIDIA's compiler.
+        rounds_to_nearest[1] &= independence == Independence::NONE;
         // GCN before Vega offers it for F32 but not F16, and then takes two instructions for each product.
         keeps_subnormals[1] &= keeps_subnormals[0];
         Self { keeps_subnormals, rounds_to_nearest }
@@ -73,13 +76,12 @@ impl FloatControls {
 }
 
 /// Of the widths that a mode is offered for, those that may have it without the others.
-fn allowed(offered: [vk::Bool32; 3], widths: vk::ShaderFloatControlsIndependence) -> [bool; 3] {
+fn allowed(offered: [vk::Bool32; 3], widths: Independence) -> [bool; 3] {
     let [half, single, double] = offered.map(|flag| flag != vk::FALSE);
     // No shader has doubles, so they only follow the halves.
     match widths {
-        vk::ShaderFloatControlsIndependence::NONE => {
-            [true, true, double].map(|is| is && half && single)
-        }
+        Independence::ALL => [half, single, false],
+        Independence::NONE => [true, true, double].map(|is| is && half && single),
         _ => [half, single, double && half],
     }
 }
@@ -90,7 +92,6 @@ mod tests {
 
     #[test]
     fn widths_that_depend_on_each_other_get_the_same_mode() {
-        use vk::ShaderFloatControlsIndependence as Independence;
         assert_eq!(allowed([0, 1, 1], Independence::TYPE_32_ONLY), [false, true, false]);
         assert_eq!(allowed([1, 0, 1], Independence::TYPE_32_ONLY), [true, false, true]);
         assert_eq!(allowed([1, 0, 1], Independence::NONE), [false; 3]);
@@ -98,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn exactly_what_is_offered_is_requested() {
+    fn only_what_is_offered_and_needed_is_requested() {
         let header = [0x0723_0203, 0x1_0500, 0, 9, 0];
         // The shader capability, an entry point with the ID 7, and its workgroup size.
         let (start, rest) = ([0x2_0011, 1, 0x4_000f, 5, 7, 0], [0x6_0010, 7, 17, 1, 1, 1]);
@@ -110,10 +111,12 @@ mod tests {
         let offered = vk::PhysicalDeviceVulkan12Properties::default()
             .shader_denorm_preserve_float16(true)
             .shader_rounding_mode_rte_float16(true)
-            .shader_rounding_mode_rte_float32(true);
+            .shader_rounding_mode_rte_float32(true)
+            .shader_rounding_mode_rte_float64(true)
+            .rounding_mode_independence(Independence::ALL);
         FloatControls::offered(&offered).request_in(&mut code);
         let capabilities = [0x2_0011, 4464, 0x2_0011, 4467];
-        let modes = [0x4_0010, 7, 4459, 16, 0x4_0010, 7, 4462, 16, 0x4_0010, 7, 4462, 32];
+        let modes = [0x4_0010, 7, 4459, 16, 0x4_0010, 7, 4462, 16];
         assert_eq!(code, [&header[..], &capabilities, &start, &modes, &rest].concat());
     }
 }

@@ -69,7 +69,7 @@ impl Quirks {
         let keeps_subnormal_halves = FloatControls::offered(v12).keeps_subnormal_halves()
             || v12.driver_id == Driver::MESA_LLVMPIPE;
         let is_amdgpu = vendor == AMD && cfg!(target_os = "linux");
-        let operations = vk::SubgroupFeatureFlags::ARITHMETIC | vk::SubgroupFeatureFlags::VOTE;
+        let operations = vk::SubgroupFeatureFlags::ARITHMETIC;
         Self {
             registers: match vendor {
                 NVIDIA => Registers::Many,

@@ -21,6 +21,7 @@ pub(super) struct Dispatches {
     lane: LaneId,
     kernel: Kernel,
     preparation: Option<Preparation>,
+    repair: Option<Kernel>,
     pub choice: Choice,
     pub bounds: Bounds,
     /// Of one dispatch.
@@ -98,11 +99,14 @@ impl Dispatches {
             tokens: most_prepared.min(token_tiles * tile_tokens),
         };
         let (lane, kernel) = (scheduler.compute_lane(), scheduler.gpu.kernel(&choice.source)?);
+        let repair = kernels::repair(&scheduler.gpu, &problem, &choice);
+        let repair = repair.map(|source| scheduler.gpu.kernel(&source)).transpose()?;
         let (list, buffers) = Default::default();
         Ok(Self {
             lane,
             kernel,
             preparation,
+            repair,
             choice,
             bounds,
             most_token_tiles,
@@ -190,12 +194,20 @@ impl Dispatches {
                 // SAFETY: this is the compute lane, and the dispatch is within the bounds.
                 unsafe { preparation.record(recorder, x.0, &shape, tokens) }?;
                 prepared = lines;
+            } else if self.repair.is_some() {
+                // SAFETY: this is the compute lane. The last repair reads the limits that this raises.
+                unsafe { recorder.finish_shaders() };
             }
             // The kernel does not read a binding that it has no buffer for.
             let bindings =
                 [w.0, x.0, y.0, routes_or_packed_x.unwrap_or(x.0), scalings.unwrap_or(x.0)];
             // SAFETY: the shaders keep within the shape, which the bindings cover; we hold the buffers.
-            unsafe { recorder.dispatch(&self.kernel, &bindings, &shape, workgroups) }
+            unsafe {
+                recorder.dispatch(&self.kernel, &bindings, &shape, workgroups)?;
+                let Some(repair) = &self.repair else { return Ok(()) };
+                recorder.finish_shaders();
+                recorder.dispatch(repair, &bindings, &shape, workgroups)
+            }
         })
     }
 }

@@ -10,8 +10,8 @@ const PORTABLE_WORKGROUP: u32 = 128;
 /// Up to this many tokens, reading the weights takes longer than multiplying them in F32.
 const MOST_VECTOR_TOKENS: u64 = 8;
 const COOPERATIVE_SUBGROUPS: u32 = 8;
-/// Two floats for each token of the widest tile, and one for each subgroup.
-const SCALING_SHARED_MEMORY: u32 = 8 * WIDEST_TILE as u32 + 4 * COOPERATIVE_SUBGROUPS;
+/// A float for each token of the widest tile.
+const SCALING_SHARED_MEMORY: u32 = 4 * WIDEST_TILE as u32;
 const COOPERATIVE_SHARED_MEMORY: u32 = (20 << 10) + SCALING_SHARED_MEMORY;
 /// These would leave half of a large GPU idle.
 const FEW_WORKGROUPS: u64 = 64;
@@ -136,6 +136,14 @@ pub(super) fn prepare(gpu: &Gpu, problem: &Problem, packs: bool) -> Option<Kerne
     let of_x = Problem { weight_type, is_aligned, experts: None, ..*problem };
     let workgroup = COOPERATIVE_SUBGROUPS * gpu.limits.quirks.matrix_subgroup_size?;
     Some(of_x.choice(gpu, "prepare", workgroup, [0, 1], &[m, n, k, packs.into()]).source)
+}
+
+/// The kernel that follows `of`, and makes up for the range of F16. `None` if `of` does not round to that.
+pub(super) fn repair(gpu: &Gpu, problem: &Problem, of: &Choice) -> Option<KernelSource> {
+    let workgroup = COOPERATIVE_SUBGROUPS * of.source.subgroup_size?;
+    let tile = [of.tile_rows, of.tile_tokens];
+    let has_range = problem.weight_type == WeightType::Bf16;
+    (!has_range).then(|| problem.choice(gpu, "repair", workgroup, tile, &[]).source)
 }
 
 fn packed(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {

@@ -19,7 +19,9 @@ const LEAST_PACKED_BYTES: u64 = 1 << 20;
 const PACKED_TOKENS: u32 = 16;
 /// The size of the shaders' `Scaling`.
 const SCALING_BYTES: u64 = 8;
-const MOST_SCALED_TOKENS: u64 = 1 << 15;
+/// The shaders' `weight_limits`, which come before the scalings.
+const LIMITS_BYTES: u64 = 1 << 10;
+const MOST_SCALINGS_BYTES: u64 = 256 << 10;
 
 pub(super) struct Preparation {
     kernel: Kernel,
@@ -36,10 +38,11 @@ impl Preparation {
             return Ok(None);
         }
         let largest = gpu.limits.max_storage_range.min(gpu.limits.max_allocation);
-        let most_scaled = MOST_SCALED_TOKENS.min(largest / SCALING_BYTES);
+        let scalings_bytes = MOST_SCALINGS_BYTES.min(largest);
+        let most_scaled = (scalings_bytes - LIMITS_BYTES) / SCALING_BYTES;
         let mut scalings = None;
         if problem.weight_type != WeightType::Bf16 {
-            scalings = scratch.scalings.grown_to(gpu, most_scaled * SCALING_BYTES, "scale x")?;
+            scalings = scratch.scalings.grown_to(gpu, scalings_bytes, "scale x")?;
             problem.full_precision = scalings.is_none();
         }
         let packed = room_to_pack(gpu, scratch, problem, largest)?;
