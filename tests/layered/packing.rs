@@ -7,7 +7,7 @@ use sluice::WeightType::{F16, Q8_0};
 use sluice::{Device, DeviceConfig, Log, Matmul, Weights};
 use sluice_test_layer::Session;
 
-use crate::products::{Product, square};
+use crate::products::{Product, check_product, square};
 use crate::support::*;
 use crate::under;
 
@@ -148,6 +148,14 @@ fn scratch_keeps_within_the_storage_range() {
             assert_eq!(taken_by(layer, device, &product), expected);
         });
     }
+}
+
+/// Validation finds a missing barrier before a repair, or after one.
+#[test]
+fn dispatches_that_share_their_x_take_turns_with_the_repairs() {
+    with_matrices("max_storage_range=4K", |_, device| {
+        check_product(device, F16, [70, 64, 9], 0, false);
+    });
 }
 
 /// Validation finds a missing barrier, and the layer a scratch that is freed too soon.
