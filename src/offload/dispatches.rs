@@ -171,7 +171,7 @@ impl Dispatches {
         let routes = self.routes.as_ref().map(|(_, buffer)| bind_whole(buffer));
         let preparation = self.preparation.as_ref();
         let routes_or_packed_x = routes.or(preparation.and_then(Preparation::packed_x));
-        let (scalings, mut prepared) = (preparation.and_then(Preparation::scalings), None);
+        let scalings = preparation.and_then(Preparation::scalings);
         self.list[range].iter().try_for_each(|dispatch| {
             let &Dispatch { w, x, y, rows, columns, tokens, row_bytes, y_stride, .. } = dispatch;
             // A stride too long for 32 bits comes with blocks of one token, which never use it.
@@ -189,14 +189,9 @@ impl Dispatches {
                 dispatch.routes_start,
             ];
             let workgroups = [dispatch.token_tiles, rows.div_ceil(self.choice.tile_rows)];
-            let lines = Some((x.0.offset, x.1, tokens));
-            if let Some(preparation) = preparation.filter(|_| prepared != lines) {
+            if let Some(preparation) = preparation {
                 // SAFETY: this is the compute lane, and the dispatch is within the bounds.
                 unsafe { preparation.record(recorder, x.0, &shape, tokens) }?;
-                prepared = lines;
-            } else if self.repair.is_some() {
-                // SAFETY: this is the compute lane. The last repair reads the limits that this raises.
-                unsafe { recorder.finish_shaders() };
             }
             // The kernel does not read a binding that it has no buffer for.
             let bindings =

@@ -150,9 +150,9 @@ fn scratch_keeps_within_the_storage_range() {
     }
 }
 
-/// Validation finds a missing barrier before a repair, or after one.
+/// Validation finds a missing barrier between a kernel and its repair.
 #[test]
-fn dispatches_that_share_their_x_take_turns_with_the_repairs() {
+fn each_dispatch_of_a_matmul_that_is_cut_by_rows_is_prepared_and_repaired() {
     with_matrices("max_storage_range=4K", |_, device| {
         check_product(device, F16, [70, 64, 9], 0, false);
     });
