@@ -611,8 +611,6 @@ sluice_status sluice_row_size(uint32_t weight_type, uint64_t columns, uint64_t *
 // Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
 //
 // The first call for a weight type and a class of shapes compiles a pipeline before it returns.
-// If a call runs out of memory or of ring space midway through a weight in pieces, y is undefined
-// until the stream has ended.
 sluice_status sluice_matmul(sluice_device *device,
                             const sluice_matmul_desc *desc,
                             const sluice_point *after,

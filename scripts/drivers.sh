@@ -66,8 +66,9 @@ check_drivers() {
         cc -std=c99 -D_GNU_SOURCE -Wall -Wextra -Werror -shared -fPIC -isystem /usr/include/libdrm \
             "tests/drivers/$kernel.c" -o "$target/drivers/$kernel.so"
     done
-    program=$(cargo test --release -p sluice-vk --test drivers --no-run --message-format json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    build_release
+    program=$(cargo test --release --workspace --test drivers --no-run --message-format json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*drivers-[^"]*\)".*/\1/p')
     for entry in "${driver_gpus[@]}"; do
         read -ra words <<<"$entry"
         while (($(jobs -rp | wc -l) >= $(nproc))); do wait -n || true; done

@@ -7,7 +7,7 @@
 quick_stages=(rust_tests rust_lint c_tests python shell rust_format c_format symbols)
 stages=(
     packaging arm_pmu c_lint llama rust_starved mlir rust_validated c_starved formats python_package
-    faults smollm planted_bugs c_validated c_sanitized headers abi samples licences
+    drivers faults smollm planted_bugs c_validated c_sanitized headers abi samples licences
     "${quick_stages[@]}"
 )
 slow_stages=(llama_hosts llama_releases)

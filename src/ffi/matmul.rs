@@ -82,8 +82,6 @@ pub unsafe extern "C" fn sluice_row_size(
 /// Computes y = W x on the GPU. One matmul's y can be the next one's x, ordered by `done`.
 ///
 /// The first call for a weight type and a class of shapes compiles a pipeline before it returns.
-/// If a call runs out of memory or of ring space midway through a weight in pieces, y is undefined
-/// until the stream has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_matmul(
     device: *mut sluice_device,

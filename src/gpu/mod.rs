@@ -25,9 +25,8 @@ mod timeline;
 
 pub use adapter::{AdapterInfo, AdapterKind, MemoryTypeInfo, adapters};
 pub use buffer::Buffer;
-pub(crate) use context::{Gpu, GpuOptions};
 pub use context::VulkanHandles;
-pub use quirks::needs_serial_submissions;
+pub(crate) use context::{Gpu, GpuOptions};
 pub use create_info::Requirements;
 pub(crate) use features::MatrixShape;
 pub(crate) use kernel::{Kernel, KernelSource};
@@ -37,6 +36,7 @@ pub use queue::QueueLock;
 pub(crate) use queue::{Queue, Submission};
 pub use queue_choice::{QueueFamily, QueueId, TransferQueue};
 pub(crate) use quirks::Registers;
+pub use quirks::needs_serial_submissions;
 pub(crate) use recorder::{CommandPool, Recorder};
 pub(crate) use sharing::Handover;
 pub use stopwatch::{GpuWork, Stopwatch};

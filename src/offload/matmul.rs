@@ -11,7 +11,7 @@ use super::operand::{Operand, byte_size};
 use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Handover, Point};
-use crate::order::Scheduler;
+use crate::order::{Draft, Scheduler};
 use crate::stream::Stream;
 
 /// Where a matmul finds W.
@@ -96,6 +96,8 @@ impl Checked<'_> {
             "weight {index} was given another row size than this matmul's {row_bytes} bytes"
         );
         let _turn = stream.matmul_turn.lock();
+        let mut draft = (pieces.len() > 1).then(|| Draft::new(self.scheduler)).transpose()?;
+        let gate = draft.as_ref().map_or(Point::REACHED, |draft| draft.gate);
         let (mut done, mut first_row) = (after, 0);
         for (entry, size) in pieces {
             let end_row = first_row + size.checked_div(row_bytes).unwrap_or(rows);
@@ -104,13 +106,15 @@ impl Checked<'_> {
             let ran = self.run(
                 (&slot.buffer, slot.offset),
                 first_row..end_row,
-                &[done, slot.ready],
+                &[done, slot.ready, gate],
                 handover,
             );
             // A release fails only on a failed device, which waiting for `done` reports.
             _ = stream.release_entry(entry, ran.clone().unwrap_or_default());
             (done, first_row) = (ran?, end_row);
+            draft.iter_mut().for_each(|draft| draft.add(done));
         }
+        draft.into_iter().for_each(Draft::commit);
         Ok(done)
     }
 

@@ -148,3 +148,26 @@ fn threads_share_a_streamed_weight() {
     };
     std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(multiply)));
 }
+
+#[test]
+fn a_matmul_that_finds_no_room_for_a_later_piece_writes_nothing() {
+    let (device, weights) = (device(), rotations(32, 3));
+    let (x, y) = (filled(&device, &floats(&[1.; 32])), filled(&device, &[0; 128]));
+    for resident_pieces in 1..4 {
+        let mut config = streaming(4096 + 1024 * resident_pieces);
+        (config.no_resident, config.ring_size) = (false, Some(4096));
+        for row_sizes in [[128, 128, 0], [0, 128, 128]] {
+            config.row_sizes = row_sizes.into();
+            let stream = stream_of(&device, &weights, &config).unwrap();
+            // The whole weight fills the ring, which leaves only the resident pieces.
+            let whole = row_sizes.iter().position(|&size| size == 0).unwrap();
+            stream.acquire(whole).unwrap();
+            for index in (0..3).filter(|&index| index != whole) {
+                let op = square(Weights::Stream(&stream, index), 32, &x, &y);
+                refused(device.matmul(&op, NOW), sluice::ErrorKind::InvalidState, "does not fit");
+            }
+            device.pause(LONG).and_then(|()| device.resume()).unwrap();
+            assert_eq!(contents(&device, &y, NOW), [0; 128]);
+        }
+    }
+}

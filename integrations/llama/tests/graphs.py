@@ -139,17 +139,17 @@ def a_norm_over_many_heads():
 
 
 def the_ring_is_freed_when_idle():
-    """Asking ggml what is free would itself free the ring, so the driver's mappings are counted."""
+    """Asking ggml what is free would itself free the ring, so the process's memory is watched."""
     context = Context()
     context.run(new_weights(80)[1])
-    deadline, mapped = time.monotonic() + 60, mapped_bytes()
-    while mapped_bytes() > mapped - (4 << 20):
+    deadline, before = time.monotonic() + 60, resident_bytes()
+    while resident_bytes() > before - (4 << 20):
         assert time.monotonic() < deadline
         time.sleep(0.1)
 
 
-def mapped_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def one_pass():
