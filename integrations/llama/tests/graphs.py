@@ -1,13 +1,11 @@
 """What llama.cpp seldom does. The second argument names a case, which prints result digests."""
 
-import mmap
 import os
 import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import CDLL, CFUNCTYPE, c_bool, c_void_p, cast, sizeof
-from pathlib import Path
+from ctypes import CDLL, CFUNCTYPE, byref, c_bool, c_uint64, c_void_p, cast, sizeof
 
 from host import Context, arena, fill, ggml, graph_of, new_weights, print_digest
 
@@ -139,17 +137,24 @@ def a_norm_over_many_heads():
 
 
 def the_ring_is_freed_when_idle():
-    """Asking ggml what is free would itself free the ring, so the process's memory is watched."""
-    context = Context()
-    context.run(new_weights(80)[1])
-    deadline, before = time.monotonic() + 60, resident_bytes()
-    while resident_bytes() > before - (4 << 20):
-        assert time.monotonic() < deadline
+    """Asking ggml what is free would itself free the ring, so the test layer is asked."""
+    layer, count = CDLL("libsluice_test_layer.so"), c_uint64()
+    layer.sluice_test_layer_open.restype = c_void_p
+    session = c_void_p(layer.sluice_test_layer_open(byref((c_void_p * 2)())))
+
+    def device_bytes():
+        layer.sluice_test_layer_count(session, b"device_bytes", byref(count))
+        return count.value
+
+    context, (_, weights) = Context(), new_weights(80)
+    # ggml allocates after the first pass, which frees that pass's ring.
+    for _ in range(2):
+        context.run(weights)
+    assert device_bytes() > 4 << 20
+    deadline = time.monotonic() + 30
+    while device_bytes() > 4 << 20:
+        assert time.monotonic() < deadline, count
         time.sleep(0.1)
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def one_pass():

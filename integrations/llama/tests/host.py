@@ -1,6 +1,7 @@
 """Just enough of a host of ggml's, through ctypes. The first argument is ggml's library."""
 
 import ctypes
+import functools
 import hashlib
 import sys
 from ctypes import c_float, c_int, c_size_t, c_void_p
@@ -60,10 +61,16 @@ def graph_of(owner, result):
     return graph
 
 
+@functools.cache
+def load_backends():
+    ggml("backend_load_all_from_path", bytes(Path(sys.argv[1]).parent.with_name("bin")))
+
+
 class Context:
     """Backends and a scheduler of its own, as each of llama.cpp's contexts has."""
 
     def __init__(self, pipeline=False):
+        load_backends()
         self.gpu, cpu = (ggml("backend_init_by_type", kind, None) for kind in (GPU, CPU))
         self.pinned = ggml("backend_dev_host_buffer_type", ggml("backend_get_device", self.gpu))
         backends = (c_void_p * 2)(self.gpu, cpu)
@@ -95,6 +102,3 @@ class Context:
 
     def run(self, weights, batch=BATCH):
         self.compute(*self.prepare(weights, batch))
-
-
-ggml("backend_load_all_from_path", bytes(Path(sys.argv[1]).parent.with_name("bin")))
