@@ -1,5 +1,6 @@
 //! The kinds of pass over a model, and how they are timed.
 
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -125,25 +126,39 @@ impl Passes<'_> {
     }
 
     /// A buffer with as many dense matrices as the budget holds, and a place in it for each.
+    ///
+    /// The others borrow the bytes of one of their own type. Another type's would decode to huge
+    /// weights, which take a slower path.
     fn fill_arena(&self) -> Result<(Buffer, Vec<u64>)> {
-        let sizes = || self.indices(false).map(|index| self.weights[index].size);
-        let limit = self.budget.total.min(self.device.info().max_buffer_size).min(sizes().sum());
-        let arena = self.device.create_buffer(limit.max(sizes().max().unwrap_or(0)))?;
-        let (mut offsets, mut end, mut filled) = (vec![0; self.weights.len()], 0u64, 0);
-        for index in self.indices(false) {
-            let matrix = &self.model.matrices[index];
-            let fits = |at: &u64| at + matrix.size() <= arena.size();
-            offsets[index] = Some(end.next_multiple_of(ALIGNMENT)).filter(fits).unwrap_or(0);
-            end = offsets[index] + matrix.size();
-            if end > filled {
-                self.device.write(
-                    &arena,
-                    offsets[index],
-                    self.model.bytes(matrix),
-                    Point::default(),
-                )?;
-                filled = end;
+        let matrices = &self.model.matrices;
+        let can_lend = |lender: usize, index: usize| {
+            matrices[lender].weight_type == matrices[index].weight_type
+                && matrices[lender].size() >= matrices[index].size()
+        };
+        let mut order: Vec<_> = self.indices(false).collect();
+        order.sort_by_key(|&index| Reverse(matrices[index].size()));
+        // The largest of each type comes first, and is placed whatever the budget.
+        let is_largest =
+            |&index: &usize| order.iter().find(|&&other| can_lend(other, index)) == Some(&index);
+        let (largest, others): (Vec<_>, Vec<_>) = self.indices(false).partition(is_largest);
+        let limit = self.budget.total.min(self.device.info().max_buffer_size);
+        let (mut offsets, mut placed, mut end) = (vec![0; matrices.len()], Vec::new(), 0u64);
+        for &index in largest.iter().chain(&others) {
+            let start = end.next_multiple_of(ALIGNMENT);
+            let lenders: Vec<_> =
+                placed.iter().copied().filter(|&lender| can_lend(lender, index)).collect();
+            if lenders.is_empty() || start + matrices[index].size() <= limit {
+                (offsets[index], end) = (start, start + matrices[index].size());
+                placed.push(index);
+            } else {
+                // In turn, so that the GPU's cache does not hold them.
+                offsets[index] = offsets[lenders[index % lenders.len()]];
             }
+        }
+        let arena = self.device.create_buffer(end)?;
+        for index in placed {
+            let bytes = self.model.bytes(&matrices[index]);
+            self.device.write(&arena, offsets[index], bytes, Point::default())?;
         }
         Ok((arena, offsets))
     }
