@@ -36,6 +36,8 @@ enum Waits {
 struct Pass<'a> {
     ggml: &'static Ggml,
     backend: Backend,
+    /// The CPU backend, until the first upload has had its threads paused.
+    cpu: Option<Backend>,
     plan: &'a Plan,
     uploads: Uploads<'a>,
     waits: Waits,
@@ -110,10 +112,10 @@ impl Drop for Placed {
 ///
 /// # Safety
 /// `compute` must have the scheduler compute the plan's graph. `backend` must be the one that the
-/// plan was made for, on the uploader's GPU, and be in no other use.
+/// plan was made for, on the uploader's GPU, and `cpu` the scheduler's. Both must be in no other use.
 pub unsafe fn run<'a>(
     ggml: &'static Ggml,
-    backend: Backend,
+    (backend, cpu): (Backend, Backend),
     plan: &'a Plan,
     uploads: Uploads<'a>,
     compute: impl FnOnce(),
@@ -122,6 +124,7 @@ pub unsafe fn run<'a>(
     let mut pass = Pass {
         ggml,
         backend,
+        cpu: Some(cpu),
         plan,
         uploads,
         waits: Waits::Needed,
@@ -240,6 +243,7 @@ impl<'a> Pass<'a> {
                 let routed = offload.experts.filter(|_| at == 0);
                 // SAFETY: the caller's contract.
                 unsafe {
+                    self.cpu.take().inspect(|&cpu| ggml.pause_threads(cpu));
                     routed.inspect(|&experts| self.read_router(experts, offload.used.weight));
                     let router = self.router.take();
                     let chosen = routed.and(router.as_ref()).map(|(_, chosen)| chosen);

@@ -153,7 +153,7 @@ impl Observer for Scheduler {
                 device.budget.lend(uploader.gpu(), plan, uploader.device.info().max_buffer_size);
             let ring = loan.as_ref().and_then(|loan| loan.ring.as_ref());
             let uploads = Uploads::new(self.ggml, plan, ring, &self.buffers, uploader);
-            pass::run(self.ggml, vulkan, plan, uploads, stock)
+            pass::run(self.ggml, (vulkan, self.arguments.cpu()), plan, uploads, stock)
         };
         uploader.idle.restart();
         context.report.add_pass(start.elapsed(), outcome.waited);

@@ -5,9 +5,12 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import CDLL, CFUNCTYPE, byref, c_bool, c_uint64, c_void_p, cast, sizeof
+from ctypes import CDLL, CFUNCTYPE, byref, c_bool, c_uint32, c_uint64, c_void_p, cast, sizeof
+from pathlib import Path
 
 from host import Context, arena, fill, ggml, graph_of, new_weights, print_digest
+
+TASKS = Path("/proc/self/task")
 
 
 def lifetimes(pipeline=False):
@@ -155,6 +158,24 @@ def the_ring_is_freed_when_idle():
     while device_bytes() > 4 << 20:
         assert time.monotonic() < deadline, count
         time.sleep(0.1)
+
+
+def spinning_cpu_threads_after_a_pass():
+    """Prints 1 if the thread of the CPU backend's pool still polls, as it is told to for hours."""
+    context, (_, weights) = Context(), new_weights(12)
+    registry = ggml("backend_dev_backend_reg", ggml("backend_get_device", context.cpu))
+
+    def function(name, *types):
+        return CFUNCTYPE(c_void_p, *types)(ggml("backend_reg_get_proc_address", registry, name))
+
+    # The struct has a mask of 512 CPUs, then the threads, their priority and how long they poll.
+    parameters, before = (c_uint32 * 160)(*[0] * 128, 2, 0, 1 << 24), set(TASKS.iterdir())
+    pool = function(b"ggml_threadpool_new", c_void_p)(parameters)
+    [thread] = set(TASKS.iterdir()) - before
+    function(b"ggml_backend_cpu_set_threadpool", c_void_p, c_void_p)(context.cpu, pool)
+    context.run(weights)
+    time.sleep(0.5)
+    print(int((thread / "stat").read_text().rpartition(")")[2].split()[0] == "R"))
 
 
 def one_pass():

@@ -71,9 +71,9 @@ class Context:
 
     def __init__(self, pipeline=False):
         load_backends()
-        self.gpu, cpu = (ggml("backend_init_by_type", kind, None) for kind in (GPU, CPU))
+        self.gpu, self.cpu = (ggml("backend_init_by_type", kind, None) for kind in (GPU, CPU))
         self.pinned = ggml("backend_dev_host_buffer_type", ggml("backend_get_device", self.gpu))
-        backends = (c_void_p * 2)(self.gpu, cpu)
+        backends = (c_void_p * 2)(self.gpu, self.cpu)
         self.scheduler = ggml("backend_sched_new", backends, None, 2, 256, int(pipeline), 1)
 
     def schedule(self, step, *arguments):

@@ -71,6 +71,11 @@ def test_pinned_weights_are_known_as_such_with_two_devices(llama):
     assert outcome.pinned == PASS_BYTES
 
 
+def test_ggmls_idle_threads_leave_their_cores_to_a_pass(run_case):
+    runs = (run_case("spinning_cpu_threads_after_a_pass", budget) for budget in (None, "300K"))
+    assert [outcome.stdout.split()[-1] for outcome in runs] == ["1", "0"]
+
+
 def test_a_forked_child_can_exit(run_case):
     assert run_case("a_forked_child_exits", "300K").stdout.split()[-1] == "0"
 

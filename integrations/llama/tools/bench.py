@@ -49,18 +49,18 @@ class Case:
 
 LOGITS = Test("logits", "logits", 600)
 PROMPT = Test("pp512", "prompt", 512, 2)
-SHORT = Test("pp32", "prompt", 32, 2)
+SHORT = Test("pp32", "prompt", 32, 6)
 LONG = Test("pp2048", "prompt", 2048, 1, batch=2048)
 RESIDENT = [Test("pp512", "prompt", 512, 5), Test("pp32", "prompt", 32, 9)]
-RESIDENT += [Test("tg32", "generate", 32, 3)]
+RESIDENT += [Test("tg32", "generate", 32, 6)]
 TRANSFER_QUEUE = {"GGML_VK_ASYNC_USE_TRANSFER_QUEUE": "1"}
 ON_GPU = ["-ngl", "99"]
 CASES = {
     "dense": Case(
-        DENSE, ALL_LAYERS_ON_HOST, [LOGITS, PROMPT, SHORT, Test("tg2", "generate", 2, 2), LONG]
+        DENSE, ALL_LAYERS_ON_HOST, [LOGITS, PROMPT, SHORT, Test("tg2", "generate", 2, 6), LONG]
     ),
     "experts": Case(
-        EXPERTS, EXPERTS_ON_HOST, [LOGITS, PROMPT, SHORT, Test("tg8", "generate", 8, 2)]
+        EXPERTS, EXPERTS_ON_HOST, [LOGITS, PROMPT, SHORT, Test("tg8", "generate", 8, 4)]
     ),
     "resident": Case(DENSE, ON_GPU, RESIDENT, ("mapped",)),
     "resident-experts": Case(EXPERTS, ON_GPU, RESIDENT, ("mapped",)),

@@ -110,6 +110,7 @@ functions! {
     graph_nodes(Graph) -> *const Tensor;
 
     backend_reg_name(Registry) -> *const c_char;
+    backend_reg_get_proc_address(Registry, *const c_char) -> usize;
     backend_dev_backend_reg(Device) -> Option<Registry>;
     backend_dev_name(Device) -> *const c_char;
     backend_dev_memory(Device, *mut usize, *mut usize);

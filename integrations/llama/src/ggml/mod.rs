@@ -6,6 +6,7 @@
 //! | A tensor has the fields of `ggml.h`, in any order | `fields` | They are found by probing |
 //! | Backends and devices start with a table of functions | `slots` | The slots are found by probing |
 //! | The scheduler gives an offloaded weight a copy, and fills it through the backend | `interception` | The proof |
+//! | The CPU backend's state follows its device, and names its thread pool | `cpu_threads` | It is found by probing, or not used |
 //! | A tensor's buffer and data say where the Vulkan backend reads it | `probed` | The proof |
 //! | A graph is submitted to the compute queue before its computation returns | | The proof |
 //!
@@ -13,6 +14,7 @@
 
 mod arena;
 mod blas;
+mod cpu_threads;
 mod exports;
 mod fields;
 mod functions;

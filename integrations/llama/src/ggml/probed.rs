@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use parking_lot::Mutex;
 
+use super::cpu_threads::CpuThreads;
 use super::fields::Fields;
 use super::functions::{Backend, Buffer, Device, Functions, Tensor, USAGE_WEIGHTS};
 use super::libraries::Library;
@@ -22,6 +23,7 @@ pub struct Ggml {
     functions: Functions,
     fields: Fields,
     pub(super) slots: Slots,
+    cpu_threads: Option<CpuThreads>,
     pub version: String,
     pub path: String,
 }
@@ -94,7 +96,9 @@ impl Ggml {
         let fields = Fields::probe(&functions).map_err(missing)?;
         // SAFETY: the backend is alive.
         let slots = unsafe { Slots::probe(&functions, cpu) }.map_err(missing)?;
-        Ok(Self { functions, fields, slots, version, path: library.path() })
+        // SAFETY: the backend is alive, and its device follows its table.
+        let cpu_threads = unsafe { CpuThreads::probe(&functions, cpu, slots.table.end) };
+        Ok(Self { functions, fields, slots, cpu_threads, version, path: library.path() })
     }
 
     /// The name that users know the backend's device by, such as `Vulkan0`.
@@ -109,6 +113,12 @@ impl Ggml {
             let found = (self.backend_dev_backend_reg)((self.backend_get_device)(backend));
             found.is_some_and(|found| text((self.backend_reg_name)(found)) == registry)
         }
+    }
+
+    /// The CPU backend must not be computing.
+    pub unsafe fn pause_threads(&self, cpu: Backend) {
+        // SAFETY: the backend is alive, and at rest.
+        self.cpu_threads.iter().for_each(|threads| unsafe { threads.pause(cpu) });
     }
 
     pub unsafe fn free_memory(&self, device: Device) -> u64 {
