@@ -65,7 +65,8 @@ pub(super) unsafe fn check_device(
     }
     if features.host_query_reset {
         check(
-            "CmdWriteTimestamp CreateQueryPool DestroyQueryPool GetQueryPoolResults ResetQueryPool",
+            "CmdCopyQueryPoolResults CmdWriteTimestamp CreateQueryPool DestroyQueryPool \
+                GetQueryPoolResults ResetQueryPool",
             resolve,
         )?;
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ash::vk;
 use parking_lot::Mutex;
 
-use super::{During, Gpu, QueueId};
+use super::{AdapterKind, Buffer, During, Gpu, Placement, QueueId};
 use crate::error::{Result, ensure};
 use crate::os;
 use crate::trace::totals::Total;
@@ -16,6 +16,7 @@ use crate::trace::{self, Span, SpanKind};
 /// The two clocks drift apart by some microseconds in this time.
 const RECALIBRATE_AFTER_NS: u64 = 250_000_000;
 const CALIBRATION_TRIES: usize = 3;
+const TIMESTAMP_BYTES: u64 = size_of::<u64>() as u64;
 
 /// Two devices on one GPU must not share a track.
 static NAMES_IN_USE: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
@@ -33,6 +34,9 @@ pub enum GpuWork {
 pub struct Stopwatch {
     gpu: Arc<Gpu>,
     pool: vk::QueryPool,
+    /// Where a CPU driver copies the timestamps to. Asked for them, lavapipe would first wait for all
+    /// later work, which may be waiting for the host.
+    copies: Option<Buffer>,
     slots: u32,
     queue_name: CString,
     valid_bits: u32,
@@ -68,6 +72,9 @@ impl Stopwatch {
         ensure!(gpu.features.host_query_reset, Unsupported, "the device lacks hostQueryReset");
         let queries = slots.checked_mul(2).unwrap_or(0);
         ensure!(queries > 0, InvalidArgument, "a stopwatch cannot have {slots} slots");
+        let copies = (gpu.adapter.kind == AdapterKind::Cpu)
+            .then(|| Buffer::allocate(gpu, u64::from(queries) * TIMESTAMP_BYTES, Placement::Host))
+            .transpose()?;
         let info = vk::QueryPoolCreateInfo::default()
             .query_type(vk::QueryType::TIMESTAMP)
             .query_count(queries);
@@ -81,7 +88,15 @@ impl Stopwatch {
         let mut names = numbered.map(|name| CString::new(name).unwrap_or_default());
         let queue_name =
             names.find(|name| NAMES_IN_USE.lock().insert(name.clone())).unwrap_or_default();
-        Ok(Self { gpu: gpu.clone(), pool, slots, queue_name, valid_bits, clock: Mutex::default() })
+        Ok(Self {
+            gpu: gpu.clone(),
+            pool,
+            copies,
+            slots,
+            queue_name,
+            valid_bits,
+            clock: Mutex::default(),
+        })
     }
 
     /// Whether a trace or a handle wants GPU times now.
@@ -96,8 +111,16 @@ impl Stopwatch {
     pub unsafe fn clear(&self, slot: u32) {
         if let (Ok(_open), true) = (self.gpu.open(), slot < self.slots) {
             // SAFETY: the caller's contract, and the feature is on.
-            unsafe { self.gpu.device.reset_query_pool(self.pool, 2 * slot, 2) };
+            unsafe {
+                self.gpu.device.reset_query_pool(self.pool, 2 * slot, 2);
+                self.copy_of(slot).inspect(|copy| copy.write([0; 2]));
+            }
         }
+    }
+
+    /// The address of a slot's copied timestamps, for as long as the device is open.
+    fn copy_of(&self, slot: u32) -> Option<*mut [u64; 2]> {
+        Some((self.copies.as_ref()?.mapped()? as *mut [u64; 2]).wrapping_add(slot as usize))
     }
 
     /// Records the timestamp that begins a slot's span.
@@ -128,10 +151,42 @@ impl Stopwatch {
         end: u32,
     ) {
         if let (Ok(_open), true) = (self.gpu.open(), slot < self.slots) {
-            // SAFETY: the caller's contract, and the query is in the pool.
+            let (device, query) = (&self.gpu.device, 2 * slot + end);
+            // SAFETY: the caller's contract. The query is in the pool, and its copy in the buffer.
             unsafe {
-                self.gpu.device.cmd_write_timestamp(commands, stage, self.pool, 2 * slot + end)
-            };
+                device.cmd_write_timestamp(commands, stage, self.pool, query);
+                let Some(copies) = &self.copies else { return };
+                let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
+                let offset = u64::from(query) * TIMESTAMP_BYTES;
+                device.cmd_copy_query_pool_results(
+                    commands,
+                    self.pool,
+                    query,
+                    1,
+                    copies.raw(),
+                    offset,
+                    TIMESTAMP_BYTES,
+                    flags,
+                );
+                let written = vk::BufferMemoryBarrier::default()
+                    .src_access_mask(vk::AccessFlags::TRANSFER_WRITE)
+                    .dst_access_mask(vk::AccessFlags::HOST_READ)
+                    .src_queue_family_index(vk::QUEUE_FAMILY_IGNORED)
+                    .dst_queue_family_index(vk::QUEUE_FAMILY_IGNORED)
+                    .buffer(copies.raw())
+                    .offset(offset)
+                    .size(TIMESTAMP_BYTES);
+                let (from, to) = (vk::PipelineStageFlags::TRANSFER, vk::PipelineStageFlags::HOST);
+                device.cmd_pipeline_barrier(
+                    commands,
+                    from,
+                    to,
+                    Default::default(),
+                    &[],
+                    &[written],
+                    &[],
+                );
+            }
         }
     }
 
@@ -154,9 +209,17 @@ impl Stopwatch {
     fn read(&self, slot: u32) -> Option<(u64, u64, u64)> {
         let _open = self.gpu.open().ok().filter(|_| slot < self.slots)?;
         let (mut ticks, wide) = ([0u64; 2], vk::QueryResultFlags::TYPE_64);
-        // SAFETY: the queries are in the pool. Without results, this fails and does not wait.
-        unsafe { self.gpu.device.get_query_pool_results(self.pool, 2 * slot, &mut ticks, wide) }
-            .ok()?;
+        // SAFETY: the device is open, and the slot is in the pool. Neither way waits for results.
+        unsafe {
+            match self.copy_of(slot) {
+                Some(copy) => ticks = Some(copy.read()).filter(|ticks| !ticks.contains(&0))?,
+                None => self
+                    .gpu
+                    .device
+                    .get_query_pool_results(self.pool, 2 * slot, &mut ticks, wide)
+                    .ok()?,
+            }
+        }
         let (now_ns, mut clock) = (os::now_ns(), self.clock.lock());
         let fresh = clock.anchor.filter(|&(_, at_ns)| now_ns < at_ns + RECALIBRATE_AFTER_NS);
         // Without calibration, no span ends after it is read, and the promptest read is the best guess.

@@ -199,3 +199,34 @@ fn each_device_has_tracks_of_its_own_and_a_poll_has_no_span() {
     let matmuls = recording.named("matmul");
     assert_ne!(matmuls[0].queue, matmuls[1].queue);
 }
+
+#[test]
+fn timed_work_ends_though_the_hosts_work_behind_it_waits() {
+    let (_turn, device) = (take_turn(), device());
+    let (bytes, gate) = (noise(1, 32 << 20), Gate::new(&device));
+    let (from, to) = (filled(&device, &bytes), filled(&device, &bytes));
+    let (mut perf, queue) = (named("behind", "gpu-transfer-time"), device.info().compute_queue);
+    perf.start().unwrap();
+    for value in 1..=5 {
+        let done = device.copy_from((&to, 0), &device, (&from, 0), to.size(), NOW).unwrap();
+        device.flush(done, LONG).unwrap();
+        let (semaphores, values) = ([gate.at(value).raw()], [value]);
+        let mut timeline =
+            vk::TimelineSemaphoreSubmitInfo::default().wait_semaphore_values(&values);
+        let batch = vk::SubmitInfo::default()
+            .wait_semaphores(&semaphores)
+            .wait_dst_stage_mask(&[vk::PipelineStageFlags::ALL_COMMANDS])
+            .push_next(&mut timeline);
+        let (functions, raw) = (functions(&device), device.lock_queue(queue).unwrap());
+        unsafe { functions.queue_submit(raw, &[batch], vk::Fence::null()) }.unwrap();
+        device.unlock_queue(queue).unwrap();
+        let ended = device.wait(done, LONG / 4);
+        gate.open(value);
+        ended.unwrap();
+    }
+    perf.stop().unwrap();
+    assert!(perf.counter("gpu-transfer-time").unwrap().median() > 0.0);
+    // The host's last wait must be over before its semaphore goes.
+    unsafe { functions(&device).queue_wait_idle(device.lock_queue(queue).unwrap()) }.unwrap();
+    device.unlock_queue(queue).unwrap();
+}
