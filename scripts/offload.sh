@@ -7,19 +7,31 @@ smollm_prompt=(1 4093 198 1780 314 260 3575 282 4649 47 2 198 1 520 9531 198)
 smollm_answer=(504 3575 282 4649 314 7042 30)
 smollm_program=$target/smollm/smollm
 
+run_formats() { python3 tests/formats/check_formats.py "$release/libsluice.so" "$@"; }
+
+# Only conda-forge's lavapipe has cooperative matrices. The arguments go to check_formats.py.
+run_cooperative_formats() {
+    use_validation
+    validated run_formats --require-cooperative --types F16 Q8_0 Q4_0 Q4_K Q5_K Q6_K MXFP4 "$@"
+    # NVIDIA's GPUs decode in another way and pack x, which this run covers.
+    use_test_layer
+    export SLUICE_TEST_LAYER=vendor=nvidia
+    validated run_formats --require-cooperative "$@"
+}
+
+# Lavapipe takes minutes to compile one type's cooperative kernels, so only one has all shapes here.
 check_formats() {
     use_python_tools
     build_release
     use_system_lavapipe
-    python3 tests/formats/check_formats.py "$release/libsluice.so"
-    # Only this lavapipe has cooperative matrices.
-    use_validation
-    validated python3 tests/formats/check_formats.py "$release/libsluice.so" --require-cooperative \
-        --types F16 Q8_0 Q4_0 Q4_K Q5_K Q6_K MXFP4
-    # NVIDIA's GPUs decode in another way and pack x, which this run covers.
-    use_test_layer
-    export SLUICE_TEST_LAYER=vendor=nvidia
-    validated python3 tests/formats/check_formats.py "$release/libsluice.so" --require-cooperative
+    run_formats
+    run_cooperative_formats --one-shape
+    validated run_formats --require-cooperative --types Q4_K
+}
+
+check_all_formats() {
+    use_python_tools
+    run_cooperative_formats
 }
 
 # Runs the engine with the arguments $2..., and expects it to refuse them in one line that has $1.

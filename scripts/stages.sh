@@ -6,11 +6,11 @@
 # order of their list, so long ones come first.
 quick_stages=(rust_tests rust_lint c_tests python shell rust_format c_format symbols)
 stages=(
-    packaging arm_pmu c_lint llama rust_starved mlir rust_validated c_starved formats python_package
+    packaging arm_pmu c_lint formats llama rust_starved python_package mlir c_starved rust_validated
     drivers faults smollm planted_bugs c_validated c_sanitized headers abi samples licences
     "${quick_stages[@]}"
 )
-slow_stages=(llama_hosts llama_releases)
+slow_stages=(all_formats llama_hosts llama_releases)
 
 skipped_status=77
 logs=$target/logs

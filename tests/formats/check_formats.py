@@ -395,6 +395,14 @@ class Checker:
         self.check_random(self.random_weights(2052, PACKED_ROWS[1]), [NEARLY_WHOLE_BATCH], AT_START)
         self.check_random(self.random_weights(4100, PACKED_ROWS[0]), [64, 70], ALIGNED)
 
+    def check_decoding(self) -> None:
+        """What differs from type to type, on as few pipelines as can show it."""
+        shifted, columns = least_aligned(self.format), PACKED_ROWS[0]
+        for batch in MAX_VECTOR_BATCH, WIDE_BATCH:
+            for scales in "usual", "tiny":
+                self.check_one_hot(self.random_weights(5, columns, scales=scales), batch, shifted)
+        self.check_range(131, columns, [MAX_VECTOR_BATCH, WIDE_BATCH], shifted)
+
     def check_large_shapes(self) -> None:
         batches = [1, 2, 3, 7, NARROW_BATCH, 515]
         for rows, columns in (4100, 4096), (1027, 14336), (2051, 576):
@@ -422,6 +430,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("path", help="the path of libsluice.so")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--types", nargs="+", choices=names, default=names, metavar="TYPE")
+    parser.add_argument("--one-shape", action="store_true", help="compile few pipelines")
     parser.add_argument("--large", action="store_true", help="add shapes of real models, for a GPU")
     parser.add_argument(
         "--require-cooperative",
@@ -443,8 +452,11 @@ def main() -> int:
         checker = Checker(device, format, arguments.seed)
         if arguments.require_cooperative and format.name not in ("F32", "BF16"):
             checker.require(device.is_cooperative(format.sluice_type), "it has no cooperative path")
-        checker.check_small_shapes()
-        checker.check_packed_shapes()
+        if arguments.one_shape:
+            checker.check_decoding()
+        else:
+            checker.check_small_shapes()
+            checker.check_packed_shapes()
         if arguments.large:
             checker.check_large_shapes()
         report(checker)

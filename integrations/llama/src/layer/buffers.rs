@@ -12,10 +12,12 @@ pub struct VulkanBuffer {
     pub size: u64,
 }
 
+/// A buffer's memory, and its offset there.
+type Binding = (vk::DeviceMemory, u64);
+
 #[derive(Default)]
 pub(super) struct Buffers {
-    /// Each with its memory and its offset there, once it is bound.
-    all: HashMap<vk::Buffer, (Arc<VulkanBuffer>, Option<(vk::DeviceMemory, u64)>)>,
+    all: HashMap<vk::Buffer, (Arc<VulkanBuffer>, Option<Binding>)>,
     /// The address of each allocation that is imported, or mapped from its first byte.
     mappings: HashMap<vk::DeviceMemory, usize>,
 }

@@ -180,8 +180,8 @@ unsafe extern "system" fn queue_submit2<const FROM_EXTENSION: bool>(
 }
 
 unsafe extern "system" fn queue_wait_idle(queue: vk::Queue) -> vk::Result {
-    // SAFETY: Vulkan's contract for this call.
     on(Gpu::of_queue(queue), |gpu| {
+        // SAFETY: Vulkan's contract for this call.
         gpu.waiting(Some(queue), || unsafe { gpu.functions.queue_wait_idle(queue) })
     })
 }
