@@ -28,6 +28,8 @@ pub(crate) enum Registers {
 pub(crate) struct Quirks {
     pub registers: Registers,
     pub needs_serial_submissions: bool,
+    /// Whether a submission of a few seconds resets the GPU, even one that drives no display.
+    pub has_short_watchdog: bool,
     /// Whether each semaphore is one of the process's file descriptors.
     pub semaphores_take_descriptors: bool,
     /// The subgroup size for cooperative matrices. `None` if any that are offered are not worth using.
@@ -79,6 +81,7 @@ impl Quirks {
             matrix_subgroup_size: matrix_subgroup_size
                 .filter(|_| v11.subgroup_supported_operations.contains(operations)),
             needs_serial_submissions: needs_serial_submissions(vendor),
+            has_short_watchdog: matches!(vendor, AMD | INTEL),
             semaphores_take_descriptors: vendor == NVIDIA,
             converts_bytes_as_halves: vendor == NVIDIA && keeps_subnormal_halves,
             keeps_subnormal_halves,

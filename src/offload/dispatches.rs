@@ -84,7 +84,10 @@ impl Dispatches {
         let limits = &scheduler.gpu.limits;
         let most_prepared = preparation.as_ref().map_or(u64::MAX, |pass| pass.most_tokens);
         let is_cooperative = problem.matrix_shape(&scheduler.gpu).is_some();
-        let most_products = most_products(&scheduler.gpu, is_cooperative);
+        let repair = kernels::repair(&scheduler.gpu, &problem, &choice);
+        // A repair may compute everything again in F32, in the same submission.
+        let may_be_slow = repair.is_some() && limits.quirks.has_short_watchdog;
+        let most_products = most_products(&scheduler.gpu, is_cooperative && !may_be_slow);
         let [tile_rows, tile_tokens, grid] =
             [choice.tile_rows, choice.tile_tokens, limits.max_workgroups].map(u64::from);
         let tiles = most_products / (tile_rows * tile_tokens) / problem.columns.max(1);
@@ -99,7 +102,6 @@ impl Dispatches {
             tokens: most_prepared.min(token_tiles * tile_tokens),
         };
         let (lane, kernel) = (scheduler.compute_lane(), scheduler.gpu.kernel(&choice.source)?);
-        let repair = kernels::repair(&scheduler.gpu, &problem, &choice);
         let repair = repair.map(|source| scheduler.gpu.kernel(&source)).transpose()?;
         let (list, buffers) = Default::default();
         Ok(Self {
@@ -128,7 +130,8 @@ impl Dispatches {
         Ok(())
     }
 
-    pub fn enqueue(self, scheduler: &Arc<Scheduler>, after: &[Point]) -> Result<Point> {
+    /// Gives the point of each submission, in order. There is at least one.
+    pub fn enqueue(self, scheduler: &Arc<Scheduler>, after: &[Point]) -> Result<Vec<Point>> {
         let matmul = Arc::new(self);
         let enqueue_from = |start, after: &[Point]| {
             let range = start..matmul.end_of_submission(start);
@@ -136,10 +139,12 @@ impl Dispatches {
             scheduler.enqueue(after, Need::QueuedOn(matmul.lane), work).map(|done| (end, done))
         };
         let (mut next, mut done) = enqueue_from(0, after)?;
+        let mut jobs = vec![done];
         while next < matmul.list.len() {
             (next, done) = enqueue_from(next, &[done])?;
+            jobs.push(done);
         }
-        Ok(done)
+        Ok(jobs)
     }
 
     fn end_of_submission(&self, start: usize) -> usize {

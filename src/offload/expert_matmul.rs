@@ -11,7 +11,7 @@ use super::routes::{self, Choices, Lines, Tile};
 use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, Point};
-use crate::order::Scheduler;
+use crate::order::{Scheduler, end_of};
 use crate::stream::{Experts, PlacedExpert};
 
 /// Keeps the routes within the least range that a binding may have.
@@ -67,10 +67,11 @@ pub(crate) fn enqueue_expert_matmul(
     }
     let (in_use, mut done): (Vec<_>, _) = (checked.choices.keys().copied().collect(), after);
     op.experts.lend(op.tensor, &in_use, |placed, ready| {
-        done = checked
+        let jobs = checked
             .plan(scheduler, scratch, placed)?
             .enqueue(scheduler, &[ready, &[done]].concat())?;
-        Ok(done)
+        done = end_of(&jobs);
+        Ok(jobs)
     })?;
     Ok(done)
 }

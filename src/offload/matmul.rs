@@ -11,7 +11,7 @@ use super::operand::{Operand, byte_size};
 use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Handover, Point};
-use crate::order::{Draft, Scheduler};
+use crate::order::{Draft, Scheduler, end_of};
 use crate::stream::Stream;
 
 /// Where a matmul finds W.
@@ -68,7 +68,7 @@ pub(crate) fn enqueue_matmul(
     let checked = Checked { scheduler, scratch, op, x, y, row_bytes };
     match op.weights {
         Weights::Buffer(buffer, offset) => {
-            checked.run((buffer, offset), 0..op.rows, &[after], None)
+            checked.run((buffer, offset), 0..op.rows, &[after], None).map(|jobs| end_of(&jobs))
         }
         Weights::Stream(stream, index) => checked.run_streamed(stream, index, after),
     }
@@ -110,22 +110,23 @@ impl Checked<'_> {
                 handover,
             );
             // A release fails only on a failed device, which waiting for `done` reports.
-            _ = stream.release_entry(entry, ran.clone().unwrap_or_default());
-            (done, first_row) = (ran?, end_row);
-            draft.iter_mut().for_each(|draft| draft.add(done));
+            _ = stream.release_entry(entry, ran.as_deref().map_or(Point::REACHED, end_of));
+            let jobs = ran?;
+            (done, first_row) = (end_of(&jobs), end_row);
+            draft.iter_mut().for_each(|draft| draft.add(&jobs));
         }
         draft.into_iter().for_each(Draft::commit);
         Ok(done)
     }
 
-    /// Multiplies by these rows of W, which begin at `at`.
+    /// Multiplies by these rows of W, which begin at `at`. Gives the chain of jobs that do so.
     fn run(
         &self,
         at: (&Buffer, u64),
         rows: Range<u64>,
         after: &[Point],
         handover: Option<Handover>,
-    ) -> Result<Point> {
+    ) -> Result<Vec<Point>> {
         let &Self { scheduler, scratch, op, row_bytes, ref x, ref y } = self;
         let &Matmul { weight_type, columns, batch: tokens, full_precision, .. } = op;
         let (gpu, first_row, rows) = (&scheduler.gpu, rows.start, rows.end - rows.start);
@@ -134,7 +135,7 @@ impl Checked<'_> {
             .map_err(|e| e.within("the weights"))?;
         ensure!(!y.overlaps(&w), InvalidArgument, "y overlaps the weights");
         if y.size == 0 && handover.is_none() {
-            return scheduler.join(after);
+            return scheduler.join(after).map(|done| vec![done]);
         }
         let is_aligned = [x.offset, w.offset].map(|offset| offset.is_multiple_of(16));
         let problem = Problem {

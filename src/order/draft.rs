@@ -22,13 +22,18 @@ impl<'a> Draft<'a> {
         Ok(Self { scheduler, gate, jobs: Vec::new() })
     }
 
-    pub fn add(&mut self, job: Point) {
-        self.jobs.push(job);
+    pub fn add(&mut self, jobs: &[Point]) {
+        self.jobs.extend(jobs);
     }
 
     pub fn commit(mut self) {
         self.jobs.clear();
     }
+}
+
+/// The point at which all of a chain of jobs is done.
+pub(crate) fn end_of(jobs: &[Point]) -> Point {
+    jobs.last().copied().unwrap_or(Point::REACHED)
 }
 
 impl Drop for Draft<'_> {

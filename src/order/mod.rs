@@ -18,7 +18,7 @@ mod trampoline;
 mod watcher;
 mod watches;
 
-pub(crate) use draft::Draft;
+pub(crate) use draft::{Draft, end_of};
 pub(crate) use graph::{After, Need, Work};
 pub(crate) use lane::{Commands, LaneId, Position, Priority};
 pub(crate) use scheduler::Scheduler;

@@ -12,7 +12,7 @@ use super::ring::Place;
 use super::types::{ExpertStats, ExpertTensor, ExpertsConfig};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
-use crate::order::{After, Draft, Scheduler};
+use crate::order::{After, Draft, Scheduler, end_of};
 use crate::transfer::{Direction, Mover, Region, Request, host_range};
 
 const DEFAULT_BUDGET: u64 = 256 << 20;
@@ -132,13 +132,13 @@ impl Experts {
     }
 
     /// Brings the experts `ids`, which rise, to the GPU. `read` gets each wave in the order of its
-    /// places, with the points to wait for, and gives the point at which it has read them.
+    /// places, with the points to wait for, and gives the chain of jobs that read them.
     /// After a failure, no wave is read.
     pub(crate) fn lend(
         &self,
         tensor: usize,
         ids: &[u64],
-        mut read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Point>,
+        mut read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Vec<Point>>,
     ) -> Result<()> {
         let (state, size) = (&mut *self.state.lock(), self.tensors[tensor].expert_size());
         let (mut wave, mut missing) = (Wave::default(), Vec::new());
@@ -164,10 +164,12 @@ impl Experts {
             self.run_wave(state, tensor, std::mem::take(&mut wave), |placed, ready| {
                 let draft = match &mut draft {
                     Some(draft) => draft,
-                    None if is_last => return read(placed, ready),
+                    None if is_last => return read(placed, ready).map(|jobs| end_of(&jobs)),
                     None => draft.insert(Draft::new(&self.mover.scheduler)?),
                 };
-                read(placed, &[ready, &[draft.gate]].concat()).inspect(|&done| draft.add(done))
+                let jobs = read(placed, &[ready, &[draft.gate]].concat())?;
+                draft.add(&jobs);
+                Ok(end_of(&jobs))
             })?;
             if is_last {
                 break;
