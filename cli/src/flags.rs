@@ -1,6 +1,6 @@
 //! Flags that take the same words as their variables.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
@@ -14,7 +14,27 @@ pub fn auto_or<T>(
     move |text| sluice::parse_setting(text, parse)
 }
 
-/// Reads a file's name, or `None` for `auto` and `off`.
-pub fn output_path() -> impl TypedValueParser<Value = Auto<PathBuf>> {
-    OsStringValueParser::new().try_map(|text| sluice::parse_output_path(&text))
+/// What `--trace` says. All but `auto` take the place of `SLUICE_TRACE`.
+#[derive(Clone, PartialEq)]
+pub enum TraceFlag {
+    Auto,
+    Off,
+    File(PathBuf),
+}
+
+impl TraceFlag {
+    pub fn parser() -> impl TypedValueParser<Value = Self> {
+        OsStringValueParser::new().try_map(|text| {
+            let is_off = sluice::parse_switch(&text.to_string_lossy()) == Ok(false);
+            let without_file = if is_off { Self::Off } else { Self::Auto };
+            sluice::parse_output_path(&text).map(|path| path.map_or(without_file, Self::File))
+        })
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Auto | Self::Off => None,
+        }
+    }
 }

@@ -19,7 +19,7 @@ use indicatif::ProgressBar;
 use sluice::{AdapterKind, Device, Series, Trace};
 
 use crate::DeviceOptions;
-use crate::flags::{Auto, auto_or, output_path};
+use crate::flags::{Auto, TraceFlag, auto_or};
 use crate::model::{self, Matrix, Model};
 use activations::Activations;
 use budget::Budget;
@@ -66,8 +66,8 @@ pub struct Options {
     #[arg(long, value_name = "N", conflicts_with = "model", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     layers: Option<u32>,
     /// Then repeat the streamed and one-queue passes, and write their timeline for Perfetto
-    #[arg(long, value_name = "FILE", default_value = "off", value_parser = output_path())]
-    trace: Auto<PathBuf>,
+    #[arg(long, value_name = "FILE", default_value = "auto", hide_default_value = true, value_parser = TraceFlag::parser())]
+    trace: TraceFlag,
     #[command(flatten)]
     device: DeviceOptions,
 }
@@ -93,9 +93,13 @@ impl FromStr for Batch {
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    if options.trace != TraceFlag::Auto {
+        // SAFETY: the program has no other thread yet.
+        unsafe { std::env::remove_var("SLUICE_TRACE") };
+    }
     let given = options.model.as_deref().map(model::open).transpose()?;
     // Refused now, and not after the benchmark.
-    options.trace.as_deref().map(Trace::check_file).transpose()?;
+    options.trace.path().map(Trace::check_file).transpose()?;
     let device = options.device.open()?;
     let spinner = Spinner::start();
     let shrink = if on_cpu(&device) { CPU_SHRINK } else { 1 };
@@ -174,8 +178,7 @@ fn measure<'a>(
     let mut checker = verify::Checker::new(device, model, &activations)?;
     let (streamed, experts) = passes.streamed(&activations, Some(&mut checker))?;
     let one_queue = passes.one_queue(&activations, Some(&mut checker))?;
-    let traced =
-        options.trace.as_deref().map(|path| trace(path, passes, &activations)).transpose()?;
+    let traced = options.trace.path().map(|path| trace(path, passes, &activations)).transpose()?;
     Ok(Report {
         model,
         adapter: device.adapter().clone(),

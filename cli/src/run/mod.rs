@@ -11,7 +11,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::flags::{Auto, auto_or};
+use crate::flags::{Auto, TraceFlag, auto_or};
 
 const PLUG_IN: &str = "libsluice_llama.so";
 /// From the program's folder: a build tree first, then an install.
@@ -26,8 +26,8 @@ pub struct Options {
     #[arg(long)]
     report: bool,
     /// Write a timeline of the uploads and of llama.cpp's GPU work, for Perfetto
-    #[arg(long, value_name = "FILE")]
-    trace: Option<OsString>,
+    #[arg(long, value_name = "FILE", default_value = "auto", hide_default_value = true, value_parser = TraceFlag::parser())]
+    trace: TraceFlag,
     /// A llama.cpp program, such as llama-server, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -68,14 +68,12 @@ fn prepare(options: &Options) -> Result<Command> {
     let mut command = with_plug_in(&options.command)?;
     command.envs(options.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
     command.envs(options.report.then_some(("SLUICE_REPORT", "1")));
-    if let Some(name) = &options.trace {
-        if let Some(path) = sluice::parse_output_path(name)? {
-            // Refused now, and not once the model has loaded.
-            sluice::Trace::check_file(&path)?;
-            command.env("SLUICE_TRACE", std::path::absolute(path)?);
-        } else if sluice::parse_switch(&name.to_string_lossy()) == Ok(false) {
-            command.env_remove("SLUICE_TRACE");
-        }
+    if let Some(path) = options.trace.path() {
+        // Refused now, and not once the model has loaded.
+        sluice::Trace::check_file(path)?;
+        command.env("SLUICE_TRACE", std::path::absolute(path)?);
+    } else if options.trace == TraceFlag::Off {
+        command.env_remove("SLUICE_TRACE");
     }
     Ok(command)
 }

@@ -3,7 +3,7 @@
 use safetensors::Dtype;
 use serde_json::{Value, json};
 
-use crate::models::{Folder, MIXED, MIXED_MATRIX_BYTES, SMALL};
+use crate::models::{Folder, MIXED, MIXED_MATRIX_BYTES, SHARDS, SMALL};
 use crate::run::{Run, bench, sluice};
 
 #[test]
@@ -135,4 +135,24 @@ fn with_no_model_weights_are_generated() {
     let report = sluice(&["bench", "--layers", "1", "--passes", "1", "--batch", "1"]).report();
     assert_eq!(report["matrices"], 7);
     assert!(report["model"].as_str().unwrap().starts_with("generated"));
+}
+
+#[test]
+fn a_file_that_only_looks_like_a_variant_is_not_passed_over() {
+    for names in [["model", "model.1"], ["llama-3", "llama-3.1-8b"]] {
+        let folder = Folder::sharded();
+        for (shard, name) in SHARDS.iter().zip(names) {
+            let renamed = folder.path().join(format!("{name}.safetensors"));
+            std::fs::rename(folder.path().join(shard), renamed).unwrap();
+        }
+        assert_eq!(bench(folder.path(), &[]).report()["weight_bytes"], MIXED_MATRIX_BYTES);
+    }
+}
+
+#[test]
+fn the_trace_flag_wins_over_its_variable() {
+    let folder = Folder::sharded();
+    let unwanted = folder.path().join("unwanted.json");
+    bench(folder.path(), &["--trace", "off"]).env("SLUICE_TRACE", &unwanted).report();
+    assert!(!unwanted.exists());
 }

@@ -138,9 +138,12 @@ impl Candidate {
     }
 
     fn is_variant_of(&self, other: &Self) -> bool {
-        let variant = self.name.strip_prefix(&other.name).and_then(|rest| rest.strip_prefix('.'));
-        // `model.1` is a shard.
-        variant.is_some_and(|variant| variant.parse::<u32>().is_err())
+        // `model.1` is a shard, and `llama-3.1` is no variant of `llama-3`.
+        self.suffix_after(&other.name).is_some_and(|rest| rest.starts_with(char::is_alphabetic))
+    }
+
+    fn suffix_after(&self, name: &str) -> Option<&str> {
+        self.name.strip_prefix(name)?.strip_prefix('.')
     }
 }
 
@@ -159,7 +162,7 @@ fn in_folder(folder: &Path) -> Result<Shards> {
     };
     prefer(&|one| !all.keys().any(|other| one.is_variant_of(other)));
     prefer(&|one| one.form == Form::Index);
-    prefer(&|one| one.name == USUAL_NAME);
+    prefer(&|one| one.name == USUAL_NAME || one.suffix_after(USUAL_NAME).is_some());
     match &left[..] {
         [(_, file)] => find(file),
         [(_, first), (_, second), ..] if left.iter().any(|(one, _)| one.form != Form::Single) => {
