@@ -7,6 +7,7 @@ smollm_prompt=(1 4093 198 1780 314 260 3575 282 4649 47 2 198 1 520 9531 198)
 smollm_answer=(504 3575 282 4649 314 7042 30)
 smollm_program=$target/smollm/smollm
 
+# shellcheck disable=SC2120 # Its arguments come through `validated`.
 run_formats() { python3 tests/formats/check_formats.py "$release/libsluice.so" "$@"; }
 
 # Only conda-forge's lavapipe has cooperative matrices. The arguments go to check_formats.py.
