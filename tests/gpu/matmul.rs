@@ -172,22 +172,25 @@ fn a_matmul_that_finds_no_room_for_a_later_piece_writes_nothing() {
     }
 }
 
-/// On a CPU driver, this many tokens take two submissions for each piece.
+/// On a CPU driver, a piece of 256 rows takes two submissions at this batch.
 #[test]
 fn a_refused_matmul_of_several_submissions_writes_nothing() {
-    let (device, columns, batch) = (device(), 4096, 2100);
-    let weights = vec![floats(&vec![1.; 8 * columns]); 2];
-    let (row, whole) = (4 * columns as u64, weights[0].len() as u64);
+    let (device, rows, columns, batch) = (device(), 768, 1024, 4200);
+    let weights = vec![floats(&vec![1.; rows * columns]); 3];
+    let (row, piece) = (4 * columns as u64, 1 << 20);
     let x = filled(&device, &floats(&vec![1.; columns * batch]));
-    let y = filled(&device, &vec![0; 4 * 8 * batch]);
-    let mut config = streaming(whole + 2 * row);
-    (config.no_resident, config.ring_size) = (false, Some(whole));
-    config.row_sizes = vec![row, 0];
+    let y = filled(&device, &vec![0; 4 * rows * batch]);
+    let mut config = streaming(6 * piece);
+    (config.no_resident, config.ring_size) = (false, Some(3 * piece));
+    config.row_sizes = vec![0, row, row];
     let stream = stream_of(&device, &weights, &config).unwrap();
-    // The second weight fills the ring, which leaves the first only its resident piece.
-    stream.acquire(1).unwrap();
-    let op = Matmul { rows: 8, ..square(Weights::Stream(&stream, 0), columns as u64, &x, &y) };
-    refused(device.matmul(&op, NOW), sluice::ErrorKind::InvalidState, "does not fit");
+    // The first weight fills the ring, which leaves the others only their resident pieces.
+    stream.acquire(0).unwrap();
+    for index in [1, 2] {
+        let op = square(Weights::Stream(&stream, index), columns as u64, &x, &y);
+        let outcome = device.matmul(&Matmul { rows: rows as u64, ..op }, NOW);
+        refused(outcome, sluice::ErrorKind::InvalidState, "does not fit");
+    }
     device.pause(LONG).and_then(|()| device.resume()).unwrap();
     assert!(contents(&device, &y, NOW).iter().all(|&byte| byte == 0));
 }
