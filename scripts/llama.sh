@@ -17,17 +17,20 @@ llama_work=$target/llama
 
 # Runs a command that fills the folder $1, unless it has succeeded before. Stages that run side by
 # side wait for each other here.
-fill_once() (
+fill_once() {
+    local name=${1#"$cache"/}
+    exclusively "${name//\//-}" fill_unless_filled "$@"
+}
+
+fill_unless_filled() {
     local folder=$1
-    mkdir -p "$(dirname "$folder")"
-    exec 9>"$folder.lock"
-    flock 9
     [[ ! -f $folder/installed ]] || return 0
     say "installing $folder"
+    mkdir -p "$(dirname "$folder")"
     rm -rf "$folder"
     "${@:2}" >&2
     touch "$folder/installed"
-)
+}
 
 unpack_conda_llama() {
     have micromamba || skip "it needs micromamba, to install llama.cpp"
