@@ -21,6 +21,8 @@ pub struct Options {
     /// How long the program may take to load its model
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u64,
+    #[command(flatten)]
+    memory: crate::run::MemoryOptions,
     /// A llama.cpp program and its arguments, as for `sluice run`. It is ended once it has a model.
     #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -47,7 +49,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         let cure = "name your program, as in `sluice doctor -- llama-server -m model.gguf`";
         show(vec![Finding::note("ggml", "not checked", cure)])?;
     } else {
-        match crate::run::with_plug_in(&options.command) {
+        match crate::run::with_plug_in(&options.command, &options.memory) {
             Ok(command) => {
                 show(vec![Finding::ok("command", shown(&options.command))])?;
                 show(program::check(command, Duration::from_secs(options.timeout))?)?;

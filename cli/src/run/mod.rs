@@ -17,11 +17,22 @@ const PLUG_IN: &str = "libsluice_llama.so";
 /// From the program's folder: a build tree first, then an install.
 const PLUG_IN_FOLDERS: [&str; 3] = [".", "../lib/sluice", "../lib64/sluice"];
 
+/// What decides how the plug-in uses the GPU. `sluice doctor` takes these too.
 #[derive(clap::Args)]
-pub struct Options {
-    /// GPU memory for weights on their way, or 0 to send each only when it is needed; auto is 512M
+pub struct MemoryOptions {
+    /// The most GPU memory for the expert cache and the ring together; auto takes what is spare
+    /// beyond llama.cpp's margin
     #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = auto_or(sluice::parse_size))]
     budget: Auto<u64>,
+    /// Keep recently used experts on the GPU; auto does so where that is faster
+    #[arg(long, value_name = "auto|on|off", default_value = "auto", value_parser = auto_or(sluice::parse_switch))]
+    expert_cache: Auto<bool>,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    memory: MemoryOptions,
     /// Print the bytes moved, the link's use and the time spent waiting, as each context ends
     #[arg(long)]
     report: bool,
@@ -49,10 +60,13 @@ pub fn run(options: &Options) -> ExitCode {
 }
 
 /// A program and its arguments, set to load the plug-in and its Vulkan layer.
-pub fn with_plug_in(words: &[OsString]) -> Result<Command> {
+pub fn with_plug_in(words: &[OsString], memory: &MemoryOptions) -> Result<Command> {
     let configuration = manifest::write(&find_plug_in()?)?;
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
+    command.envs(memory.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
+    let switch = |is_on| if is_on { "on" } else { "off" };
+    command.envs(memory.expert_cache.map(|is_on| ("SLUICE_EXPERT_CACHE", switch(is_on))));
 
     prepend(&mut command, "LD_PRELOAD", configuration.join(PLUG_IN).as_ref(), None);
     // This hides all other places. `VK_ADD_LAYER_PATH` is too new for Ubuntu 22.04's loader.
@@ -65,8 +79,7 @@ pub fn with_plug_in(words: &[OsString]) -> Result<Command> {
 }
 
 fn prepare(options: &Options) -> Result<Command> {
-    let mut command = with_plug_in(&options.command)?;
-    command.envs(options.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
+    let mut command = with_plug_in(&options.command, &options.memory)?;
     command.envs(options.report.then_some(("SLUICE_REPORT", "1")));
     if let Some(path) = options.trace.path() {
         // Refused now, and not once the model has loaded.

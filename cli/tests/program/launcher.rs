@@ -38,6 +38,17 @@ fn flags_take_auto_and_off_and_a_trace_replaces_no_other_file() {
 }
 
 #[test]
+fn the_expert_cache_flag_wins_over_its_variable_unless_it_is_auto() {
+    let install = Install::new();
+    let shown = |word| {
+        let arguments = ["--expert-cache", word, "sh", "-c", "echo $SLUICE_EXPERT_CACHE"];
+        install.run(&arguments).env("SLUICE_EXPERT_CACHE", "no").text()
+    };
+    assert_eq!(["auto", "ON", "0"].map(shown), ["no\n", "on\n", "off\n"]);
+    install.run(&["--expert-cache", "4G", "true"]).fails(2, &["--expert-cache", "4G"]);
+}
+
+#[test]
 fn what_cannot_be_run_is_named() {
     let install = Install::new();
     install.run(&["--", "no-such-program"]).fails(127, &["no-such-program"]);

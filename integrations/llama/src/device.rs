@@ -14,6 +14,8 @@ use crate::ring::GpuBuffer;
 use crate::{proof, settings};
 
 const ANCHOR_SIZE: u64 = 256;
+/// Holds a few of the largest weights of a 70B model, and is about one layer of it.
+const DEFAULT_RING: u64 = 512 << 20;
 
 /// A device on which the proof has held.
 pub struct ProvenDevice {
@@ -61,8 +63,8 @@ impl ProvenDevice {
         });
         // SAFETY: the caller's contract.
         let prove = || unsafe {
-            let budget =
-                Budget::new(ggml, device, settings::get().map_err(Obstacle::BadSetting)?.budget);
+            let bytes = settings::get().map_err(Obstacle::BadSetting)?.budget;
+            let budget = Budget::new(ggml, device, bytes.unwrap_or(DEFAULT_RING));
             let anchor = allocate_anchor(ggml, device)?;
             let gpu = Arc::downgrade(&anchor.gpu);
             let queue = proof::prove(ggml, vulkan, cpu, anchor)?;

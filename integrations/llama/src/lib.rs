@@ -13,6 +13,8 @@ mod idle;
 mod layer;
 mod messages;
 mod pass;
+#[allow(dead_code, reason = "the expert cache calls it")]
+mod placement;
 mod plan;
 mod proof;
 mod report;

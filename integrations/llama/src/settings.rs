@@ -6,12 +6,12 @@ use sluice::{DeviceConfig, Log, LogLevel};
 
 use crate::messages;
 
-/// Holds a few of the largest weights of a 70B model, and is about one layer of it.
-const DEFAULT_BUDGET: u64 = 512 << 20;
-
+/// `None` is `auto`.
 pub struct Settings {
-    /// The most that the ring takes on each device.
-    pub budget: u64,
+    /// The most that the expert cache and the ring take together on each device.
+    pub budget: Option<u64>,
+    #[allow(dead_code, reason = "the expert cache reads it")]
+    pub expert_cache: Option<bool>,
 }
 
 /// An error names the variable that cannot be understood.
@@ -20,8 +20,10 @@ pub fn get() -> Result<&'static Settings, &'static str> {
     let read = || -> sluice::Result<_> {
         device_config().check()?;
         messages::read_report_switch()?;
-        let budget = sluice::from_environment("SLUICE_BUDGET", sluice::parse_size)?;
-        Ok(Settings { budget: budget.unwrap_or(DEFAULT_BUDGET) })
+        Ok(Settings {
+            budget: sluice::from_environment("SLUICE_BUDGET", sluice::parse_size)?,
+            expert_cache: sluice::from_environment("SLUICE_EXPERT_CACHE", sluice::parse_switch)?,
+        })
     };
     SETTINGS
         .get_or_init(|| read().map_err(|cause| cause.to_string()))
