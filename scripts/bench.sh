@@ -88,12 +88,29 @@ run_scaling_benchmark() {
     "$target/c-tests/plain/scaling"
 }
 
+# The expert cache's hit rates on the routing in the given files, or else on generated routing.
+run_policy_benchmark() {
+    local folder=$target/policy files=("$@")
+    install_build_tools
+    mkdir -p "$folder"
+    if (($# == 0)); then
+        use_python_tools
+        files=("$folder/26x256.npy" "$folder/48x128.npy")
+        PYTHONPATH=$llama_tools python3 -c 'import sys, numpy, routing
+numpy.save(sys.argv[1], routing.generate(600, 26, 256))
+numpy.save(sys.argv[2], routing.generate(600, 48, 128))' "${files[@]}"
+    fi
+    rustc --edition 2024 -O -o "$folder/policy" "$root/benches/policy.rs"
+    "$folder/policy" "${files[@]}"
+}
+
 run_benchmarks() {
     case ${1:-} in
     stream) run_stream_benchmark "${@:2}" ;;
     engine) run_engine_benchmark "${@:2}" ;;
     perf) run_perf_benchmark ;;
     scaling) run_scaling_benchmark ;;
+    policy) run_policy_benchmark "${@:2}" ;;
     matmul) run_matmul_benchmark "${@:2}" ;;
     llama) run_llama_benchmark "${@:2}" ;;
     '')
