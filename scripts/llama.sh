@@ -139,7 +139,7 @@ check_llama() {
     install_llama "$llama_without_vulkan"
     prepare_llama_tests
     run_llama_tests main "$llama_tests" --ignore "$llama_tests/test_releases.py" \
-        --ignore "$llama_tests/test_hosts.py"
+        --ignore "$llama_tests/test_hosts.py" -k 'not newest_server'
 }
 
 check_llama_releases() {
@@ -165,7 +165,8 @@ check_llama_hosts() {
     fill_once "$NODE_BINDING" install_node_binding "$NODE_BINDING"
     fill_once "$newest/server" "$llama_tools/build_server.sh" "$newest" "$newest/server"
     fill_once "$PYTHON_BINDING" "$llama_tools/build_binding.sh" "$llama_cpp_python" "$PYTHON_BINDING"
-    run_llama_tests hosts "$llama_tests/test_hosts.py"
+    run_llama_tests hosts "$llama_tests/test_hosts.py" "$llama_tests/test_placement.py" \
+        -k 'test_hosts or newest_server'
 }
 
 run_llama_benchmark() {

@@ -44,6 +44,13 @@ unsafe fn allocate_anchor(ggml: &'static Ggml, device: Device) -> Result<Arc<Gpu
     })
 }
 
+/// # Safety
+/// The backends must be alive.
+pub unsafe fn can_be_served(ggml: &'static Ggml, vulkan: Backend, cpu: Backend) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe { ProvenDevice::of(ggml, vulkan, cpu) }.is_ok()
+}
+
 impl ProvenDevice {
     /// Runs the proof, the first time that a device is asked for.
     ///

@@ -13,7 +13,6 @@ mod idle;
 mod layer;
 mod messages;
 mod pass;
-#[allow(dead_code, reason = "the expert cache calls it")]
 mod placement;
 mod plan;
 mod proof;
@@ -27,3 +26,4 @@ mod uploads;
 mod work;
 
 ggml::export_scheduler_functions!(scheduler::Scheduler);
+ggml::export_model_loader!(|load| placement::prepare_load(load, device::can_be_served));

@@ -100,6 +100,8 @@ impl Observer for Scheduler {
 
     unsafe fn plan(&mut self, graph: Graph, why: Planning, stock: &mut dyn FnMut() -> bool) {
         self.plan = None;
+        // SAFETY: the program is having this graph planned.
+        unsafe { crate::placement::watch(self.ggml, &self.arguments, graph, why) };
         let (ggml, shared) = (self.ggml, self.context.clone());
         // A callback may run a second scheduler on the backend, in the middle of a pass.
         let Some(mut context) = shared.try_lock() else {

@@ -10,7 +10,6 @@ use crate::messages;
 pub struct Settings {
     /// The most that the expert cache and the ring take together on each device.
     pub budget: Option<u64>,
-    #[allow(dead_code, reason = "the expert cache reads it")]
     pub expert_cache: Option<bool>,
 }
 

@@ -74,15 +74,60 @@ pub fn linkage_of(address: usize) -> Linkage {
     }
 }
 
+/// The return addresses on this thread's stack that are outside the plug-in, the nearest first.
+fn callers() -> impl Iterator<Item = usize> {
+    let mut frames = [std::ptr::null_mut(); MOST_FRAMES];
+    // SAFETY: the array has that length.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as i32) };
+    let frames = frames.into_iter().take(count as usize).map(|frame| frame as usize);
+    frames.filter(|&caller| !is_ours(caller))
+}
+
+/// An address in each library that is loaded.
+fn all_libraries() -> Vec<usize> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> i32 {
+        // SAFETY: the loader gives a valid description, and passes on the list from below.
+        unsafe { (*all.cast::<Vec<usize>>()).push((*info).dlpi_phdr as usize) };
+        0
+    }
+    let mut all = Vec::<usize>::new();
+    // SAFETY: the list outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
+    all
+}
+
+/// The next definition of `name`, if that is in another preloaded library, which lacks `landmark`.
+fn next_wrapper(name: &str, landmark: &str) -> Option<usize> {
+    let base = |address| describe(address).map(|info| info.dli_fbase);
+    look_up(libc::RTLD_NEXT, name).filter(|&address| {
+        look_up_from(address, landmark).is_none_or(|landmark| base(landmark) != base(address))
+    })
+}
+
+/// A function that the plug-in defines in the place of a library other than ggml.
+pub(super) struct Wrapped {
+    /// What the call would have reached without the plug-in.
+    pub next: usize,
+    /// The function by which the library was recognised.
+    pub landmark: usize,
+}
+
+impl Wrapped {
+    pub fn find(name: &str, landmark: &str) -> Option<Self> {
+        let from = |address| look_up_from(address, landmark);
+        let found = (callers().find_map(from))
+            .or_else(|| look_up(libc::RTLD_NEXT, landmark))
+            // A binding that ends with a jump to the function is not on the stack.
+            .or_else(|| all_libraries().into_iter().find_map(from))?;
+        let next = next_wrapper(name, landmark).or_else(|| look_up_from(found, name))?;
+        Some(Self { next, landmark: found })
+    }
+}
+
 impl Library {
     /// The ggml that the nearest caller on this thread's stack was linked with.
     pub fn of_caller() -> Option<Self> {
-        let mut frames = [std::ptr::null_mut(); MOST_FRAMES];
-        // SAFETY: the array has that length.
-        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as i32) };
-        let callers = frames[..count as usize].iter().map(|&frame| frame as usize);
-        let landmark = callers
-            .filter(|&caller| !is_ours(caller))
+        let landmark = callers()
             .find_map(|caller| look_up_from(caller, LANDMARK))
             .or_else(|| look_up(libc::RTLD_NEXT, LANDMARK))?;
         open_at(landmark).map(|handle| Self(handle as usize))
@@ -99,12 +144,7 @@ impl Library {
         if let Some(&known) = KNOWN.lock().get(&(self, name)) {
             return Some(known);
         }
-        let is_wrapper = |&address: &usize| {
-            let base = |address| describe(address).map(|info| info.dli_fbase);
-            look_up_from(address, LANDMARK).is_none_or(|landmark| base(landmark) != base(address))
-        };
-        let found =
-            look_up(libc::RTLD_NEXT, name).filter(is_wrapper).or_else(|| self.symbol(name))?;
+        let found = next_wrapper(name, LANDMARK).or_else(|| self.symbol(name))?;
         KNOWN.lock().insert((self, name), found);
         Some(found)
     }

@@ -9,6 +9,7 @@
 //! | The CPU backend's state follows its device, and names its thread pool | `cpu_threads` | It is found by probing, or not used |
 //! | A tensor's buffer and data say where the Vulkan backend reads it | `probed` | The proof |
 //! | A graph is submitted to the compute queue before its computation returns | | The proof |
+//! | llama.cpp's model parameters start with devices, tensor overrides and a number of layers | `loading` | By their defaults; otherwise they are left alone |
 //!
 //! The proof is a tiny graph, which `crate::proof` runs with and without Sluice.
 
@@ -20,6 +21,7 @@ mod fields;
 mod functions;
 mod interception;
 mod libraries;
+mod loading;
 mod probed;
 mod slots;
 
@@ -32,6 +34,8 @@ pub use functions::{
 };
 pub use interception::{Hooks, intercept};
 pub use libraries::{Linkage, linkage_of};
+pub(crate) use loading::export_model_loader;
+pub use loading::{Load, Override, RawParameters, load_model};
 pub use probed::{
     BLAS_REGISTRY, EXPERT_PADDING, Ggml, Location, Op, VULKAN_APPLICATION, VULKAN_REGISTRY,
 };
