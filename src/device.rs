@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::cache::{ExpertTensor, Experts, ExpertsConfig};
 use crate::config::{CHOSEN_BY_HOST, DeviceConfig, Resolved};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::gpu::{
     AdapterInfo, Buffer, Gpu, GpuOptions, Placement, Point, QueueId, Stopwatch, TransferQueue,
 };
@@ -17,7 +18,7 @@ use crate::offload::{
 };
 use crate::order::Scheduler;
 use crate::os;
-use crate::stream::{ExpertTensor, Experts, ExpertsConfig, Stream, StreamConfig, Weight};
+use crate::stream::{Stream, StreamConfig, Weight};
 use crate::trace::totals::{self, Total};
 use crate::trace::{self, Activity, SpanKind};
 use crate::transfer::{
@@ -275,7 +276,7 @@ impl Device {
         offload::enqueue_matmul(self.scheduler(), &self.scratch, op, after)
     }
 
-    /// Takes GPU memory for the experts of `tensors`. Nothing is sent until a matmul names it.
+    /// Takes GPU memory for the experts of `tensors`. Nothing is sent until a fetch or a matmul names it.
     ///
     /// # Safety
     /// The tensors must stay valid and unchanged until the result is dropped, and every matmul that
@@ -285,8 +286,27 @@ impl Device {
         tensors: &[ExpertTensor],
         config: &ExpertsConfig,
     ) -> Result<Experts> {
+        let mut allocate = |size| Buffer::allocate(self.gpu(), size, Placement::DeviceExact);
         // SAFETY: the caller's contract.
-        unsafe { Experts::new(&self.mover, tensors, config) }
+        unsafe { Experts::new(&self.mover, tensors, config, &mut allocate) }
+    }
+
+    /// The same in the host's own buffers. `allocate` makes one of at least that size for each bank, or
+    /// gives `None` if there is no memory.
+    ///
+    /// # Safety
+    /// As for [`Device::create_experts`], and nothing else may write the buffers.
+    pub unsafe fn create_experts_in(
+        &self,
+        tensors: &[ExpertTensor],
+        config: &ExpertsConfig,
+        mut allocate: impl FnMut(u64) -> Option<Buffer>,
+    ) -> Result<Experts> {
+        let mut allocate = |size| {
+            allocate(size).ok_or_else(|| error!(OutOfMemory, "no buffer of {size} bytes was given"))
+        };
+        // SAFETY: the caller's contract.
+        unsafe { Experts::new(&self.mover, tensors, config, &mut allocate) }
     }
 
     /// Starts to send the experts in use at once, multiplies by them after `after`, and gives the

@@ -11,6 +11,8 @@
 )]
 
 #[cfg(feature = "vulkan")]
+mod cache;
+#[cfg(feature = "vulkan")]
 mod calibrate;
 #[cfg(feature = "vulkan")]
 mod config;
@@ -52,6 +54,10 @@ pub use trace::{Sample, Sink, Span, SpanKind, Trace};
 #[cfg(feature = "vulkan")]
 pub use {
     ash::vk,
+    cache::{
+        ExpertBank, ExpertFetch, ExpertStats, ExpertTensor, Experts, ExpertsConfig, Fetched,
+        Integers,
+    },
     calibrate::Calibration,
     config::DeviceConfig,
     device::{Device, DeviceInfo},
@@ -64,9 +70,6 @@ pub use {
     offload::{
         Decision, ExpertMatmul, Matmul, OffloadQuery, Op, WeightLocation, WeightType, Weights,
     },
-    stream::{
-        ExpertStats, ExpertTensor, Experts, ExpertsConfig, Stream, StreamConfig, StreamInfo,
-        Weight, WeightSlot,
-    },
+    stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot},
     transfer::{CopyKernel, Pinned, Region, TransferStats},
 };

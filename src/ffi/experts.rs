@@ -118,7 +118,8 @@ pub unsafe extern "C" fn sluice_experts_create(
         let tensors = array(desc.tensors, desc.tensor_count, "desc->tensors")?;
         let tensors: Vec<_> = tensors.iter().map(tensor).collect();
         let no_resident = desc.flags & SLUICE_EXPERTS_NO_RESIDENT != 0;
-        let config = ExpertsConfig { budget: non_zero(desc.budget), no_resident };
+        let config =
+            ExpertsConfig { budget: non_zero(desc.budget), no_resident, ..Default::default() };
         out.set_handle(sluice_experts {
             experts: device.create_experts(&tensors, &config)?,
             _device: device,
@@ -167,7 +168,7 @@ pub unsafe extern "C" fn sluice_experts_get_stats(
 ) -> sluice_status {
     // SAFETY: the header's contract.
     guard(|| unsafe {
-        let ExpertStats { gpu_bytes, hits, misses, copies, sent_bytes, saved_bytes } =
+        let ExpertStats { gpu_bytes, hits, misses, copies, sent_bytes, saved_bytes, .. } =
             borrow(experts, "experts")?.experts.stats()?;
         let (struct_size, reserved) = (0, 0);
         let value = sluice_experts_stats {

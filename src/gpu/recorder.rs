@@ -149,14 +149,21 @@ impl Recorder<'_> {
     /// # Safety
     /// The queue must compute. The buffer must have room, be otherwise unused, and outlive the work.
     pub unsafe fn write_for_shaders(&mut self, buffer: vk::Buffer, words: &[u32]) {
-        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
         let to = (vk::PipelineStageFlags::COMPUTE_SHADER, vk::AccessFlags::SHADER_READ);
-        // SAFETY: the caller's contract, and each part is within the command's limit.
+        // SAFETY: the caller's contract.
         unsafe {
-            for (offset, part) in (0..).step_by(LARGEST_UPDATE).zip(bytes.chunks(LARGEST_UPDATE)) {
-                self.device.cmd_update_buffer(self.buffer.commands, buffer, offset, part);
-            }
+            self.write(buffer, 0, words);
             self.barrier(vk::PipelineStageFlags::TRANSFER, to);
+        }
+    }
+
+    /// # Safety
+    /// `start` must be a multiple of 4. The buffer must have room from there, and outlive the work.
+    pub unsafe fn write(&mut self, buffer: vk::Buffer, start: u64, words: &[u32]) {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        for (offset, part) in (start..).step_by(LARGEST_UPDATE).zip(bytes.chunks(LARGEST_UPDATE)) {
+            // SAFETY: the caller's contract, and the part is within the command's limit.
+            unsafe { self.device.cmd_update_buffer(self.buffer.commands, buffer, offset, part) };
         }
     }
 

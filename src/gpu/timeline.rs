@@ -61,6 +61,10 @@ impl Point {
     pub(crate) fn next(self) -> Self {
         Self { value: self.value + 1, ..self }
     }
+
+    pub(crate) fn earlier_by(self, steps: u64) -> Self {
+        Self { value: self.value - steps, ..self }
+    }
 }
 
 /// Every timeline that Sluice has made in this process, as (semaphore, device).

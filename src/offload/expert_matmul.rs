@@ -9,10 +9,10 @@ use super::kernels::Problem;
 use super::operand::{self, Operand, byte_size};
 use super::routes::{self, Choices, Lines, Tile};
 use super::scratch::Scratch;
+use crate::cache::{Experts, Loan, PlacedExpert};
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, Point};
 use crate::order::{Scheduler, end_of};
-use crate::stream::{Experts, PlacedExpert};
 
 /// Keeps the routes within the least range that a binding may have.
 const MOST_CHOICES: usize = 1 << 22;
@@ -65,8 +65,10 @@ pub(crate) fn enqueue_expert_matmul(
     if checked.y.size == 0 {
         return scheduler.join(&[after]);
     }
-    let (in_use, mut done): (Vec<_>, _) = (checked.choices.keys().copied().collect(), after);
-    op.experts.lend(op.tensor, &in_use, |placed, ready| {
+    let uses = checked.choices.iter().map(|(&id, places)| (id as u32, places.len() as u32));
+    let (uses, mut done): (Vec<_>, _) = (uses.collect(), after);
+    let tokens = (op.ids.len() as u64 / op.experts_per_token) as u32;
+    op.experts.lend(&Loan { tensor: op.tensor, uses: &uses, tokens }, |placed, ready| {
         let jobs = checked
             .plan(scheduler, scratch, placed)?
             .enqueue(scheduler, &[ready, &[done]].concat())?;

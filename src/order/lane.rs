@@ -23,6 +23,9 @@ const MOST_MERGED: u64 = 64 << 20;
 /// A submission costs about as much as a brief kernel, so waiting ones go together too.
 const MOST_BRIEF_MERGED: usize = 32;
 
+/// How often a submission that is held back for urgent copies looks whether they have all gone.
+const BYPASS_CHECK: Duration = Duration::from_millis(1);
+
 /// An index into the device's queues.
 pub(crate) type LaneId = usize;
 
@@ -105,8 +108,9 @@ impl State {
         batches
     }
 
-    fn take_prefetches(&mut self) -> Vec<Batch> {
-        if self.prefetch_in_flight >= PREFETCH_WINDOW {
+    /// While urgent copies may come past the lane, prefetches go one at a time.
+    fn take_prefetches(&mut self, expects_copies: bool) -> Vec<Batch> {
+        if self.prefetch_in_flight >= if expects_copies { 1 } else { PREFETCH_WINDOW } {
             return Vec::new();
         }
         let Some(first) = self.prefetch.pop_front() else { return Vec::new() };
@@ -206,7 +210,7 @@ impl Lane {
     }
 
     fn submit_until_stopped(&self, scheduler: &Arc<Scheduler>, pool: &mut CommandPool) {
-        while let Some((batches, progress)) = self.next_batches(pool) {
+        while let Some((batches, progress)) = self.next_batches(scheduler, pool) {
             // Held until the submission is on record, so that no job can end before that.
             let tickets: Vec<_> = batches.iter().map(|batch| batch.ticket.clone()).collect();
             let outcome = crate::panics::catch(|| self.submit(scheduler, pool, &batches, progress));
@@ -237,12 +241,16 @@ impl Lane {
         }
     }
 
-    fn next_batches(&self, pool: &mut CommandPool) -> Option<(Vec<Batch>, Point)> {
+    fn next_batches(
+        &self,
+        scheduler: &Scheduler,
+        pool: &mut CommandPool,
+    ) -> Option<(Vec<Batch>, Point)> {
         let mut state = self.state.lock();
         loop {
             if state.in_flight < MOST_IN_FLIGHT {
                 let batches = if state.now.is_empty() {
-                    state.take_prefetches()
+                    state.take_prefetches(scheduler.bypasses.expect_copies())
                 } else {
                     state.take_urgent(self.id)
                 };
@@ -302,6 +310,13 @@ impl Lane {
             .filter(|&point| !is_inside(point))
             .chain(finished)
             .collect();
+        // Work on the compute queue may be behind a host's wait for a copy that has yet to come
+        // through this queue. A wait for that work here would keep the copy out for good.
+        if self.id != scheduler.compute_lane() && !waits.is_empty() {
+            while scheduler.bypasses.expect_copies()
+                && !scheduler.gpu.wait_for_all(&waits, BYPASS_CHECK)?
+            {}
+        }
         // A chain shares a timeline, whose highest value signals the rest.
         let is_highest = |point: &Point| {
             !signals.iter().any(|other| other.raw() == point.raw() && other.value > point.value)

@@ -1,6 +1,7 @@
 //! Stops all submission, so that a host can wait for the whole device to be idle.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
@@ -21,6 +22,9 @@ impl Scheduler {
         };
         if self.wait_while(&mut graph, deadline, can_run) {
             graph.hold_everything();
+            self.paused.store(true, Ordering::SeqCst);
+            drop(graph);
+            self.bypasses.list().iter().for_each(|bypass| bypass.settle());
             return Ok(());
         }
         drop(graph);
@@ -33,8 +37,17 @@ impl Scheduler {
 
     pub fn resume(self: &Arc<Self>) -> Result<()> {
         self.gpu.process.check()?;
-        ensure!(self.update(Graph::end_pause), InvalidState, "the device is not paused");
+        let was_paused = self.update(|graph| {
+            let was_paused = graph.end_pause();
+            self.paused.fetch_and(graph.is_paused(), Ordering::SeqCst);
+            was_paused
+        });
+        ensure!(was_paused, InvalidState, "the device is not paused");
         Ok(())
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.load(Ordering::SeqCst)
     }
 
     /// For a call that waits for work of its own, and so would never return during a pause.

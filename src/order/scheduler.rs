@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use ash::vk::Handle;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::bypass::Bypasses;
 use super::graph::{Graph, Progress, Start, Task};
 use super::lane::Lane;
 use super::trampoline::without_recursion;
@@ -24,9 +25,12 @@ const FAILURE_CHECK: Duration = Duration::from_millis(50);
 
 pub(crate) struct Scheduler {
     pub gpu: Arc<Gpu>,
+    pub bypasses: Bypasses,
     pub(super) graph: Mutex<Graph>,
     changed: Condvar,
     failed: AtomicBool,
+    /// Whether the graph is paused, for threads that must not wait for its lock.
+    pub(super) paused: AtomicBool,
     lanes: Vec<Lane>,
     watcher: Watcher,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -43,6 +47,8 @@ impl Scheduler {
             graph: Mutex::default(),
             changed: Condvar::new(),
             failed: AtomicBool::new(false),
+            paused: AtomicBool::new(false),
+            bypasses: Bypasses::default(),
             threads: Mutex::default(),
             gpu,
         }))
@@ -116,6 +122,11 @@ impl Scheduler {
     /// Makes a point void that no job follows yet. Waiting for it gives `cause`.
     pub fn make_void(&self, point: Point, cause: Error) {
         self.graph.lock().make_void(point, cause);
+    }
+
+    /// Makes points of a bypass void, before they are signalled.
+    pub fn void_all(&self, points: &[Point], cause: Error) {
+        points.iter().for_each(|&point| self.make_void(point, cause.clone()));
     }
 
     /// Runs `work` after all of `after`, and gives the point at which it is done.
@@ -254,7 +265,7 @@ impl Scheduler {
             let reached = reached.inspect_err(|cause| self.fail(cause.clone()));
             self.check()?;
             if reached? {
-                return Ok(());
+                return self.graph.lock().verdict(point);
             }
             if left <= FAILURE_CHECK {
                 return Err(timed_out());
@@ -264,13 +275,12 @@ impl Scheduler {
 
     /// Returns once the point's signal is in a queue, or has been given by the CPU.
     pub fn flush(&self, point: Point, timeout: Duration) -> Result<()> {
-        let origin = self.wait_for_progress(
-            point,
-            Progress::Submitted,
-            Instant::now().checked_add(timeout),
-        )?;
+        let deadline = Instant::now().checked_add(timeout);
+        self.gpu.process.check()?;
+        let is_submitted = self.bypasses.list().iter().all(|bypass| bypass.flush(point, deadline))
+            && self.wait_for_progress(point, Progress::Submitted, deadline)?.is_some();
         ensure!(
-            origin.is_some(),
+            is_submitted,
             Timeout,
             "the point's work was not submitted within {timeout:?}; it may be waiting for a point of yours"
         );
@@ -369,6 +379,7 @@ impl Scheduler {
     /// Cancels the jobs that have not started, waits for the rest, and ends the threads.
     pub fn close(self: &Arc<Self>) {
         self.update(|graph| graph.closing = true);
+        self.bypasses.list().iter().for_each(|bypass| bypass.close());
         self.watcher.wake(&self.gpu);
         self.changed.wait_while(&mut self.graph.lock(), |graph| !graph.is_idle());
         let mut threads = self.threads.lock();

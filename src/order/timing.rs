@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::gpu::{Gpu, GpuWork, QueueId, Recorder, Stopwatch, TransferQueue};
 use crate::log::LogLevel;
 
-pub(super) struct Timing {
+pub(crate) struct Timing {
     kind: TransferQueue,
     queue: QueueId,
     slots: u32,
@@ -19,7 +19,7 @@ pub(super) struct Timing {
 }
 
 /// What to publish once a submission has run.
-pub(super) struct Lap {
+pub(crate) struct Lap {
     slot: Option<u32>,
     work: GpuWork,
     bytes: u64,

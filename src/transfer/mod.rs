@@ -2,17 +2,22 @@
 
 mod between;
 mod copy;
+mod express;
 mod mover;
 mod piece;
 mod pinned;
 mod plan;
+mod spin;
+mod stagers;
 mod staging;
 mod workers;
 
 pub(crate) use between::{End, enqueue_copy};
 pub use copy::CopyKernel;
+pub(crate) use express::{Express, Ordering};
 pub use mover::TransferStats;
 pub(crate) use mover::{Mover, MoverOptions, Request};
 pub use pinned::Pinned;
 pub use plan::Region;
 pub(crate) use plan::{Direction, host_range};
+pub(crate) use spin::Spinner;

@@ -170,6 +170,14 @@ impl Mover {
         *self.stats.lock()
     }
 
+    /// Counts bytes that took the express path.
+    pub(super) fn count_uploads(&self, direct: u64, staged: u64) {
+        let mut stats = self.stats.lock();
+        stats.uploaded_bytes += direct + staged;
+        stats.direct_bytes += direct;
+        stats.staged_bytes += staged;
+    }
+
     /// The pinned buffers under a host range, each with the part of it that the range covers.
     pub fn pinned_parts(&self, data: *const u8, size: u64) -> Vec<(Buffer, Range<u64>)> {
         let (mut parts, mut done) = (Vec::new(), 0);

@@ -1,0 +1,142 @@
+//! The expert cache's handle.
+
+use std::sync::Arc;
+
+use ash::vk::BufferUsageFlags as Usage;
+use parking_lot::Mutex;
+
+use super::lender::{Lender, Loan, PlacedExpert};
+use super::pools::{Contents, Pools};
+use super::server::Server;
+use super::types::{ExpertBank, ExpertFetch, ExpertStats, ExpertTensor, ExpertsConfig, Fetched};
+use crate::error::{Result, error};
+use crate::gpu::{Buffer, Point};
+use crate::order::{Bypass, Scheduler};
+use crate::transfer::Mover;
+
+/// Tensors of experts in host memory, and a cache of them in GPU memory.
+///
+/// Dropping it waits for the copies that can finish without the host. Fetches whose ids are not
+/// there yet become void.
+pub struct Experts {
+    mover: Arc<Mover>,
+    pools: Arc<Pools>,
+    config: ExpertsConfig,
+    /// Locked before `contents`.
+    users: Mutex<Users>,
+    contents: Arc<Mutex<Contents>>,
+}
+
+/// The two ways into the cache, of which one at a time holds slots.
+struct Users {
+    /// Started by the first fetch.
+    server: Option<Arc<Server>>,
+    lender: Lender,
+}
+
+impl Experts {
+    /// # Safety
+    /// See [`crate::Device::create_experts_in`].
+    pub(crate) unsafe fn new(
+        mover: &Arc<Mover>,
+        tensors: &[ExpertTensor],
+        config: &ExpertsConfig,
+        allocate: &mut dyn FnMut(u64) -> Result<Buffer>,
+    ) -> Result<Self> {
+        mover.scheduler.check_usable()?;
+        let gpu = &mover.scheduler.gpu;
+        let pools = Pools::new(gpu, tensors, config, &mut |size| {
+            let buffer = allocate(size)?;
+            buffer.check_range(gpu, 0, size, Usage::TRANSFER_DST).map(|()| buffer)
+        })?;
+        let pools = Arc::new(pools);
+        let lender = Lender::new(mover, &pools, !config.no_resident);
+        let stats = ExpertStats { gpu_bytes: pools.gpu_bytes(), ..ExpertStats::default() };
+        Ok(Self {
+            mover: mover.clone(),
+            config: config.clone(),
+            contents: Arc::new(Mutex::new(Contents { directories: pools.directories(), stats })),
+            users: Mutex::new(Users { server: None, lender }),
+            pools,
+        })
+    }
+
+    /// What has been sent and saved so far.
+    pub fn stats(&self) -> Result<ExpertStats> {
+        self.mover.scheduler.check_usable()?;
+        Ok(self.contents.lock().stats)
+    }
+
+    /// Where a tensor's cached experts are. That never changes.
+    pub fn bank(&self, tensor: usize) -> Result<&ExpertBank> {
+        let layer = &self.pools.layers[self.pools.layer_of(tensor)?];
+        Ok(&self.pools.banks[layer.pool][tensor - layer.tensors.start])
+    }
+
+    /// Once `after` is reached, reads the ids, sends the experts that are absent and writes the slot
+    /// numbers. It returns at once. The experts keep their slots until [`Experts::release`].
+    ///
+    /// Fetches are served in order. An id that names no expert gets slot 0, and makes the points void.
+    ///
+    /// # Safety
+    /// Mapped memory must be valid until `ready` is reached, and from `after` on be used by nothing
+    /// else until `early` is. What the GPU wrote there must be visible to the host by `after`.
+    pub unsafe fn fetch(&self, fetch: &ExpertFetch, mut after: Point) -> Result<Fetched> {
+        self.mover.scheduler.check_point(after)?;
+        let Users { server, lender } = &mut *self.users.lock();
+        if !lender.is_idle() {
+            let earlier = lender.hand_over(&mut self.contents.lock());
+            after = self.mover.scheduler.join(&[&earlier[..], &[after]].concat())?;
+        }
+        let server = match server {
+            Some(server) => server,
+            none => {
+                none.insert(Server::start(&self.mover, &self.pools, &self.contents, &self.config)?)
+            }
+        };
+        server.fetch(fetch, after)
+    }
+
+    /// Lets the slots of the layer's oldest fetch be used again from `done` on.
+    ///
+    /// A later fetch may wait for `done`, so that must not depend on one.
+    pub fn release(&self, layer: usize, done: Point) -> Result<()> {
+        self.mover.scheduler.check_point(done)?;
+        self.pools.layer(layer)?;
+        match &self.users.lock().server {
+            Some(server) => server.release(layer, done),
+            None => Err(error!(InvalidState, "layer {layer} has no fetch to release")),
+        }
+    }
+
+    pub(crate) fn belongs_to(&self, scheduler: &Arc<Scheduler>) -> bool {
+        Arc::ptr_eq(&self.mover.scheduler, scheduler)
+    }
+
+    pub(crate) fn tensor(&self, index: usize) -> Result<&ExpertTensor> {
+        self.pools.layer_of(index).map(|_| &self.pools.tensors[index])
+    }
+
+    /// See [`Lender::lend`].
+    pub(crate) fn lend(
+        &self,
+        loan: &Loan<'_>,
+        read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Vec<Point>>,
+    ) -> Result<()> {
+        let Users { server, lender } = &mut *self.users.lock();
+        if let Some(server) = server {
+            lender.inherit(server.hand_over()?);
+        }
+        lender.lend(&mut self.contents.lock(), loan, read)
+    }
+}
+
+impl Drop for Experts {
+    fn drop(&mut self) {
+        if self.mover.scheduler.gpu.process.is_current() {
+            let Users { server, lender } = self.users.get_mut();
+            lender.wind_down();
+            server.iter().for_each(|server| server.close());
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The way into the cache for Sluice's matmul, whose ids are known when it is called.
+//!
+//! The experts go in waves, hits first, so that one wave is multiplied while the next arrives. A batch
+//! may so use more experts than there are slots.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::pools::{Contents, Layer, Part, Pools};
+use crate::error::Result;
+use crate::gpu::{Buffer, Point};
+use crate::order::{After, Draft, end_of};
+use crate::transfer::{Direction, Mover, Request};
+
+const LARGEST_WAVE: u64 = 64 << 20;
+const FEWEST_WAVES_IN_POOL: u64 = 8;
+/// The latest waves of misses keep their slots, so that the next need not wait for their matmuls.
+const WAVES_IN_TRANSIT: usize = 2;
+
+/// An expert on the GPU.
+pub(crate) struct PlacedExpert<'a> {
+    pub id: u64,
+    pub buffer: &'a Buffer,
+    pub offset: u64,
+}
+
+/// One matmul's use of a tensor.
+pub(crate) struct Loan<'a> {
+    pub tensor: usize,
+    /// Each expert in use, rising, with the number of tokens that chose it.
+    pub uses: &'a [(u32, u32)],
+    pub tokens: u32,
+}
+
+/// The work on one slot that may not be done yet.
+#[derive(Clone, Default)]
+struct SlotWork {
+    ready: Point,
+    users: Vec<Point>,
+}
+
+pub(super) struct Lender {
+    mover: Arc<Mover>,
+    pools: Arc<Pools>,
+    keeps_experts: bool,
+    /// The pinned memory under the tensors, which the host may give up first.
+    pinned: Arc<Vec<Buffer>>,
+    /// For each pool and slot.
+    work: Vec<Vec<SlotWork>>,
+    /// Each with its pool.
+    in_transit: VecDeque<(usize, Vec<Part>)>,
+    uploads: Vec<Point>,
+    reads: Vec<Point>,
+    /// What earlier fetches may still be doing with any slot.
+    inherited: Vec<Point>,
+}
+
+impl Lender {
+    pub fn new(mover: &Arc<Mover>, pools: &Arc<Pools>, keeps_experts: bool) -> Self {
+        let weights = pools.tensors.iter().map(|tensor| tensor.weight);
+        let pinned = weights.flat_map(|weight| mover.pinned_parts(weight.data, weight.size));
+        let (in_transit, uploads, reads, inherited) = Default::default();
+        Self {
+            mover: mover.clone(),
+            pools: pools.clone(),
+            pinned: Arc::new(pinned.map(|(buffer, _)| buffer).collect()),
+            work: pools.for_each_slot(SlotWork::default()),
+            keeps_experts,
+            in_transit,
+            uploads,
+            reads,
+            inherited,
+        }
+    }
+
+    pub fn inherit(&mut self, points: Vec<Point>) {
+        let gpu = &self.mover.scheduler.gpu;
+        self.inherited.extend(points);
+        self.inherited.retain(|&it| it.value() > 0 && !gpu.is_reached(it).unwrap_or(false));
+    }
+
+    /// Lets go of every slot, for a fetch. Gives the points from which they are filled and free.
+    pub fn hand_over(&mut self, contents: &mut Contents) -> Vec<Point> {
+        while self.end_oldest_wave(contents) {}
+        self.inherit(Vec::new());
+        keep_last_unfinished(&self.mover, &mut self.uploads);
+        keep_last_unfinished(&self.mover, &mut self.reads);
+        [&self.uploads[..], &self.reads, &self.inherited].concat()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_transit.is_empty() && self.uploads.is_empty() && self.reads.is_empty()
+    }
+
+    /// Brings the experts to the GPU. `read` gets each wave in the order of its places, with the points
+    /// to wait for, and gives the chain of jobs that read them. After a failure, no wave is read.
+    pub fn lend(
+        &mut self,
+        contents: &mut Contents,
+        loan: &Loan<'_>,
+        mut read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Vec<Point>>,
+    ) -> Result<()> {
+        let (pools, scheduler) = (self.pools.clone(), self.mover.scheduler.clone());
+        let layer = &pools.layers[pools.layer_of(loan.tensor)?];
+        let (directory, mut hits, mut missing) =
+            (&mut contents.directories[layer.pool], Vec::new(), VecDeque::new());
+        for &(expert, _) in loan.uses {
+            let Some(slot) = directory.slot_of(layer.in_pool, expert) else {
+                missing.push_back(expert);
+                continue;
+            };
+            directory.hold(slot);
+            let unsent = if self.keeps_experts { 0 } else { layer.expert_size };
+            hits.push(Part { expert, slot, bytes: 0..unsent });
+        }
+        // A router's choice counts once, however many of the layer's tensors it is used for.
+        if loan.tensor == layer.tensors.start {
+            directory.record(layer.in_pool, loan.uses, loan.tokens);
+        }
+        let kept = if self.keeps_experts { hits.len() } else { 0 } as u64;
+        let mut draft = None;
+        while !hits.is_empty() || !missing.is_empty() {
+            let are_hits = !hits.is_empty();
+            let wave = match are_hits {
+                true => std::mem::take(&mut hits),
+                false => self.admit_wave(contents, layer, &mut missing),
+            };
+            let outcome = self.run_wave(contents, loan.tensor, layer, &wave, |placed, ready| {
+                let draft = match &mut draft {
+                    Some(draft) => draft,
+                    None if missing.is_empty() => return read(placed, ready).map(|it| end_of(&it)),
+                    None => draft.insert(Draft::new(&scheduler)?),
+                };
+                let jobs = read(placed, &[ready, &[draft.gate]].concat())?;
+                draft.add(&jobs);
+                Ok(end_of(&jobs))
+            });
+            if are_hits || outcome.is_err() {
+                self.end_wave(contents, layer.pool, wave);
+            } else {
+                self.in_transit.push_back((layer.pool, wave));
+            }
+            if self.in_transit.len() > WAVES_IN_TRANSIT {
+                self.end_oldest_wave(contents);
+            }
+            outcome?;
+        }
+        draft.into_iter().for_each(Draft::commit);
+        contents.count_visit(layer, kept, loan.uses.len() as u64 - kept);
+        Ok(())
+    }
+
+    fn admit_wave(
+        &mut self,
+        contents: &mut Contents,
+        layer: &Layer,
+        missing: &mut VecDeque<u32>,
+    ) -> Vec<Part> {
+        let share = u64::from(self.pools.slots_for(layer)) / FEWEST_WAVES_IN_POOL;
+        let (most, mut wave) = (share.min(LARGEST_WAVE / layer.expert_size).max(1), Vec::new());
+        while let Some(&expert) = missing.front().filter(|_| (wave.len() as u64) < most) {
+            if let Some(slot) = contents.directories[layer.pool].admit(layer.in_pool, expert) {
+                wave.push(Part { expert, slot, bytes: 0..layer.expert_size });
+                missing.pop_front();
+            } else if !self.end_oldest_wave(contents) {
+                break;
+            }
+        }
+        assert!(!wave.is_empty(), "only waves hold slots");
+        wave
+    }
+
+    fn end_oldest_wave(&mut self, contents: &mut Contents) -> bool {
+        let oldest = self.in_transit.pop_front();
+        oldest.map(|(pool, wave)| self.end_wave(contents, pool, wave)).is_some()
+    }
+
+    fn end_wave(&self, contents: &mut Contents, pool: usize, wave: Vec<Part>) {
+        for Part { slot, bytes, .. } in wave {
+            contents.directories[pool].release(slot);
+            // Its upload was refused.
+            if !bytes.is_empty() && self.work[pool][slot as usize].ready == Point::REACHED {
+                contents.directories[pool].forget(slot);
+            }
+        }
+    }
+
+    fn run_wave(
+        &mut self,
+        contents: &mut Contents,
+        tensor: usize,
+        layer: &Layer,
+        wave: &[Part],
+        read: impl FnOnce(&[PlacedExpert<'_>], &[Point]) -> Result<Point>,
+    ) -> Result<()> {
+        if wave.iter().any(|part| !part.bytes.is_empty()) {
+            self.send(contents, layer, wave)?;
+        }
+        let bank = &self.pools.banks[layer.pool][tensor - layer.tensors.start];
+        let place = |part: &Part| PlacedExpert {
+            id: part.expert.into(),
+            buffer: &bank.buffer,
+            offset: u64::from(part.slot) * bank.stride,
+        };
+        let mut placed: Vec<_> = wave.iter().map(place).collect();
+        placed.sort_unstable_by_key(|expert| expert.offset);
+        let work = &mut self.work[layer.pool];
+        let mut ready: Vec<_> = wave.iter().map(|part| work[part.slot as usize].ready).collect();
+        keep_last_unfinished(&self.mover, &mut ready);
+        let done = read(&placed, &[&ready[..], &self.inherited].concat())?;
+        for part in wave {
+            let users = &mut work[part.slot as usize].users;
+            keep_last_unfinished(&self.mover, users);
+            users.push(done);
+        }
+        note(&self.mover, &mut self.reads, done);
+        Ok(())
+    }
+
+    fn send(&mut self, contents: &mut Contents, layer: &Layer, wave: &[Part]) -> Result<()> {
+        let (uploads, work) = (self.pools.uploads(layer, wave), &mut self.work[layer.pool]);
+        let users = wave.iter().flat_map(|part| &work[part.slot as usize].users);
+        let mut after: Vec<_> = users.copied().collect();
+        keep_last_unfinished(&self.mover, &mut after);
+        after.extend(&self.inherited);
+        let request = Request {
+            owner: Some(self.pinned.clone() as _),
+            reason: After::LastUsers,
+            ..Request::new(Direction::Upload, &uploads, &after)
+        };
+        // SAFETY: the creator keeps the tensors valid and unchanged.
+        let sent = unsafe { self.mover.enqueue(&request) };
+        for part in wave {
+            let work = &mut work[part.slot as usize];
+            work.ready = sent.clone().unwrap_or(Point::REACHED);
+            sent.iter().for_each(|&ready| work.users = vec![ready]);
+        }
+        note(&self.mover, &mut self.uploads, sent?);
+        contents.count_uploads(&uploads);
+        Ok(())
+    }
+
+    /// Waits for the uploads that can finish without the host.
+    pub fn wind_down(&self) {
+        self.mover.scheduler.wind_down(&self.uploads, &[]);
+    }
+}
+
+/// A point implies the earlier ones on its timeline, so calls that pile up leave a short list.
+fn keep_last_unfinished(mover: &Mover, points: &mut Vec<Point>) {
+    points.sort_unstable_by_key(|point| (point.raw(), Reverse(point.value)));
+    points.dedup_by_key(|point| point.raw());
+    points.retain(|&point| !mover.scheduler.is_done(point));
+}
+
+/// Adds to a list of unfinished points, which is only pruned when it is full.
+fn note(mover: &Mover, points: &mut Vec<Point>, point: Point) {
+    if points.len() == points.capacity() {
+        points.retain(|&point| !mover.scheduler.is_done(point));
+        points.reserve(points.len());
+    }
+    points.push(point);
+}

@@ -1,0 +1,18 @@
+//! The expert cache: slots in GPU memory that hold the experts a router has chosen.
+
+mod directory;
+mod experts;
+mod fetcher;
+mod guesses;
+mod layout;
+mod lender;
+mod pools;
+mod requests;
+mod server;
+mod types;
+
+pub use experts::Experts;
+pub(crate) use lender::{Loan, PlacedExpert};
+pub use types::{
+    ExpertBank, ExpertFetch, ExpertStats, ExpertTensor, ExpertsConfig, Fetched, Integers,
+};

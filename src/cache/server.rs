@@ -1,0 +1,254 @@
+//! The cache's thread: it watches for each router's ids, so that no thread of the host's has to.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::fetcher::{Fetcher, Outcome};
+use super::pools::{Contents, Pools};
+use super::requests::{Request, Requests};
+use super::types::{ExpertFetch, ExpertsConfig, Fetched, Integers};
+use crate::error::{Error, Result, ensure, error};
+use crate::gpu::{Point, QueueId};
+use crate::order::{Bypass, Scheduler};
+use crate::transfer::{Mover, Spinner};
+use crate::{os, panics};
+
+/// How often a sleeping thread looks for a failure, the end of a pause, or its own end.
+const NAP: Duration = Duration::from_millis(20);
+
+pub(super) fn tune(name: &'static str, default: f64) -> f64 {
+    static ALL: std::sync::OnceLock<Vec<(String, f64)>> = std::sync::OnceLock::new();
+    let all = ALL.get_or_init(|| {
+        std::env::vars()
+            .filter_map(|(k, v)| Some((k.strip_prefix("TUNE_")?.to_owned(), v.parse().ok()?)))
+            .collect()
+    });
+    all.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
+}
+
+/// The locks are taken in the order of their fields.
+pub(super) struct Server {
+    scheduler: Arc<Scheduler>,
+    pools: Arc<Pools>,
+    queue: QueueId,
+    /// `None` once the thread has ended.
+    fetcher: Mutex<Option<Fetcher>>,
+    contents: Arc<Mutex<Contents>>,
+    requests: Mutex<Requests>,
+    /// Lets the thread look for a request without the lock.
+    has_requests: AtomicBool,
+    closing: AtomicBool,
+    called: Condvar,
+    submitted: Condvar,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// What the thread does after a step.
+enum Next {
+    Step,
+    /// Waits for a point, or with `None` for a call.
+    Wait(Option<Point>),
+    WaitOutPause,
+}
+
+impl Server {
+    pub fn start(
+        mover: &Arc<Mover>,
+        pools: &Arc<Pools>,
+        contents: &Arc<Mutex<Contents>>,
+        config: &ExpertsConfig,
+    ) -> Result<Arc<Self>> {
+        let (scheduler, fetcher) = (&mover.scheduler, Fetcher::new(mover, pools, config)?);
+        let queue = fetcher.express.queue().id;
+        pools
+            .banks
+            .iter()
+            .flatten()
+            .try_for_each(|bank| bank.buffer.check_open_to(queue.family))?;
+        let (has_requests, closing, called, submitted, thread) = Default::default();
+        let server = Arc::new(Self {
+            requests: Mutex::new(Requests::new(scheduler.bypasses.take_timeline(&scheduler.gpu)?)),
+            scheduler: scheduler.clone(),
+            pools: pools.clone(),
+            fetcher: Mutex::new(Some(fetcher)),
+            contents: contents.clone(),
+            queue,
+            has_requests,
+            closing,
+            called,
+            submitted,
+            thread,
+        });
+        let own = server.clone();
+        *server.thread.lock() = Some(os::spawn("sluice-fetch", move || own.run())?);
+        scheduler.bypasses.add(Arc::downgrade(&server) as _);
+        Ok(server)
+    }
+
+    pub fn fetch(&self, fetch: &ExpertFetch, after: Point) -> Result<Fetched> {
+        let gpu = &self.scheduler.gpu;
+        fetch.check(gpu, self.queue.family, &self.pools)?;
+        let mut requests = self.requests.lock();
+        // The thread signals what is in the list when it ends, and nothing later.
+        if self.closing.load(Ordering::SeqCst) {
+            self.scheduler.check_usable()?;
+            return Err(error!(InvalidState, "the device has been destroyed"));
+        }
+        let &Request { early, ready, .. } = requests.add(&self.pools, fetch, after)?;
+        self.scheduler.bypasses.note_call();
+        self.has_requests.store(true, Ordering::SeqCst);
+        drop(requests);
+        self.called.notify_one();
+        Ok(Fetched { early, ready, needs_flush: self.queue == gpu.compute_queue() })
+    }
+
+    pub fn release(&self, layer: usize, done: Point) -> Result<()> {
+        self.requests.lock().release(layer, done)
+    }
+
+    /// Leaves the slots to a caller that has its ids at hand. Gives the points from which they are free.
+    pub fn hand_over(&self) -> Result<Vec<Point>> {
+        let (mut fetcher, mut contents) = (self.fetcher.lock(), self.contents.lock());
+        let mut requests = self.requests.lock();
+        ensure!(
+            requests.waiting.is_empty() && !requests.has_unreleased(),
+            InvalidState,
+            "a fetch is still under way; release each one, and flush the last one's point, first"
+        );
+        let hand_over = |fetcher: &mut Fetcher| {
+            fetcher.take_releases(&mut requests.releases);
+            fetcher.hand_over(&mut contents)
+        };
+        Ok(fetcher.as_mut().map(hand_over).unwrap_or_default())
+    }
+
+    fn run(&self) {
+        let outcome = panics::catch(|| self.serve_until_closed()).flatten();
+        outcome.clone().err().into_iter().for_each(|cause| self.scheduler.fail(cause));
+        self.closing.store(true, Ordering::SeqCst);
+        // This waits until no copy touches the host's memory, and no signal is left in the queue.
+        drop(self.fetcher.lock().take());
+        let cancelled =
+            error!(InvalidState, "the experts were destroyed before the ids were there");
+        self.void_the_rest(outcome.err().map_or(cancelled, Error::device_failed));
+    }
+
+    fn serve_until_closed(&self) -> Result<()> {
+        let (gpu, mut spinner) = (&self.scheduler.gpu, Spinner::new(&self.scheduler.gpu));
+        let mut request = None;
+        loop {
+            let is_closing = self.closing.load(Ordering::SeqCst);
+            if request.is_none() && self.has_requests.load(Ordering::SeqCst) {
+                request = self.requests.lock().waiting.front().cloned();
+                spinner.restart();
+            }
+            match self.step(&mut request, is_closing)? {
+                Next::Step => spinner.restart(),
+                _ if is_closing => return Ok(()),
+                Next::WaitOutPause => std::thread::sleep(NAP / 10),
+                Next::Wait(_) if spinner.spin() => {}
+                Next::Wait(Some(point)) => _ = gpu.wait_for_all(&[point], NAP)?,
+                Next::Wait(None) => self.called.wait_while(&mut self.requests.lock(), |requests| {
+                    requests.waiting.is_empty() && !self.closing.load(Ordering::SeqCst)
+                }),
+            }
+        }
+    }
+
+    /// Serves the request if its ids are there. Otherwise sends a piece of a guess.
+    fn step(&self, request: &mut Option<Request>, is_closing: bool) -> Result<Next> {
+        let mut fetcher = self.fetcher.lock();
+        let fetcher = fetcher.as_mut().expect("only this thread takes it away");
+        if self.scheduler.has_failed() {
+            self.scheduler.check_usable()?;
+        }
+        if self.scheduler.is_paused() {
+            return Ok(Next::WaitOutPause);
+        }
+        let mut contents = self.contents.lock();
+        fetcher.retire(&mut contents)?;
+        let mut awaited = request.as_ref().map(|request| request.after);
+        let is_due = |point: Point| Ok(point.value() == 0 || self.scheduler.gpu.is_reached(point)?);
+        if let Some(due) = request.as_ref()
+            && is_due(due.after)?
+        {
+            fetcher.take_releases(&mut self.requests.lock().releases);
+            // SAFETY: the host's contract for the fetch, whose point is reached.
+            let (scores, outcome) =
+                unsafe { (fetcher.read_scores(&due.fetch), fetcher.serve(&mut contents, due)?) };
+            if let Outcome::Blocked(point) = outcome {
+                awaited = Some(point);
+            } else {
+                self.finish_first();
+                fetcher.guess_after(&contents, &due.fetch, &scores);
+                *request = None;
+                return Ok(Next::Step);
+            }
+        } else if !is_closing && fetcher.send_guess(&mut contents)? {
+            return Ok(Next::Step);
+        }
+        let oldest_copy =
+            (fetcher.express.in_flight() > 0).then(|| fetcher.express.finished().next());
+        Ok(Next::Wait(oldest_copy.or(awaited)))
+    }
+
+    /// The first request's points have been submitted or signalled.
+    fn finish_first(&self) {
+        let mut requests = self.requests.lock();
+        requests.submitted = requests.waiting.pop_front().map_or(requests.submitted, |it| it.ready);
+        self.has_requests.store(!requests.waiting.is_empty(), Ordering::SeqCst);
+        self.scheduler.bypasses.note_submitted();
+        drop(requests);
+        self.submitted.notify_all();
+    }
+
+    /// No point is left unsignalled, so that nothing hangs.
+    fn void_the_rest(&self, cause: Error) {
+        let first = || self.requests.lock().waiting.front().cloned();
+        while let Some(Request { fetch, early, ready, .. }) = first() {
+            if let Integers::Mapped(slots) = fetch.slots {
+                // SAFETY: the host's contract for the fetch. Slot 0 keeps its kernels inside the banks.
+                unsafe { slots.write_bytes(0, fetch.id_count() as usize) };
+            }
+            self.scheduler.void_all(&[early, ready], cause.clone());
+            _ = self.scheduler.gpu.signal(ready);
+            self.finish_first();
+        }
+    }
+}
+
+impl Bypass for Server {
+    fn flush(&self, point: Point, deadline: Option<Instant>) -> bool {
+        let mut requests = self.requests.lock();
+        let is_waiting = |it: &mut Requests| {
+            point.raw() == it.last.raw()
+                && it.submitted.value() < point.value().min(it.last.value())
+        };
+        match deadline {
+            Some(deadline) => {
+                _ = self.submitted.wait_while_until(&mut requests, is_waiting, deadline)
+            }
+            None => self.submitted.wait_while(&mut requests, is_waiting),
+        }
+        !is_waiting(&mut requests)
+    }
+
+    fn settle(&self) {
+        self.fetcher.lock().iter_mut().for_each(|fetcher| fetcher.express.drain());
+    }
+
+    fn close(&self) {
+        let mut thread = self.thread.lock();
+        let Some(running) = thread.take() else { return };
+        let requests = self.requests.lock();
+        self.closing.store(true, Ordering::SeqCst);
+        drop(requests);
+        self.called.notify_all();
+        _ = running.join();
+        self.scheduler.bypasses.give_back_timeline(self.requests.lock().last);
+    }
+}

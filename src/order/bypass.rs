@@ -1,0 +1,69 @@
+//! Threads that submit to a queue by themselves, past the graph and the lanes.
+//!
+//! Their points are given out before the work behind them is known, and a host may already be waiting
+//! for one on the compute queue. To the graph they are like the host's own points.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use crate::error::Result;
+use crate::gpu::{Gpu, Point};
+
+/// What a flush, a pause and the device's end need of such a thread.
+pub(crate) trait Bypass: Send + Sync {
+    /// Waits until the point's work is submitted, if the point is its own. `false` if time runs out.
+    fn flush(&self, point: Point, deadline: Option<Instant>) -> bool;
+
+    /// Waits until it has stopped for a pause, and its submissions are done.
+    fn settle(&self);
+
+    /// Signals all its points, and ends the thread.
+    fn close(&self);
+}
+
+#[derive(Default)]
+pub(crate) struct Bypasses {
+    all: Mutex<Vec<Weak<dyn Bypass>>>,
+    /// The calls whose points have been given out, and whose work has yet to be submitted.
+    unsubmitted: AtomicUsize,
+    /// Timelines live as long as the device, so those of ended threads are used again.
+    spare_timelines: Mutex<Vec<Point>>,
+}
+
+impl Bypasses {
+    pub fn add(&self, bypass: Weak<dyn Bypass>) {
+        let mut all = self.all.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(bypass);
+    }
+
+    pub(super) fn list(&self) -> Vec<Arc<dyn Bypass>> {
+        self.all.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn note_call(&self) {
+        self.unsubmitted.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub fn note_submitted(&self) {
+        self.unsubmitted.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    /// Whether an urgent copy may come at any moment, which nothing in its queue may then hold up.
+    pub(super) fn expect_copies(&self) -> bool {
+        self.unsubmitted.load(Ordering::SeqCst) > 0
+    }
+
+    /// A timeline, as the point that it has reached.
+    pub fn take_timeline(&self, gpu: &Gpu) -> Result<Point> {
+        self.spare_timelines.lock().pop().map_or_else(|| gpu.create_timeline(), Ok)
+    }
+
+    /// `last` must be reached, and the last point of its timeline.
+    pub fn give_back_timeline(&self, last: Point) {
+        self.spare_timelines.lock().push(last);
+    }
+}

@@ -1,0 +1,169 @@
+//! Staging for copies that are waited for: small chunks, and threads that spin between them.
+//!
+//! Waking a thread takes about as long as it takes to stage one expert, so these stay awake while
+//! tokens are being generated.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+
+use super::CopyKernel;
+use super::spin::Spinner;
+use crate::error::Result;
+use crate::gpu::{Buffer, Gpu, Placement};
+use crate::os;
+
+/// Small enough that all threads share one expert.
+pub(super) const CHUNK: u64 = 128 << 10;
+
+/// One chunk's place in staging memory. Chunks are numbered, and take the cells in turn.
+#[derive(Default)]
+#[repr(align(64))]
+struct Cell {
+    source: AtomicUsize,
+    size: AtomicU64,
+    /// One more than the number of the last chunk that was copied here.
+    filled: AtomicU64,
+}
+
+struct Shared {
+    buffer: Buffer,
+    address: usize,
+    kernel: CopyKernel,
+    cells: Vec<Cell>,
+    /// The number of chunks that have been posted, and of those that a thread has claimed.
+    posted: AtomicU64,
+    claimed: AtomicU64,
+    sleepers: AtomicUsize,
+    stopping: AtomicBool,
+}
+
+pub(super) struct Stagers {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Shared {
+    fn cell_of(&self, chunk: u64) -> usize {
+        (chunk % self.cells.len() as u64) as usize
+    }
+
+    fn has_work(&self) -> bool {
+        self.claimed.load(SeqCst) < self.posted.load(SeqCst)
+    }
+
+    fn copy_one(&self) -> bool {
+        let claim = |next| (next < self.posted.load(SeqCst)).then_some(next + 1);
+        let Ok(chunk) = self.claimed.fetch_update(SeqCst, SeqCst, claim) else { return false };
+        let index = self.cell_of(chunk);
+        let (cell, to) = (&self.cells[index], self.address + index * CHUNK as usize);
+        // SAFETY: the contract of `post`, and the claim has made the cell this thread's.
+        unsafe {
+            self.kernel.copy(cell.source.load(SeqCst) as _, to as _, cell.size.load(SeqCst) as _);
+        }
+        cell.filled.store(chunk + 1, SeqCst);
+        true
+    }
+
+    fn work(&self, mut spinner: Spinner) {
+        while !self.stopping.load(SeqCst) {
+            if self.copy_one() {
+                spinner.restart();
+            } else if !spinner.spin() {
+                self.sleepers.fetch_add(1, SeqCst);
+                if !self.has_work() {
+                    thread::park();
+                }
+                self.sleepers.fetch_sub(1, SeqCst);
+                spinner.restart();
+            }
+        }
+    }
+}
+
+impl Stagers {
+    /// The caller is one of the `copiers`.
+    pub fn start(gpu: &Arc<Gpu>, size: u64, kernel: CopyKernel, copiers: usize) -> Result<Self> {
+        let cells = (size / CHUNK).max(2);
+        let buffer = Buffer::allocate(gpu, cells * CHUNK, Placement::Host)
+            .map_err(|cause| cause.within("staging memory"))?;
+        let (posted, claimed, sleepers, stopping) = Default::default();
+        let shared = Arc::new(Shared {
+            address: buffer.mapped().expect("host memory is mapped"),
+            cells: (0..cells).map(|_| Cell::default()).collect(),
+            buffer,
+            kernel,
+            posted,
+            claimed,
+            sleepers,
+            stopping,
+        });
+        let mut stagers = Self { shared, threads: Vec::new() };
+        for _ in 1..copiers {
+            let (shared, spinner) = (stagers.shared.clone(), Spinner::new(gpu));
+            stagers.threads.push(os::spawn("sluice-stage", move || shared.work(spinner))?);
+        }
+        Ok(stagers)
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.shared.cells.len() as u64
+    }
+
+    pub fn posted(&self) -> u64 {
+        self.shared.posted.load(SeqCst)
+    }
+
+    /// Where a chunk is staged.
+    pub fn place_of(&self, chunk: u64) -> (&Buffer, u64) {
+        (&self.shared.buffer, self.shared.cell_of(chunk) as u64 * CHUNK)
+    }
+
+    /// Has up to [`CHUNK`] bytes staged, and gives the chunk's number.
+    ///
+    /// # Safety
+    /// The bytes must be valid until the chunk is staged. The GPU must be done with the chunk that
+    /// came [`Self::capacity`] before it.
+    pub unsafe fn post(&mut self, source: usize, size: u64) -> u64 {
+        let chunk = self.posted();
+        let cell = &self.shared.cells[self.shared.cell_of(chunk)];
+        cell.source.store(source, SeqCst);
+        cell.size.store(size, SeqCst);
+        self.shared.posted.store(chunk + 1, SeqCst);
+        chunk
+    }
+
+    pub fn wake(&self) {
+        if self.shared.sleepers.load(SeqCst) > 0 {
+            self.threads.iter().for_each(|thread| thread.thread().unpark());
+        }
+    }
+
+    pub fn is_staged(&self, chunk: u64) -> bool {
+        self.shared.cells[self.shared.cell_of(chunk)].filled.load(SeqCst) > chunk
+    }
+
+    /// Stages one chunk on this thread, if any is waiting.
+    pub fn help(&self) -> bool {
+        self.shared.copy_one()
+    }
+
+    /// Returns once no source is being read any more.
+    pub fn drain(&self) {
+        while self.help() {}
+        let recent = self.posted().saturating_sub(self.capacity())..self.posted();
+        while !recent.clone().all(|chunk| self.is_staged(chunk)) {
+            thread::yield_now();
+        }
+    }
+}
+
+impl Drop for Stagers {
+    fn drop(&mut self) {
+        self.shared.stopping.store(true, SeqCst);
+        for thread in self.threads.drain(..) {
+            thread.thread().unpark();
+            _ = thread.join();
+        }
+    }
+}
