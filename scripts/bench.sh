@@ -112,6 +112,7 @@ run_benchmarks() {
     scaling) run_scaling_benchmark ;;
     policy) run_policy_benchmark "${@:2}" ;;
     matmul) run_matmul_benchmark "${@:2}" ;;
+    generation) run_generation_benchmark "${@:2}" ;;
     llama) run_llama_benchmark "${@:2}" ;;
     '')
         run_stream_benchmark
@@ -122,6 +123,7 @@ run_benchmarks() {
             say "leaving out llama.cpp, whose models would take days on a CPU driver"
         else
             run_llama_benchmark >"$target/llama-bench.json"
+            run_generation_benchmark >"$target/generation-bench.json"
             run_matmul_benchmark
         fi
         ;;

@@ -169,11 +169,16 @@ check_llama_hosts() {
         -k 'test_hosts or newest_server'
 }
 
-run_llama_benchmark() {
+# Runs the script $1 of the tools on the newest build.
+run_llama_tool() {
     local stage=bench
     prepare_program
     use_python_tools
     use_llamas "$newest_llama"
-    python3 "$llama_tools/bench.py" --prefix "$llama_home/$newest_llama" \
-        --sluice "$release/sluice" --models "$cache/models" "$@"
+    python3 "$llama_tools/$1" --prefix "$llama_home/$newest_llama" \
+        --sluice "$release/sluice" --models "$cache/models" "${@:2}"
 }
+
+run_llama_benchmark() { run_llama_tool bench.py "$@"; }
+
+run_generation_benchmark() { run_llama_tool bench_generation.py "$@"; }

@@ -21,13 +21,7 @@ use crate::{os, panics};
 const NAP: Duration = Duration::from_millis(20);
 
 pub(super) fn tune(name: &'static str, default: f64) -> f64 {
-    static ALL: std::sync::OnceLock<Vec<(String, f64)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("TUNE_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    all.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
+    std::env::var(format!("TUNE_{name}")).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
 }
 
 /// The locks are taken in the order of their fields.

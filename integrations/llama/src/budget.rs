@@ -1,6 +1,7 @@
-//! How much GPU memory the ring may have, and when it has it.
+//! How much GPU memory the expert cache and the ring may have, and when the ring has it.
 //!
-//! Nothing is kept back from llama.cpp. A pass takes its ring out of the memory that is spare just
+//! Nothing is kept back from llama.cpp. The cache takes what is spare beyond llama.cpp's margin, and
+//! the layer evicts it if ggml needs that after all. A pass takes its ring out of the memory that is spare just
 //! then. Between passes the ring waits in the layer, which frees it as soon as ggml wants memory,
 //! and otherwise `crate::idle` does.
 
@@ -13,18 +14,22 @@ use crate::ggml::{Device, Ggml};
 use crate::layer::Gpu;
 use crate::messages;
 use crate::plan::Plan;
-use crate::ring::Ring;
-use crate::uploads::ALIGNMENT;
+use crate::ring::{ALIGNMENT, Ring};
 
 /// Left free beside the ring, since ggml allocates scratch memory in mid-pass and dies if it cannot.
 /// The plan's estimate of that is added.
 const HEADROOM: u64 = 256 << 20;
+/// Holds a few of the largest weights of a 70B model, and is about one layer of it.
+const DEFAULT_RING: u64 = 512 << 20;
 
 /// One device's budget, which its contexts share.
 pub struct Budget {
     ggml: &'static Ggml,
     device: Device,
-    pub bytes: u64,
+    /// What the user has allowed, or `None` for `auto`.
+    limit: Option<u64>,
+    /// What llama.cpp's fitting leaves free.
+    margin: u64,
     /// The largest ring that is worth trying, which a failed allocation lowers. The pass that has the
     /// ring holds this lock.
     ceiling: Mutex<u64>,
@@ -44,19 +49,56 @@ impl Drop for Loan<'_> {
 }
 
 impl Budget {
-    pub fn new(ggml: &'static Ggml, device: Device, bytes: u64) -> Self {
-        Self { ggml, device, bytes, ceiling: Mutex::new(bytes) }
+    pub fn new(ggml: &'static Ggml, device: Device, limit: Option<u64>, margin: u64) -> Self {
+        Self { ggml, device, limit, margin, ceiling: Mutex::new(u64::MAX) }
+    }
+
+    /// The most that the ring may take beside the caches.
+    pub fn for_ring(&self, gpu: &Gpu) -> u64 {
+        self.limit.map_or(DEFAULT_RING, |limit| limit.saturating_sub(gpu.tenant_bytes()))
+    }
+
+    /// The size for a new cache, and the free memory below which it is to be evicted. With
+    /// `shares_budget`, there are other weights that need a ring.
+    ///
+    /// # Safety
+    /// The device must be alive, and be `gpu`.
+    pub unsafe fn for_cache(&self, gpu: &Gpu, shares_budget: bool) -> (u64, u64) {
+        // SAFETY: the caller's contract.
+        let (free, is_known) = unsafe { self.free_memory(gpu) };
+        let Some(limit) = std::env::var("TUNE_MIB")
+            .ok()
+            .and_then(|it| it.parse::<u64>().ok())
+            .map(|it| it << 20)
+            .or(self.limit)
+        else {
+            let margin = self.margin.max(HEADROOM);
+            return (if is_known { free.saturating_sub(margin) } else { 0 }, margin / 2);
+        };
+        let ring = if shares_budget { DEFAULT_RING.min(limit / 2) } else { 0 };
+        let allowed = limit.saturating_sub(ring + gpu.tenant_bytes());
+        (allowed.min(free.saturating_sub(ring + HEADROOM)), HEADROOM / 2)
+    }
+
+    /// Also gives whether the driver has said it. Otherwise ggml takes all memory for free.
+    ///
+    /// # Safety
+    /// The device must be alive, and be `gpu`.
+    unsafe fn free_memory(&self, gpu: &Gpu) -> (u64, bool) {
+        // SAFETY: the caller's contract.
+        let (shown, hidden) = (unsafe { self.ggml.free_memory(self.device) }, gpu.hidden_bytes());
+        (shown.saturating_sub(hidden.unwrap_or(gpu.tenant_bytes())), hidden.is_some())
     }
 
     /// The largest ring that there is room for now, with `held` bytes in a ring already.
     ///
     /// # Safety
-    /// The device must be alive.
-    pub unsafe fn room(&self, held: u64, scratch: u64) -> u64 {
+    /// The device must be alive, and be `gpu`.
+    pub unsafe fn room(&self, gpu: &Gpu, held: u64, scratch: u64) -> u64 {
         // SAFETY: the caller's contract.
-        let free = unsafe { self.ggml.free_memory(self.device) };
+        let (free, _) = unsafe { self.free_memory(gpu) };
         let headroom = HEADROOM + scratch;
-        self.bytes.min(free.saturating_add(held).saturating_sub(headroom))
+        self.for_ring(gpu).min(free.saturating_add(held).saturating_sub(headroom))
     }
 
     /// `None` while another context's pass has the ring.
@@ -74,8 +116,8 @@ impl Budget {
         let mut ring = spare.and_then(|spare| spare.downcast::<Ring>().ok()).map(|ring| *ring);
         let held = ring.as_ref().map_or(0, Ring::size);
         // SAFETY: the caller's contract.
-        let room = unsafe { self.room(held, plan.scratch) }.min(*ceiling);
-        let sizes = plan.offloads.iter().map(|offload| offload.bytes.size);
+        let room = unsafe { self.room(gpu, held, plan.scratch) }.min(*ceiling);
+        let sizes = plan.offloads.iter().filter(|it| it.experts.is_none()).map(|it| it.bytes.size);
         let fitting = sizes.clone().filter(|&size| size <= room);
         let wanted = room.min(fitting.map(|size| size.next_multiple_of(ALIGNMENT)).sum());
         // Free memory wavers, and a new ring takes time, so one of about the right size is kept.
@@ -87,8 +129,10 @@ impl Budget {
                 *ceiling = wanted / 2;
             }
         }
-        if let Some(largest) = sizes.max().filter(|&largest| largest > room && self.bytes > 0) {
-            let cure = if largest > self.bytes {
+        if let Some(largest) =
+            sizes.max().filter(|&largest| largest > room && self.limit != Some(0))
+        {
+            let cure = if largest > self.for_ring(gpu) {
                 "raise --budget"
             } else {
                 "keep less of the model on the GPU"

@@ -5,9 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::cache::Caches;
 use crate::device::ProvenDevice;
 use crate::ggml::Backend;
 use crate::messages::{self, Obstacle};
@@ -23,6 +25,10 @@ pub struct Context {
     name: String,
     pub uploader: Option<Uploader>,
     pub report: Report,
+    pub caches: Caches,
+    last_report: Option<Instant>,
+    /// Whether a cache serves its graphs, or is expected to.
+    expects_cache: bool,
     /// What was said at start-up. A context that only sizes a model says nothing.
     said: Option<Result<(), Obstacle>>,
     /// Whether llama.cpp keeps experts on the GPU itself, which makes its own copies of them cheap.
@@ -44,7 +50,12 @@ impl Context {
     }
 
     pub fn has_said_anything(&self) -> bool {
-        self.said.is_some()
+        self.said.is_some() || (self.expects_cache && !self.has_own_expert_cache)
+    }
+
+    pub fn expect_cache(&mut self) {
+        self.expects_cache = true;
+        end_all_at_exit();
     }
 
     pub fn has_announced_work(&self) -> bool {
@@ -60,6 +71,15 @@ impl Context {
         messages::announce(&format!("{}: {work}", self.name));
         self.said = Some(Ok(()));
         end_all_at_exit();
+    }
+
+    /// Lets a program that runs for long show its report as it goes.
+    pub fn report_if_due(&mut self) {
+        let Some(interval) = settings::get().ok().and_then(|it| it.report_interval) else { return };
+        if self.last_report.get_or_insert_with(Instant::now).elapsed() >= interval {
+            self.last_report = Some(Instant::now());
+            self.caches.report();
+        }
     }
 
     /// The graphs that llama.cpp's expert cache serves have none of its experts in host memory.
@@ -91,6 +111,12 @@ impl Context {
 
     fn end(&mut self) {
         let (uploader, report) = (self.uploader.take(), std::mem::take(&mut self.report));
+        let mut caches = std::mem::take(&mut self.caches);
+        if caches.is_in_use() {
+            caches.report();
+        } else if std::mem::take(&mut self.expects_cache) {
+            self.said.get_or_insert(Ok(()));
+        }
         let Some(said) = self.said.take() else { return };
         match uploader.filter(|uploader| uploader.device.stats().uploaded_bytes > 0) {
             Some(uploader) if messages::wants_report() => {
@@ -98,6 +124,7 @@ impl Context {
                 report.say(&self.name, &uploader.device);
             }
             Some(_) => {}
+            None if caches.is_in_use() => {}
             None => {
                 let idle = match report.passes {
                     0 => Obstacle::NothingOffloaded,

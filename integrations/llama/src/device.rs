@@ -11,11 +11,9 @@ use crate::ggml::{Arena, Backend, Device, Ggml, Tensor};
 use crate::layer::{self, Gpu};
 use crate::messages::{self, Obstacle};
 use crate::ring::GpuBuffer;
-use crate::{proof, settings};
+use crate::{placement, proof, settings};
 
 const ANCHOR_SIZE: u64 = 256;
-/// Holds a few of the largest weights of a 70B model, and is about one layer of it.
-const DEFAULT_RING: u64 = 512 << 20;
 
 /// A device on which the proof has held.
 pub struct ProvenDevice {
@@ -71,7 +69,7 @@ impl ProvenDevice {
         // SAFETY: the caller's contract.
         let prove = || unsafe {
             let bytes = settings::get().map_err(Obstacle::BadSetting)?.budget;
-            let budget = Budget::new(ggml, device, bytes.unwrap_or(DEFAULT_RING));
+            let budget = Budget::new(ggml, device, bytes, placement::margin(&ggml.name_of(vulkan)));
             let anchor = allocate_anchor(ggml, device)?;
             let gpu = Arc::downgrade(&anchor.gpu);
             let queue = proof::prove(ggml, vulkan, cpu, anchor)?;

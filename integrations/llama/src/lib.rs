@@ -5,6 +5,8 @@
 #![cfg_attr(test, allow(clippy::unwrap_used, reason = "a failed unwrap fails the test"))]
 
 mod budget;
+mod cache;
+mod chosen;
 mod context;
 mod device;
 mod failure;
@@ -18,7 +20,6 @@ mod plan;
 mod proof;
 mod report;
 mod ring;
-mod routing;
 mod scheduler;
 mod settings;
 mod uploader;

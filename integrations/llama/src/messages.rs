@@ -34,6 +34,7 @@ pub enum Obstacle {
     NoKernel,
     NothingOffloaded,
     NoRoomToPrefetch,
+    NoRoomToCache,
     OwnExpertCache,
 }
 
@@ -57,6 +58,7 @@ impl Display for Obstacle {
                 "no batch is large enough for llama.cpp to offload it to Vulkan"
             }
             Self::NoRoomToPrefetch => "the weights are pinned, and the ring has no room for two of them, so llama.cpp's own copies are as fast",
+            Self::NoRoomToCache => "the experts are pinned, and no cache holds one layer of them, so llama.cpp's own copies are as fast",
             Self::OwnExpertCache => "llama.cpp's own expert cache sends the experts",
         })
     }
@@ -75,6 +77,7 @@ impl Obstacle {
                 | Self::NoKernel
                 | Self::NothingOffloaded
                 | Self::NoRoomToPrefetch
+                | Self::NoRoomToCache
                 | Self::OwnExpertCache
         )
     }
@@ -107,7 +110,9 @@ impl Obstacle {
             Self::OtherGpuComesFirst => "name the Vulkan device first in -dev",
             Self::NoKernel => "use a model with another quantisation",
             Self::NothingOffloaded => "use -ub 32 or more, and unset GGML_OP_OFFLOAD_MIN_BATCH",
-            Self::NoRoomToPrefetch => "raise --budget, or keep less of the model on the GPU",
+            Self::NoRoomToPrefetch | Self::NoRoomToCache => {
+                "raise --budget, or keep less of the model on the GPU"
+            }
         })
     }
 }
@@ -155,6 +160,11 @@ pub fn announce(work: &str) {
     HAS_ANNOUNCED_WORK.store(true, Ordering::Relaxed);
     say_once(work);
     tell_doctor(VERDICT, "ok", work, None);
+}
+
+/// A cache is only made for the first batch, which a program that the doctor runs may never get.
+pub fn promise_cache() {
+    tell_doctor(VERDICT, "ok", "the experts in host memory get a cache with the first batch", None);
 }
 
 /// The line at start-up, or after a failure, where it has none. Gives whether the line was new.

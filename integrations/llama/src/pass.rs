@@ -12,10 +12,10 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use crate::chosen::Chosen;
 use crate::failure::{Result, guarded, root_cause};
 use crate::ggml::{self, Backend, Ggml, Graph, Hooks, Location, STATUS_SUCCESS, Tensor};
 use crate::plan::{Experts, Offload, Plan, WeightUse};
-use crate::routing::Chosen;
 use crate::uploads::Uploads;
 
 pub struct Outcome {
@@ -40,6 +40,8 @@ struct Pass<'a> {
     cpu: Option<Backend>,
     plan: &'a Plan,
     uploads: Uploads<'a>,
+    /// Computes a split in the backend's place.
+    compute: Option<&'a mut dyn Hooks>,
     waits: Waits,
     /// Whether the scheduler has recorded a copy since the backend was last waited for.
     is_copying: bool,
@@ -108,7 +110,7 @@ impl Drop for Placed {
     }
 }
 
-/// Runs `compute`, with the plan's weights going through `uploads`.
+/// Runs `compute`, with the plan's weights going through `uploads`. `splits` may compute each split.
 ///
 /// # Safety
 /// `compute` must have the scheduler compute the plan's graph. `backend` must be the one that the
@@ -118,6 +120,7 @@ pub unsafe fn run<'a>(
     (backend, cpu): (Backend, Backend),
     plan: &'a Plan,
     uploads: Uploads<'a>,
+    splits: Option<&'a mut dyn Hooks>,
     compute: impl FnOnce(),
 ) -> Outcome {
     let outcome = Outcome { waited: Duration::ZERO, failure: None };
@@ -127,6 +130,7 @@ pub unsafe fn run<'a>(
         cpu: Some(cpu),
         plan,
         uploads,
+        compute: splits,
         waits: Waits::Needed,
         is_copying: false,
         router: None,
@@ -248,7 +252,7 @@ impl<'a> Pass<'a> {
                     let router = self.router.take();
                     let chosen = routed.and(router.as_ref()).map(|(_, chosen)| chosen);
                     let runs = offload.runs(chosen);
-                    let location = self.attempt(|uploads| uploads.send(index, &runs, chosen));
+                    let location = self.attempt(|uploads| uploads.send(index, &runs));
                     places.push((offload, runs, location.flatten()));
                     self.router = router;
                 }
@@ -298,7 +302,10 @@ impl Hooks for Pass<'_> {
         // SAFETY: the scheduler is computing this graph on the backend.
         let status = unsafe {
             let _placed = self.supply(ggml.nodes(graph));
-            let compute = || (ggml.backend_graph_compute_async)(backend, graph);
+            let mut compute = || {
+                let status = self.compute.as_mut().and_then(|hooks| hooks.compute(graph));
+                status.unwrap_or_else(|| (ggml.backend_graph_compute_async)(backend, graph))
+            };
             match &mut self.uploads.uploader.timer {
                 Some(timer) => timer.time(compute),
                 None => compute(),

@@ -9,8 +9,12 @@ use std::ops::Range;
 
 use sluice::Weight;
 
+use crate::chosen::Chosen;
 use crate::ggml::{self, Backend, Ggml, Graph, Hooks, Op, Scheduler, Tensor};
-use crate::routing::Chosen;
+
+/// From this many choices for each expert on, a batch uses nearly all. Whole tensors are then sent
+/// ahead, which costs less than waiting for the router does.
+const CHOICES_FOR_ALL: usize = 64;
 
 /// A source of an op that is a weight in host memory.
 #[derive(Clone, Copy)]
@@ -51,9 +55,27 @@ pub struct Offload {
     /// The scheduler's tensor for it in GPU memory.
     pub copy: Tensor,
     pub bytes: Weight,
+    /// For a tensor of which only the chosen experts are sent.
     pub experts: Option<Experts>,
     /// Where the node is in the graph.
     node_index: usize,
+}
+
+impl WeightUse {
+    /// `None` unless the weight is a tensor of experts, of which the batch may well use only some.
+    ///
+    /// # Safety
+    /// The tensors must be alive.
+    pub unsafe fn experts(&self, ggml: &Ggml) -> Option<Experts> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let Op::ExpertMatmul { choices } = ggml.op(self.node) else { return None };
+            let count: usize = ggml.extents(choices).iter().product();
+            let uses_some = count < CHOICES_FOR_ALL * ggml.extents(self.weight)[2];
+            let bytes_each = ggml.strides(self.weight)[2] as u64;
+            (self.position == 0 && uses_some).then_some(Experts { choices, bytes_each })
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +83,6 @@ pub struct Experts {
     /// Tensors with the same choices use the same experts.
     pub choices: Tensor,
     pub bytes_each: u64,
-    pub batch: u64,
 }
 
 /// One backend's offloads in one graph.
@@ -201,14 +222,7 @@ impl Offload {
         // SAFETY: the caller's contract.
         unsafe {
             let bytes = bytes_of(ggml, used.weight);
-            let experts = match ggml.op(used.node) {
-                Op::ExpertMatmul { choices } if used.position == 0 => Some(Experts {
-                    choices,
-                    bytes_each: ggml.strides(used.weight)[2] as u64,
-                    batch: ggml.extents(choices)[1] as u64,
-                }),
-                _ => None,
-            };
+            let experts = used.experts(ggml);
             (!bytes.data.is_null() && bytes.size > 0).then_some(Self {
                 used,
                 copy,

@@ -171,7 +171,7 @@ impl Example<'_> {
                     }
                 };
                 let uploads = Uploads::new(ggml, &plan, ring, &buffers, self.uploader);
-                pass::run(ggml, (backend, self.cpu), &plan, uploads, compute).failure
+                pass::run(ggml, (backend, self.cpu), &plan, uploads, None, compute).failure
             });
             let ((), waiting) = layer::watch(|| (ggml.backend_sched_synchronize)(scheduler));
             let has_sent = self.uploader.device.stats().uploaded_bytes > sent_before;

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use sluice::WeightSlot;
 
-use crate::ggml::{Buffer, Device, Ggml, Location};
+use crate::ggml::{Buffer, Device, Ggml, Location, USAGE_WEIGHTS};
 use crate::layer::{self, Gpu, VulkanBuffer};
+
+/// Kernels load whole cache lines fastest, and no device asks for more.
+pub const ALIGNMENT: u64 = 256;
 
 /// A buffer that the plug-in has had ggml allocate. While it lives, ggml keeps the device.
 pub struct GpuBuffer {
@@ -22,10 +25,13 @@ impl GpuBuffer {
     /// The device must be alive.
     pub unsafe fn allocate(ggml: &'static Ggml, device: Device, size: u64) -> Option<Self> {
         // SAFETY: the caller's contract.
-        let (buffer, watched) = layer::watch(|| unsafe {
+        let allocate = || unsafe {
             (ggml.backend_buft_alloc_buffer)((ggml.backend_dev_buffer_type)(device), size as usize)
-        });
+        };
+        let (buffer, watched) = layer::watch(|| layer::from_spare_memory(allocate));
         let buffer = buffer?;
+        // SAFETY: the buffer is ours. The scheduler runs an op where its weights are.
+        unsafe { (ggml.backend_buffer_set_usage)(buffer, USAGE_WEIGHTS) };
         let gpu = watched.buffers.last().and_then(|(gpu, _)| gpu.upgrade());
         let Some((vulkan, gpu)) =
             gpu.and_then(|gpu| Some((watched.buffer_of_size(&gpu, size)?, gpu)))
@@ -35,6 +41,11 @@ impl GpuBuffer {
             return None;
         };
         Some(Self { ggml, buffer, gpu, vulkan })
+    }
+
+    pub fn clear(&self) {
+        // SAFETY: the buffer is ours.
+        unsafe { (self.ggml.backend_buffer_clear)(self.buffer, 0) };
     }
 
     pub fn location_at(&self, offset: u64) -> Location {

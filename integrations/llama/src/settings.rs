@@ -1,16 +1,21 @@
 //! What `sluice run` hands over in the environment.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use sluice::{DeviceConfig, Log, LogLevel};
 
 use crate::messages;
+
+const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// `None` is `auto`.
 pub struct Settings {
     /// The most that the expert cache and the ring take together on each device.
     pub budget: Option<u64>,
     pub expert_cache: Option<bool>,
+    /// How often the cache reports while the program runs, if at all.
+    pub report_interval: Option<Duration>,
 }
 
 /// An error names the variable that cannot be understood.
@@ -18,10 +23,14 @@ pub fn get() -> Result<&'static Settings, &'static str> {
     static SETTINGS: OnceLock<Result<Settings, String>> = OnceLock::new();
     let read = || -> sluice::Result<_> {
         device_config().check()?;
-        messages::read_report_switch()?;
+        let wants_report = messages::read_report_switch()?;
+        let seconds = sluice::from_environment("SLUICE_REPORT_EVERY", sluice::parse_count)?;
+        let interval =
+            seconds.map_or(REPORT_INTERVAL, |seconds| Duration::from_secs(seconds as u64));
         Ok(Settings {
             budget: sluice::from_environment("SLUICE_BUDGET", sluice::parse_size)?,
             expert_cache: sluice::from_environment("SLUICE_EXPERT_CACHE", sluice::parse_switch)?,
+            report_interval: wants_report.then_some(interval),
         })
     };
     SETTINGS

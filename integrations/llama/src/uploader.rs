@@ -8,7 +8,6 @@ use crate::failure::Result;
 use crate::idle::IdleTimer;
 use crate::layer::{ComputeQueue, Gpu, SplitTimer};
 use crate::ring::GpuBuffer;
-use crate::routing::Routing;
 
 /// The fields are dropped in this order, so that each outlives its users.
 pub struct Uploader {
@@ -16,7 +15,6 @@ pub struct Uploader {
     pub timer: Option<SplitTimer>,
     pub device: sluice::Device,
     pub queue: ComputeQueue,
-    pub routing: Routing,
     /// Makes ggml keep the Vulkan device.
     anchor: Arc<GpuBuffer>,
 }
@@ -27,7 +25,7 @@ impl Uploader {
         // SAFETY: the anchor keeps the device, and is dropped last.
         let (queue, device) = unsafe { (ComputeQueue::new(gpu)?, gpu.adopt(config)?) };
         let idle = IdleTimer::new(gpu.clone())?;
-        Ok(Self { idle, timer: None, device, queue, routing: Routing::default(), anchor })
+        Ok(Self { idle, timer: None, device, queue, anchor })
     }
 
     /// Puts ggml's splits in the trace, if one is being taken.

@@ -3,9 +3,7 @@
 //! Nothing is read before the pass begins or after it ends, so the program may change or free its
 //! weights between passes, as it can without Sluice.
 
-use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use sluice::{ErrorKind, Pinned, Point, Region, Stream, StreamConfig, Weight};
@@ -13,13 +11,9 @@ use sluice::{ErrorKind, Pinned, Point, Region, Stream, StreamConfig, Weight};
 use crate::failure::Result;
 use crate::ggml::{Ggml, Location};
 use crate::layer::{Gpu, Watched};
-use crate::plan::{Experts, Offload, Plan};
-use crate::ring::Ring;
-use crate::routing::Chosen;
+use crate::plan::{Offload, Plan};
+use crate::ring::{ALIGNMENT, Ring};
 use crate::uploader::Uploader;
-
-/// Kernels load whole cache lines fastest, and no device asks for more.
-pub const ALIGNMENT: u64 = 256;
 
 /// Whether a weight goes through a ring whose buffers have `room` bytes each.
 ///
@@ -82,21 +76,18 @@ impl<'a> Uploads<'a> {
     pub unsafe fn begin(&mut self) -> Result<()> {
         let (gpu, largest) =
             (self.uploader.gpu().clone(), self.ring.map_or(0, Ring::largest_weight));
-        self.uploader.routing.end_pass();
         let (mut weights, mut config) = (Vec::new(), StreamConfig::default());
         for Offload { bytes, experts, .. } in &self.plan.offloads {
-            let streams = streams_through(largest, &gpu, *bytes);
+            let streams = experts.is_none() && streams_through(largest, &gpu, *bytes);
             self.indices.push(streams.then_some(weights.len()));
             if streams {
-                let waits =
-                    experts.is_some_and(|e| !self.uploader.routing.uses_nearly_all(e.batch));
-                config.on_demand.extend(waits.then_some(weights.len()));
                 weights.push(*bytes);
             }
         }
         let Some(ring) = self.ring.filter(|_| !weights.is_empty()) else { return Ok(()) };
-        // SAFETY: the caller's contract.
-        unsafe { self.wrap_pinned_weights(&gpu) }?;
+        let addresses = weights.iter().map(|weight| weight.data as usize);
+        // SAFETY: the caller's contract, since the buffers hold those weights.
+        self.pinned = unsafe { gpu.wrap_all_pinned(addresses, &self.uploader.device) }?;
         // An earlier pass, perhaps another context's, may still be reading the ring.
         let earlier_work = self.uploader.queue.signal()?;
         let device = &self.uploader.device;
@@ -111,37 +102,14 @@ impl<'a> Uploads<'a> {
         Ok(())
     }
 
-    /// # Safety
-    /// As for `begin`.
-    unsafe fn wrap_pinned_weights(&mut self, gpu: &Arc<Gpu>) -> Result<()> {
-        let mut starts = HashSet::new();
-        for offload in &self.plan.offloads {
-            let pinned = gpu.pinned_at(offload.bytes.data as usize);
-            if let Some((buffer, start)) = pinned.filter(|&(_, start)| starts.insert(start)) {
-                // SAFETY: the caller's contract, since the buffer holds one of those weights.
-                self.pinned
-                    .push(unsafe { gpu.wrap_pinned(&buffer, start, &self.uploader.device) }?);
-            }
-        }
-        Ok(())
-    }
-
-    /// Sends these runs of offload `index` for the next graph, which reads the experts that are
-    /// `chosen`. Gives the weight's place, or `None` if ggml is to copy it.
+    /// Sends these runs of offload `index` for the next graph. Gives the weight's place, or `None` if
+    /// ggml is to copy it.
     ///
     /// # Safety
     /// The plan's graph must be running, and all that comes before this weight's op be submitted.
-    pub unsafe fn send(
-        &mut self,
-        index: usize,
-        runs: &[Range<u64>],
-        chosen: Option<&Chosen>,
-    ) -> Result<Option<Location>> {
+    pub unsafe fn send(&mut self, index: usize, runs: &[Range<u64>]) -> Result<Option<Location>> {
         let offload = &self.plan.offloads[index];
-        if let Some(experts) = offload.experts.filter(|_| chosen.is_some()) {
-            self.uploader.routing.count(experts.batch, offload.bytes, runs);
-        }
-        match self.take_from_ring(index, runs, chosen)? {
+        match self.take_from_ring(index)? {
             Some(location) => Ok(Some(location)),
             None if self.uploader.gpu().has_pinned(offload.bytes.data as usize) => Ok(None),
             // SAFETY: the caller's contract.
@@ -150,21 +118,12 @@ impl<'a> Uploads<'a> {
     }
 
     /// `None` if the weight does not stream, or the ring is full of others that the next graph reads.
-    fn take_from_ring(
-        &mut self,
-        index: usize,
-        runs: &[Range<u64>],
-        chosen: Option<&Chosen>,
-    ) -> Result<Option<Location>> {
+    fn take_from_ring(&mut self, index: usize) -> Result<Option<Location>> {
         let (Some(stream), Some(ring), Some(in_stream)) =
             (&self.stream, self.ring, self.indices[index])
         else {
             return Ok(None);
         };
-        stream.request(in_stream, runs)?;
-        if let Some((experts, chosen)) = self.plan.offloads[index].experts.zip(chosen) {
-            self.request_later_experts(stream, index, experts, chosen)?;
-        }
         let slot = match stream.acquire(in_stream) {
             Err(cause) if cause.kind() == ErrorKind::InvalidState => return Ok(None),
             other => other?,
@@ -172,29 +131,6 @@ impl<'a> Uploads<'a> {
         self.held.push(in_stream);
         self.arrivals.push(slot.ready);
         Ok(Some(ring.location_of(&slot).ok_or("a weight lies outside the ring")?))
-    }
-
-    /// The layer's other tensors need the same experts, so those can follow at once.
-    fn request_later_experts(
-        &self,
-        stream: &Stream,
-        index: usize,
-        known: Experts,
-        chosen: &Chosen,
-    ) -> Result<()> {
-        let later = self.plan.offloads.iter().zip(&self.indices).skip(index + 1);
-        let of_experts =
-            later.filter_map(|(offload, &index)| Some((offload.experts?, offload.bytes, index?)));
-        for (experts, bytes, in_stream) in of_experts {
-            if experts.choices != known.choices {
-                // One tensor fills the link's rest during attention, so a wrong guess costs little.
-                return Ok(
-                    stream.request(in_stream, self.uploader.routing.guess(experts.batch, bytes))?
-                );
-            }
-            stream.request(in_stream, &chosen.runs(experts.bytes_each, bytes.size))?;
-        }
-        Ok(())
     }
 
     /// # Safety

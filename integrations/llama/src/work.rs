@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use sluice::format_size;
+use sluice::{Weight, format_size};
 
 use crate::context::Context;
 use crate::device::ProvenDevice;
 use crate::ggml::{Backend, Ggml, Graph, Op, SchedulerArguments};
-use crate::layer::{self, Gpu};
+use crate::layer;
 use crate::messages::{self, Obstacle};
 use crate::plan::{self, WeightUse};
 use crate::settings;
@@ -62,15 +62,20 @@ impl Candidate<'_> {
             if self.is_real && !std::mem::replace(&mut context.has_found_pinned_memory, true) {
                 device.reveal_pinned_memory(vulkan, offloads.iter().map(|used| used.weight))?;
             }
-            // llama.cpp sends only what its cache lacks, which from pinned memory is the faster way.
-            if let Some(gpu) = device.gpu.upgrade().filter(|_| context.has_own_expert_cache) {
+            // llama.cpp itself sends only the experts in use that its own cache lacks.
+            if let Some(gpu) = device.gpu.upgrade() {
                 offloads.retain(|used| {
-                    !matches!(ggml.op(used.node), Op::ExpertMatmul { .. })
-                        || !gpu.has_pinned(ggml.location(used.weight).address)
+                    let is_experts = matches!(ggml.op(used.node), Op::ExpertMatmul { .. });
+                    let is_partial = used.experts(ggml).is_some()
+                        || (is_experts && context.has_own_expert_cache);
+                    !is_partial || !gpu.has_pinned(ggml.location(used.weight).address)
                 });
             }
             if !offloads.iter().any(|used| ggml.op(used.node).is_matmul()) {
-                return Err(Obstacle::OwnExpertCache);
+                return Err(match context.has_own_expert_cache {
+                    true => Obstacle::OwnExpertCache,
+                    false => Obstacle::NoRoomToCache,
+                });
             }
             Ok(Work { ggml, vulkan, device, offloads })
         }
@@ -118,23 +123,26 @@ impl Work {
     /// The graph and the device must be alive.
     pub unsafe fn start(&self, context: &mut Context) -> Result<(), Obstacle> {
         let device = &self.device;
+        let gpu = device.gpu.upgrade().ok_or(Obstacle::NoVulkanInContext)?;
         let distinct: HashSet<_> = self.offloads.iter().map(|used| used.weight).collect();
         // SAFETY: the caller's contract.
         let (weights, room): (Vec<_>, _) = unsafe {
             let weights = distinct.into_iter().map(|weight| plan::bytes_of(self.ggml, weight));
-            (weights.collect(), device.budget.room(0, 0))
+            (weights.collect(), device.budget.room(&gpu, 0, 0))
         };
-        let is_all_left_to_ggml = |gpu: Arc<Gpu>| {
-            weights.iter().all(|&weight| {
-                gpu.has_pinned(weight.data as usize) && !streams_through(room, &gpu, weight)
-            })
+        let is_left_to_ggml = |&weight: &Weight| {
+            gpu.has_pinned(weight.data as usize) && !streams_through(room, &gpu, weight)
         };
-        if device.gpu.upgrade().is_some_and(is_all_left_to_ggml) {
+        if weights.iter().all(is_left_to_ggml) {
             return Err(Obstacle::NoRoomToPrefetch);
         }
         // SAFETY: the caller's contract.
         unsafe { context.prepare(device) }.inspect_err(|cause| device.step_aside(cause.clone()))?;
-        let memory = match (device.budget.bytes, room / MEBIBYTE) {
+        // SAFETY: the caller's contract.
+        let needs_ring =
+            self.offloads.iter().any(|used| unsafe { used.experts(self.ggml) }.is_none());
+        let allowed = if needs_ring { device.budget.for_ring(&gpu) } else { 0 };
+        let memory = match (allowed, room / MEBIBYTE) {
             (0, _) => "as they are needed, with no ring".to_owned(),
             (all, _) if all == room => format!("through up to {} of GPU memory", format_size(all)),
             (_, 0) => "as they are needed, since no GPU memory is spare for a ring".to_owned(),

@@ -76,7 +76,7 @@ def say(text: str) -> None:
 
 def write_models(names: set[str], folder: Path, choices: routing.Routing) -> dict[str, Path]:
     """The expert model is named after its routing, so that another routing gives another file."""
-    tag = hashlib.sha256(choices.astype(np.int32).tobytes()).hexdigest()[:8]
+    tag = hashlib.sha256(choices.astype(np.int32).tobytes() + b"%f" % routing.FORESEEN).hexdigest()[:8]
     paths = {DENSE: folder / f"{DENSE}.gguf", EXPERTS: folder / f"{EXPERTS}-{tag}.gguf"}
 
     def write(name: str) -> None:
@@ -172,9 +172,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    choices = np.load(options.routing) if options.routing else routing.generate()
-    if choices.ndim != 3 or choices.dtype.kind not in "iu":
-        sys.exit(f"{options.routing} has no expert numbers by token, layer and choice")
+    choices = routing.load(options.routing)
     models = write_models({CASES[name].model for name in options.cases}, options.models, choices)
     llama = Llama(options.prefix, options.sluice)
     rows, failed = [], False

@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from gguf_file import GgufFile
 from numpy.typing import NDArray
-from routing import Routing, replay
+from routing import Floats, Routing, blurring_norms, replay
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,8 @@ def add_experts(model: Model, name: str, wide: bool) -> None:
         model.floats(f"{name}.ffn_down_exps.bias", shape.experts, shape.width)
 
 
-def add_layer(model: Model, layer: int, router: NDArray[np.float32] | None) -> None:
+def add_layer(model: Model, layer: int, replayed: tuple[Floats, Floats] | None) -> None:
+    """`replayed` has the weights of the router, and of the norm before it."""
     shape, name, wide = model.shape, f"blk.{layer}", layer % 2 == 1
     model.norm(f"{name}.attn_norm", shape.width)
     if shape.architecture == "qwen35moe" and (layer + 1) % ATTENTION_INTERVAL:
@@ -192,14 +193,18 @@ def add_layer(model: Model, layer: int, router: NDArray[np.float32] | None) -> N
     else:
         add_attention(model, name, wide)
     after_attention = shape.architecture in ("gpt-oss", "qwen35moe")
-    model.norm(f"{name}.{'post_attention' if after_attention else 'ffn'}_norm", shape.width)
+    norm = f"{name}.{'post_attention' if after_attention else 'ffn'}_norm"
+    if replayed is None:
+        model.norm(norm, shape.width)
+    else:
+        model.file.add(f"{norm}.weight", replayed[1])
     if not shape.experts:
         add_feed_forward(model, f"{name}.ffn_{{}}", wide)
         return
-    if router is None:
+    if replayed is None:
         model.floats(f"{name}.ffn_gate_inp.weight", shape.experts, shape.width)
     else:
-        model.file.add(f"{name}.ffn_gate_inp.weight", router)
+        model.file.add(f"{name}.ffn_gate_inp.weight", replayed[0])
     add_experts(model, name, wide)
 
 
@@ -216,15 +221,16 @@ def write(path: Path, shape: Shape, routing: Routing | None = None) -> None:
     add_settings(model.file.settings, shape)
     add_vocabulary(model.file.settings, shape.vocabulary)
     if routing is None:
-        routers = None
+        replayed = None
         model.matrix("token_embd", *table)
     else:
         routers, embeddings = replay(routing, shape.width, shape.experts)
+        replayed = list(zip(routers, blurring_norms(routing, routers, embeddings), strict=True))
         model.file.add_repeating("token_embd.weight", Type.F16, table, embeddings)
     model.matrix("output", *table, wide=True)
     model.norm("output_norm", shape.width)
     for layer in range(shape.layers):
-        add_layer(model, layer, None if routers is None else routers[layer])
+        add_layer(model, layer, None if replayed is None else replayed[layer])
     model.file.write(path)
 
 

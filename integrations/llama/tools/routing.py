@@ -3,6 +3,9 @@
 Routing is an array of expert numbers, by token, layer and choice.
 """
 
+import sys
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +15,17 @@ Floats = NDArray[np.float32]
 # With these, an LRU cache of 10, 25 and 50% of the experts hits as often as it does on a recording
 # of Kimi-Linear-48B: 52, 73 and 90% of the time.
 POPULARITY, TOPIC, TOPIC_PERSISTENCE = 1.07, 1.3, 0.8
+# The share of a layer's choices that its router names when it is applied one layer early. This is
+# Granite 3.1 1B's, among the experts that a cache lacks, as record_routing.py measures it.
+FORESEEN = 0.855
+
+
+def load(path: Path | None) -> Routing:
+    """The routing in a .npy file, or without one a generated routing."""
+    choices: Routing = np.load(path) if path else generate()
+    if choices.ndim != 3 or choices.dtype.kind not in "iu":
+        sys.exit(f"{path} has no expert numbers by token, layer and choice")
+    return choices
 
 
 def generate(tokens: int = 300, layers: int = 26, experts: int = 256, used: int = 8) -> Routing:
@@ -62,3 +76,24 @@ def replay(routing: Routing, width: int, experts: int) -> tuple[Floats, NDArray[
         routers[layer, :, own] = router
         embeddings[:, own] = 8000 * inputs_for(router, routing[:, layer])
     return routers, embeddings
+
+
+def blurring_norms(routing: Routing, routers: Floats, embeddings: NDArray[np.float16]) -> Floats:
+    """For each layer, weights for the norm before its router that blur the next layer's part.
+
+    Without them, applying a router one layer early would foretell every choice.
+    """
+    _, layers, used = routing.shape
+    norms = np.ones((layers, routers.shape[2]), np.float32)
+    random = np.random.default_rng(0)
+    for layer in range(1, layers):
+        own = routers[layer].any(axis=0)
+        noise, x = random.normal(size=own.sum()), embeddings[:, own].astype(np.float32)
+        low, high = 0.0, 4.0
+        for _ in range(12):
+            blur = (low + high) / 2
+            norms[layer - 1, own] = 1 + blur * noise
+            best = np.argsort((x * norms[layer - 1, own]) @ routers[layer][:, own].T)[:, -used:]
+            foreseen = (best[:, :, None] == routing[:, layer, None, :]).any(axis=2).mean()
+            low, high = (blur, high) if foreseen > FORESEEN else (low, blur)
+    return norms

@@ -1,4 +1,4 @@
-//! Tensors and graphs of the plug-in's own, for the probes and the proof.
+//! Tensors and graphs of the plug-in's own, for the probes, the proof and the expert cache.
 
 use super::functions::{
     Backend, Buffer, Context, ContextParameters, Functions, Graph, Scheduler, TYPE_F32, TYPE_I32,
@@ -21,9 +21,19 @@ pub struct Arena<'a> {
 
 impl<'a> Arena<'a> {
     pub fn new(ggml: &'a Functions) -> Option<Self> {
-        let mut memory = vec![0u128; SIZE / size_of::<u128>()];
+        Self::of_size(ggml, SIZE)
+    }
+
+    /// For that many tensors, and no graph but those of [`Self::lone_matmul`].
+    pub fn with_room(ggml: &'a Functions, tensors: usize) -> Option<Self> {
+        // SAFETY: the function only gives a size.
+        Self::of_size(ggml, 2 * (tensors + 1) * unsafe { (ggml.tensor_overhead)() })
+    }
+
+    fn of_size(ggml: &'a Functions, size: usize) -> Option<Self> {
+        let mut memory = vec![0u128; size.div_ceil(size_of::<u128>())];
         let parameters = ContextParameters {
-            size: SIZE,
+            size: size_of_val(&memory[..]),
             memory: memory.as_mut_ptr().cast(),
             leaves_tensors_without_data: true,
         };
@@ -40,6 +50,29 @@ impl<'a> Arena<'a> {
     pub fn integers(&self, [a, b, c, d]: [i64; 4]) -> Tensor {
         // SAFETY: the context is alive.
         unsafe { (self.ggml.new_tensor_4d)(self.context, TYPE_I32, a, b, c, d) }
+    }
+
+    /// A tensor of the same type and shape, with no memory.
+    ///
+    /// # Safety
+    /// `other` must be alive.
+    pub unsafe fn like(&self, other: Tensor) -> Tensor {
+        // SAFETY: the caller's contract, and the context is alive.
+        unsafe { (self.ggml.dup_tensor)(self.context, other) }
+    }
+
+    /// A node that multiplies tensors like these, marked as one to compute. It takes three tensors' room.
+    ///
+    /// # Safety
+    /// They must be alive, and fit each other.
+    pub unsafe fn lone_matmul(&self, matrix: Tensor, input: Tensor) -> Tensor {
+        let (ggml, context) = (self.ggml, self.context);
+        // SAFETY: the caller's contract, and the context is alive.
+        unsafe {
+            let node = (ggml.mul_mat)(context, self.like(matrix), self.like(input));
+            (ggml.build_forward_expand)((ggml.new_graph_custom)(context, 4, false), node);
+            node
+        }
     }
 
     /// Gives ordinary host memory to all the tensors so far.

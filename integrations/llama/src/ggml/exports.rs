@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::functions::{Backend, Graph, Scheduler, Words, call};
+use super::functions::{Backend, Graph, STATUS_FAILED, Scheduler, Words, call};
 use super::libraries::Library;
 use super::probed::Ggml;
 
@@ -55,10 +55,11 @@ pub trait Observer: Send + 'static {
     where
         Self: Sized;
 
-    /// `stock` says whether the scheduler succeeded, where it reports that.
+    /// `stock` says whether the scheduler succeeded, where it reports that. It may be run again.
     unsafe fn plan(&mut self, graph: Graph, why: Planning, stock: &mut dyn FnMut() -> bool);
 
-    unsafe fn compute(&mut self, graph: Graph, stock: &mut dyn FnMut());
+    /// Gives `false` to fail the call, and need not run `stock` then.
+    unsafe fn compute(&mut self, graph: Graph, stock: &mut dyn FnMut()) -> bool;
 }
 
 struct Followed {
@@ -143,13 +144,16 @@ pub unsafe fn dispatch<O: Observer>(name: &'static str, function: Function, word
                 is_true(result)
             };
             // SAFETY: the caller's contract.
-            unsafe {
+            let has_failed = unsafe {
                 match function {
-                    Function::Plan(why) => observer.plan(graph, why, &mut stock),
-                    _ => observer.compute(graph, &mut || _ = stock()),
+                    Function::Plan(why) => {
+                        observer.plan(graph, why, &mut stock);
+                        false
+                    }
+                    _ => !observer.compute(graph, &mut || _ = stock()),
                 }
-            }
-            result
+            };
+            if has_failed { STATUS_FAILED as usize } else { result }
         }
     }
 }

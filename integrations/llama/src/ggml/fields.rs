@@ -71,11 +71,11 @@ impl Fields {
         tensor.words().wrapping_add(self.data)
     }
 
-    pub fn extents(&self, tensor: Tensor) -> *const [usize; 4] {
+    pub fn extents(&self, tensor: Tensor) -> *mut [usize; 4] {
         tensor.words().wrapping_add(self.extents).cast()
     }
 
-    pub fn strides(&self, tensor: Tensor) -> *const [usize; 4] {
+    pub fn strides(&self, tensor: Tensor) -> *mut [usize; 4] {
         tensor.words().wrapping_add(self.strides).cast()
     }
 

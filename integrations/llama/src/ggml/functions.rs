@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use super::libraries::Library;
 
 pub const STATUS_SUCCESS: c_int = 0;
+pub const STATUS_FAILED: c_int = -1;
 pub const USAGE_WEIGHTS: c_int = 1;
 // GGUF files store these numbers, so they cannot change.
 pub(super) const TYPE_F32: c_int = 0;
@@ -97,14 +98,20 @@ functions! {
     tensor_overhead() -> usize;
     new_tensor_4d(Context, c_int, i64, i64, i64, i64) -> Tensor;
     add(Context, Tensor, Tensor) -> Tensor;
+    dup_tensor(Context, Tensor) -> Tensor;
+    mul_mat(Context, Tensor, Tensor) -> Tensor;
     mul_mat_id(Context, Tensor, Tensor, Tensor) -> Tensor;
     view_tensor(Context, Tensor) -> Tensor;
     set_input(Tensor);
     set_param(Tensor);
     nbytes(Tensor) -> usize;
     get_data(Tensor) -> *mut u8;
+    get_name(Tensor) -> *const c_char;
+    set_name(Tensor, *const c_char) -> Tensor;
     op_desc(Tensor) -> *const c_char;
     new_graph(Context) -> Graph;
+    new_graph_custom(Context, usize, bool) -> Graph;
+    graph_overhead() -> usize;
     build_forward_expand(Graph, Tensor);
     graph_n_nodes(Graph) -> c_int;
     graph_nodes(Graph) -> *const Tensor;
@@ -123,6 +130,7 @@ functions! {
     backend_alloc_ctx_tensors_from_buft(Context, BufferType) -> Option<Buffer>;
     backend_buft_get_device(BufferType) -> Option<Device>;
     backend_buffer_free(Buffer);
+    backend_buffer_clear(Buffer, u8);
     backend_buffer_get_type(Buffer) -> BufferType;
     backend_buffer_get_base(Buffer) -> *mut u8;
     backend_buffer_get_size(Buffer) -> usize;
@@ -145,6 +153,7 @@ functions! {
 
     backend_sched_new(*const Backend, *const BufferType, c_int, usize, bool, bool) -> Scheduler;
     backend_sched_free(Scheduler);
+    backend_sched_reset(Scheduler);
     backend_sched_set_tensor_backend(Scheduler, Tensor, Backend);
     backend_sched_get_tensor_backend(Scheduler, Tensor) -> Option<Backend>;
     backend_sched_split_graph(Scheduler, Graph);

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 
 use super::cpu_threads::CpuThreads;
 use super::fields::Fields;
-use super::functions::{Backend, Buffer, Device, Functions, Tensor, USAGE_WEIGHTS};
+use super::functions::{Backend, Buffer, Device, Functions, Graph, Tensor, USAGE_WEIGHTS};
+use super::graphs::GraphFields;
 use super::libraries::Library;
 use super::slots::Slots;
 
@@ -17,11 +18,15 @@ pub const VULKAN_REGISTRY: &str = "Vulkan";
 pub const BLAS_REGISTRY: &str = "BLAS";
 /// What llama.cpp copies beyond each run of experts, for kernels that read past a row's end.
 pub const EXPERT_PADDING: u64 = 512;
+/// Positions among the sources of the ops on experts.
+pub const BIAS_SOURCE: usize = 1;
+pub const CHOICES_SOURCE: usize = 2;
 
 /// A program may have several.
 pub struct Ggml {
     functions: Functions,
     fields: Fields,
+    graph_fields: GraphFields,
     pub(super) slots: Slots,
     cpu_threads: Option<CpuThreads>,
     pub version: String,
@@ -41,6 +46,11 @@ pub enum Op {
     Matmul,
     /// `choices` holds the numbers of the experts that the router has chosen for each token.
     ExpertMatmul {
+        choices: Tensor,
+    },
+    /// Adds each chosen expert's row of `bias`.
+    ExpertBias {
+        bias: Tensor,
         choices: Tensor,
     },
     RowLookup,
@@ -96,9 +106,19 @@ impl Ggml {
         let fields = Fields::probe(&functions).map_err(missing)?;
         // SAFETY: the backend is alive.
         let slots = unsafe { Slots::probe(&functions, cpu) }.map_err(missing)?;
+        // SAFETY: the backend is alive.
+        let graph_fields = unsafe { GraphFields::probe(&functions, cpu) }.map_err(missing)?;
         // SAFETY: the backend is alive, and its device follows its table.
         let cpu_threads = unsafe { CpuThreads::probe(&functions, cpu, slots.table.end) };
-        Ok(Self { functions, fields, slots, cpu_threads, version, path: library.path() })
+        Ok(Self {
+            functions,
+            fields,
+            graph_fields,
+            slots,
+            cpu_threads,
+            version,
+            path: library.path(),
+        })
     }
 
     /// The name that users know the backend's device by, such as `Vulkan0`.
@@ -128,15 +148,42 @@ impl Ggml {
         free as u64
     }
 
+    pub unsafe fn name(&self, tensor: Tensor) -> String {
+        // SAFETY: the tensor is alive.
+        unsafe { text((self.get_name)(tensor)) }
+    }
+
+    /// The graph must stay alive and unchanged while the result is used.
+    pub unsafe fn leaves<'a>(&self, graph: Graph) -> &'a [Tensor] {
+        // SAFETY: the graph is alive.
+        unsafe { self.graph_fields.leaves(graph) }
+    }
+
+    /// Gives `body` a graph that is like `whole`, but has only these nodes.
+    pub unsafe fn with_part<T>(
+        &self,
+        whole: Graph,
+        nodes: &[Tensor],
+        body: impl FnOnce(Graph) -> T,
+    ) -> T {
+        // SAFETY: the graph is alive.
+        unsafe { self.graph_fields.with_part(whole, nodes, body) }
+    }
+
+    pub unsafe fn is_weight(&self, tensor: Tensor) -> bool {
+        // SAFETY: the tensor is alive, and so is its buffer.
+        unsafe {
+            let usage = self.location(tensor).buffer.map(|it| (self.backend_buffer_get_usage)(it));
+            usage == Some(USAGE_WEIGHTS)
+        }
+    }
+
     /// Whether the tensor is a constant in host memory, or stands for one in a dry run.
     pub unsafe fn is_host_weight(&self, tensor: Tensor) -> bool {
         // SAFETY: the tensor is alive, and so is its buffer.
         unsafe {
-            let holds_weights = |buffer| {
-                (self.backend_buffer_get_usage)(buffer) == USAGE_WEIGHTS
-                    && (self.backend_buffer_is_host)(buffer)
-            };
-            self.location(tensor).buffer.is_some_and(holds_weights)
+            self.is_weight(tensor)
+                && self.location(tensor).buffer.is_some_and(|it| (self.backend_buffer_is_host)(it))
                 && !self.fields.is_trainable(tensor)
         }
     }
@@ -172,14 +219,16 @@ impl Ggml {
     }
 
     pub unsafe fn op(&self, node: Tensor) -> Op {
+        // SAFETY: the node is alive, and every node has room for three sources.
+        let source = |position| unsafe { self.source(node, position) };
         // SAFETY: the node is alive, and its op's name is static.
         match unsafe { CStr::from_ptr((self.op_desc)(node)) }.to_bytes() {
             b"MUL_MAT" => Op::Matmul,
             b"MUL_MAT_ID" => {
-                // SAFETY: the node is alive.
-                let choices = unsafe { self.sources(node) }.find(|&(position, _)| position == 2);
-                choices.map_or(Op::Other, |(_, choices)| Op::ExpertMatmul { choices })
+                source(CHOICES_SOURCE).map_or(Op::Other, |choices| Op::ExpertMatmul { choices })
             }
+            b"ADD_ID" => (source(BIAS_SOURCE).zip(source(CHOICES_SOURCE)))
+                .map_or(Op::Other, |(bias, choices)| Op::ExpertBias { bias, choices }),
             b"GET_ROWS" => Op::RowLookup,
             b"FLASH_ATTN_EXT" => Op::FlashAttention,
             _ => Op::Other,
@@ -222,6 +271,15 @@ impl Ggml {
     pub unsafe fn extents(&self, tensor: Tensor) -> [usize; 4] {
         // SAFETY: the tensor is alive.
         unsafe { *self.fields.extents(tensor) }
+    }
+
+    /// Makes a stack of matrices that many long.
+    pub unsafe fn set_matrix_count(&self, tensor: Tensor, count: usize) {
+        // SAFETY: the tensor is alive.
+        unsafe {
+            (*self.fields.extents(tensor))[2] = count;
+            (*self.fields.strides(tensor))[3] = count * self.strides(tensor)[2];
+        }
     }
 
     /// The bytes from one element to the next along each dimension.

@@ -46,6 +46,11 @@ impl Buffers {
         self.mappings.remove(&memory);
     }
 
+    pub fn mapping_of(&self, raw: vk::Buffer) -> Option<usize> {
+        let (memory, offset) = self.all.get(&raw)?.1?;
+        Some(self.mappings.get(&memory)? + offset as usize)
+    }
+
     /// The mapped buffer that holds `address`, and the address of its first byte.
     pub fn mapped_at(&self, address: usize) -> Option<(Arc<VulkanBuffer>, usize)> {
         self.all.values().find_map(|(buffer, binding)| {

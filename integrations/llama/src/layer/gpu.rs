@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ash::vk;
 use parking_lot::lock_api::RawMutex as _;
@@ -15,6 +15,7 @@ use sluice_layer_base::raw;
 
 use super::below;
 use super::buffers::{Buffers, VulkanBuffer};
+use super::tenants::{Tenant, Tenants};
 use crate::failure::Result;
 use crate::settings;
 
@@ -102,6 +103,7 @@ pub struct Gpu {
     /// Holds GPU memory that Sluice is not using now. The layer drops it whenever ggml allocates or
     /// asks how much is free, so ggml finds the memory as it would be without Sluice.
     pub spare: Mutex<Option<Box<dyn Any + Send>>>,
+    pub(super) tenants: Tenants,
 }
 
 impl Gpu {
@@ -150,6 +152,7 @@ impl Gpu {
             resets_queries,
             buffers: Mutex::default(),
             spare: Mutex::default(),
+            tenants: Tenants::default(),
         }));
     }
 
@@ -169,10 +172,30 @@ impl Gpu {
         self.adapter.physical_device
     }
 
-    pub(super) fn give_back_on(physical_device: vk::PhysicalDevice) {
-        let all = GPUS.lock().clone();
-        let here = all.iter().filter(|gpu| gpu.physical_device() == physical_device);
-        here.for_each(|gpu| gpu.give_back_spare_memory());
+    pub(super) fn all_on(physical_device: vk::PhysicalDevice) -> Vec<Arc<Self>> {
+        GPUS.lock().iter().filter(|gpu| gpu.physical_device() == physical_device).cloned().collect()
+    }
+
+    pub fn add_tenant(&self, tenant: Weak<dyn Tenant>) {
+        self.tenants.add(tenant);
+    }
+
+    /// What this device's tenants hold.
+    pub fn tenant_bytes(&self) -> u64 {
+        self.tenants.bytes()
+    }
+
+    /// The part of the free memory that ggml is shown which tenants really hold. `None` if the driver
+    /// does not say what is free. ggml must have asked before.
+    pub fn hidden_bytes(&self) -> Option<u64> {
+        let hidden = Self::all_on(self.physical_device()).iter().map(|it| it.tenant_bytes()).sum();
+        self.tenants.knows_free_memory().then_some(hidden)
+    }
+
+    /// Evicts the tenants that were in use when ggml needed their memory.
+    pub fn evict_if_crowded(&self) {
+        // SAFETY: a device with tenants is alive, and without any nothing is asked of it.
+        unsafe { self.tenants.make_room(self.physical_device(), None) };
     }
 
     pub fn give_back_spare_memory(&self) {
@@ -208,14 +231,26 @@ impl Gpu {
             .map_err(|cause| format!("vkQueueSubmit failed: {cause}"))?)
     }
 
-    /// Runs `wait` with `queue` to itself, or all queues for `None`. The others can go on meanwhile.
-    pub(super) fn waiting<T>(&self, queue: Option<vk::Queue>, wait: impl FnOnce() -> T) -> T {
-        let held = || self.queues.iter().filter(|known| queue.is_none_or(|raw| raw == known.raw));
-        held().for_each(|known| known.lock.lock());
-        let outcome = wait();
-        // SAFETY: this thread has just locked them.
-        held().for_each(|known| unsafe { known.lock.unlock() });
-        outcome
+    /// Has `queue` to itself meanwhile. The others go on, since it may be waiting for their next work.
+    ///
+    /// # Safety
+    /// ggml must still have the device.
+    pub(super) unsafe fn wait_for_queue(&self, queue: vk::Queue) -> Result<(), vk::Result> {
+        let held = self.queues.iter().find(|known| known.raw == queue);
+        held.inspect(|known| known.lock.lock());
+        // SAFETY: the caller's contract, and this thread has just locked the queue.
+        unsafe {
+            let outcome = self.functions.queue_wait_idle(queue);
+            held.inspect(|known| known.lock.unlock());
+            outcome
+        }
+    }
+
+    /// # Safety
+    /// ggml must still have the device.
+    pub(super) unsafe fn wait_for_each_queue(&self) -> Result<(), vk::Result> {
+        // SAFETY: the caller's contract.
+        self.queues.iter().try_for_each(|queue| unsafe { self.wait_for_queue(queue.raw) })
     }
 
     /// # Safety
@@ -259,14 +294,18 @@ impl Gpu {
     /// # Safety
     /// ggml must still have the device.
     pub unsafe fn wait_for_compute_queue(&self) {
-        let queue = self.compute_queue();
-        // SAFETY: the caller's contract, and the queue is held. A lost GPU has stopped anyway.
-        _ = self.waiting(Some(queue), || unsafe { self.functions.queue_wait_idle(queue) });
+        // SAFETY: the caller's contract. A lost GPU has stopped anyway.
+        _ = unsafe { self.wait_for_queue(self.compute_queue()) };
     }
 
     /// The memory that ggml has pinned for this device around `address`, and where that starts.
-    pub fn pinned_at(&self, address: usize) -> Option<(Arc<VulkanBuffer>, usize)> {
+    fn pinned_at(&self, address: usize) -> Option<(Arc<VulkanBuffer>, usize)> {
         self.buffers.lock().mapped_at(address)
+    }
+
+    /// Where the CPU sees a buffer. ggml maps only coherent memory.
+    pub fn mapping_of(&self, buffer: &VulkanBuffer) -> Option<usize> {
+        self.buffers.lock().mapping_of(buffer.raw)
     }
 
     pub fn has_pinned(&self, address: usize) -> bool {
@@ -284,16 +323,23 @@ impl Gpu {
         Ok(unsafe { device.wrap_buffer(buffer.raw, &self.info_of(buffer), self.compute_family()) }?)
     }
 
+    /// Shows `device` the pinned memory around each of these addresses.
+    ///
     /// # Safety
-    /// As for `wrap`, and the buffer must be mapped at `start`.
-    pub unsafe fn wrap_pinned(
+    /// As for `wrap`.
+    pub unsafe fn wrap_all_pinned(
         &self,
-        buffer: &VulkanBuffer,
-        start: usize,
+        addresses: impl Iterator<Item = usize>,
         device: &sluice::Device,
-    ) -> Result<Pinned> {
+    ) -> Result<Vec<Pinned>> {
+        let mut starts = BTreeSet::new();
+        let distinct =
+            addresses.filter_map(|it| self.pinned_at(it)).filter(|it| starts.insert(it.1));
         // SAFETY: the caller's contract. The GPU reads this memory as ggml's own copies do.
-        Ok(unsafe { device.wrap_pinned(buffer.raw, &self.info_of(buffer), start as *mut u8) }?)
+        let wrap = |(buffer, start): (Arc<VulkanBuffer>, usize)| unsafe {
+            Ok(device.wrap_pinned(buffer.raw, &self.info_of(&buffer), start as *mut u8)?)
+        };
+        distinct.map(wrap).collect()
     }
 }
 

@@ -84,9 +84,22 @@ unsafe extern "system" fn allocate_memory(
     out: &mut vk::DeviceMemory,
 ) -> vk::Result {
     on(Gpu::of(device), |gpu| {
-        Gpu::give_back_on(gpu.physical_device());
+        let neighbours = Gpu::all_on(gpu.physical_device());
+        neighbours.iter().for_each(|it| it.give_back_spare_memory());
         // SAFETY: Vulkan's contract for this call.
-        *out = unsafe { gpu.functions.allocate_memory(info, allocator.as_ref()) }?;
+        *out = unsafe {
+            neighbours
+                .iter()
+                .for_each(|it| it.tenants.make_room(gpu.physical_device(), Some(info)));
+            let allocate = || gpu.functions.allocate_memory(info, allocator.as_ref());
+            let is_unsure = |it: &&Arc<Gpu>| !it.tenants.knows_free_memory();
+            match allocate() {
+                Err(_) if neighbours.iter().filter(is_unsure).any(|it| it.tenants.evict_all()) => {
+                    allocate()
+                }
+                outcome => outcome,
+            }
+        }?;
         // SAFETY: as above, by which the chain is valid.
         let import = unsafe { raw::find::<vk::ImportMemoryHostPointerInfoEXT<'_>>(info.p_next) };
         import.inspect(|import| gpu.buffers.lock().map(*out, import.p_host_pointer as usize));
@@ -180,15 +193,13 @@ unsafe extern "system" fn queue_submit2<const FROM_EXTENSION: bool>(
 }
 
 unsafe extern "system" fn queue_wait_idle(queue: vk::Queue) -> vk::Result {
-    on(Gpu::of_queue(queue), |gpu| {
-        // SAFETY: Vulkan's contract for this call.
-        gpu.waiting(Some(queue), || unsafe { gpu.functions.queue_wait_idle(queue) })
-    })
+    // SAFETY: Vulkan's contract for this call.
+    on(Gpu::of_queue(queue), |gpu| unsafe { gpu.wait_for_queue(queue) })
 }
 
 unsafe extern "system" fn device_wait_idle(device: vk::Device) -> vk::Result {
     // SAFETY: Vulkan's contract for this call.
-    on(Gpu::of(device), |gpu| gpu.waiting(None, || unsafe { gpu.functions.device_wait_idle() }))
+    on(Gpu::of(device), |gpu| unsafe { gpu.wait_for_each_queue() })
 }
 
 /// This is how ggml learns how much memory is free, by which llama.cpp places a model.
@@ -196,11 +207,16 @@ pub unsafe extern "system" fn memory_properties(
     physical: vk::PhysicalDevice,
     out: *mut vk::PhysicalDeviceMemoryProperties2<'_>,
 ) {
-    Gpu::give_back_on(physical);
+    let gpus = Gpu::all_on(physical);
+    gpus.iter().for_each(|gpu| gpu.give_back_spare_memory());
     // SAFETY: Vulkan's contract for this call.
     unsafe {
         let next = INSTANCES.get(physical).memory_properties;
         _ = below::resolved(next)
             .map(|next: vk::PFN_vkGetPhysicalDeviceMemoryProperties2| next(physical, out));
+        let properties = (*out).memory_properties;
+        raw::edit(out, |budget: &mut vk::PhysicalDeviceMemoryBudgetPropertiesEXT<'_>| {
+            gpus.iter().for_each(|gpu| gpu.tenants.hide(&properties, &mut budget.heap_usage));
+        });
     }
 }

@@ -7,11 +7,13 @@ mod entry;
 mod gpu;
 mod hooks;
 mod split_timer;
+mod tenants;
 mod watch;
 
 pub use buffers::VulkanBuffer;
-pub use compute_queue::ComputeQueue;
+pub use compute_queue::{ComputeQueue, HostCopy};
 pub use entry::{has_seen_ggml, refusal};
 pub use gpu::Gpu;
 pub use split_timer::SplitTimer;
+pub use tenants::{Tenant, from_spare_memory};
 pub use watch::{Watched, watch};

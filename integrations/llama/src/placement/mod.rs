@@ -45,13 +45,11 @@ thread_local! {
 }
 
 /// Whether Sluice, and not the user, has kept experts on the host in this process.
-#[allow(dead_code, reason = "the expert cache calls it")]
 pub fn has_moved_experts() -> bool {
     HAS_MOVED_EXPERTS.load(Ordering::Relaxed)
 }
 
 /// The bytes that llama.cpp's fitting is told to leave free on a device, such as `Vulkan0`.
-#[allow(dead_code, reason = "the expert cache calls it")]
 pub fn margin(device_name: &str) -> u64 {
     margin::of(device_name)
 }

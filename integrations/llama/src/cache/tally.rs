@@ -1,0 +1,58 @@
+//! What a cache has done, for `--report`.
+
+use std::fmt;
+use std::time::Duration;
+
+use sluice::{Device, Experts};
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub moved_bytes: u64,
+    pinned_bytes: u64,
+    hits: u64,
+    misses: u64,
+    guesses: u64,
+    right_guesses: u64,
+    pub waited: Duration,
+}
+
+impl Tally {
+    pub fn add(&mut self, experts: &Experts, device: &Device) {
+        let (stats, transfers) = (experts.stats().unwrap_or_default(), device.stats());
+        self.moved_bytes += transfers.uploaded_bytes;
+        self.pinned_bytes += transfers.direct_bytes;
+        self.hits += stats.hits;
+        self.misses += stats.misses;
+        self.guesses += stats.guesses;
+        self.right_guesses += stats.right_guesses;
+        self.waited += stats.waited;
+    }
+
+    /// Adds what has happened from `earlier` to `later`.
+    pub fn add_between(&mut self, earlier: &Self, later: &Self) {
+        self.moved_bytes += later.moved_bytes - earlier.moved_bytes;
+        self.pinned_bytes += later.pinned_bytes - earlier.pinned_bytes;
+        self.hits += later.hits.saturating_sub(earlier.hits);
+        self.misses += later.misses.saturating_sub(earlier.misses);
+        self.guesses += later.guesses.saturating_sub(earlier.guesses);
+        self.right_guesses += later.right_guesses.saturating_sub(earlier.right_guesses);
+        self.waited += later.waited.saturating_sub(earlier.waited);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let percent = |count: u64| 100.0 * count as f64 / (self.hits + self.misses).max(1) as f64;
+        write!(
+            f,
+            "moved {} bytes ({} from pinned memory); {:.1}% of the experts were cached, {:.1}% came on a guess and {:.1}% were missed; {} of {} guesses were right",
+            self.moved_bytes,
+            self.pinned_bytes,
+            percent(self.hits.saturating_sub(self.right_guesses)),
+            percent(self.right_guesses),
+            percent(self.misses),
+            self.right_guesses,
+            self.guesses,
+        )
+    }
+}

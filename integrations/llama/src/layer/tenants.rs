@@ -1,0 +1,135 @@
+//! GPU memory that Sluice keeps between passes, and gives up when ggml needs it.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use ash::vk;
+use parking_lot::Mutex;
+
+use super::below::{self, INSTANCES};
+
+pub trait Tenant: Send + Sync {
+    fn bytes(&self) -> u64;
+    /// It goes rather than leave ggml less free memory than this.
+    fn least_free(&self) -> u64;
+    /// Frees its memory. `false` if that is in use.
+    fn evict(&self) -> bool;
+}
+
+thread_local! {
+    static IS_OWN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `allocate` without evicting a tenant, for memory that was found spare.
+pub fn from_spare_memory<T>(allocate: impl FnOnce() -> T) -> T {
+    let outer = IS_OWN.replace(true);
+    let outcome = allocate();
+    IS_OWN.set(outer);
+    outcome
+}
+
+#[derive(Default)]
+pub(super) struct Tenants {
+    all: Mutex<Vec<Weak<dyn Tenant>>>,
+    /// Whether ggml has asked the driver for its budget, which shows that it has one.
+    has_budget: AtomicBool,
+    /// Whether one should have gone, but was in use.
+    is_crowded: AtomicBool,
+}
+
+fn is_local(heap: &vk::MemoryHeap) -> bool {
+    heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL)
+}
+
+/// The heap that ggml's buffers come from.
+fn main_heap(properties: &vk::PhysicalDeviceMemoryProperties) -> Option<usize> {
+    let heaps = properties.memory_heaps_as_slice().iter().enumerate();
+    heaps.filter(|(_, heap)| is_local(heap)).max_by_key(|(_, heap)| heap.size).map(|(at, _)| at)
+}
+
+impl Tenants {
+    pub fn add(&self, tenant: Weak<dyn Tenant>) {
+        let mut all = self.all.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(tenant);
+    }
+
+    fn present(&self) -> Vec<Arc<dyn Tenant>> {
+        self.all.lock().iter().filter_map(Weak::upgrade).filter(|it| it.bytes() > 0).collect()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.present().iter().map(|tenant| tenant.bytes()).sum()
+    }
+
+    pub fn knows_free_memory(&self) -> bool {
+        self.has_budget.load(Ordering::Relaxed)
+    }
+
+    /// Shows the tenants' memory as free.
+    pub fn hide(&self, properties: &vk::PhysicalDeviceMemoryProperties, usage: &mut [u64]) {
+        self.has_budget.store(true, Ordering::Relaxed);
+        main_heap(properties)
+            .into_iter()
+            .for_each(|at| usage[at] = usage[at].saturating_sub(self.bytes()));
+    }
+
+    /// Makes room for an allocation of ggml's, or with `None` for those that found a tenant in use.
+    ///
+    /// # Safety
+    /// The physical device must be alive.
+    pub unsafe fn make_room(
+        &self,
+        physical: vk::PhysicalDevice,
+        wanted: Option<&vk::MemoryAllocateInfo<'_>>,
+    ) {
+        let is_due = match wanted {
+            Some(_) => !IS_OWN.get(),
+            None => self.is_crowded.swap(false, Ordering::Relaxed),
+        };
+        for tenant in if is_due { self.present() } else { Vec::new() } {
+            // SAFETY: the caller's contract.
+            let left = unsafe { self.left_after(physical, wanted) };
+            if left.is_some_and(|left| left < tenant.least_free() as i64) && !tenant.evict() {
+                self.is_crowded.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// The main heap's free bytes after an allocation, if that is known and comes from there.
+    ///
+    /// # Safety
+    /// The physical device must be alive.
+    unsafe fn left_after(
+        &self,
+        physical: vk::PhysicalDevice,
+        wanted: Option<&vk::MemoryAllocateInfo<'_>>,
+    ) -> Option<i64> {
+        let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+        let mut chain = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+        self.knows_free_memory().then_some(())?;
+        // SAFETY: the caller's contract, and the driver knows the struct.
+        unsafe {
+            let query: vk::PFN_vkGetPhysicalDeviceMemoryProperties2 =
+                below::resolved(INSTANCES.get(physical).memory_properties).ok()?;
+            query(physical, &raw mut chain);
+        }
+        let (properties, size) =
+            (chain.memory_properties, wanted.map_or(0, |it| it.allocation_size));
+        let heap_of = |info: &vk::MemoryAllocateInfo<'_>| {
+            properties
+                .memory_types
+                .get(info.memory_type_index as usize)
+                .map(|it| it.heap_index as usize)
+        };
+        let heap = main_heap(&properties)
+            .filter(|&main| wanted.is_none_or(|it| heap_of(it) == Some(main)))?;
+        Some(budget.heap_budget[heap] as i64 - budget.heap_usage[heap] as i64 - size as i64)
+    }
+
+    /// Gives whether any memory was freed.
+    pub fn evict_all(&self) -> bool {
+        !IS_OWN.get() && self.present().iter().filter(|tenant| tenant.evict()).count() > 0
+    }
+}

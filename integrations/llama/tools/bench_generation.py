@@ -1,0 +1,154 @@
+"""Time generation with a share of the experts on the GPU: resident, with Sluice, and without.
+
+The table goes to stderr row by row, and the figures go to stdout as JSON.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+import routing
+from bench import EXPERTS, ON_GPU, SETTLING, SOURCES, say, write_models
+from programs import EXPERTS_ON_HOST, Llama
+from session import Session
+
+# A cache is warmed up on this many tokens, and timed on the next as many.
+TOKENS = 150
+PROMPT, PROMPTS = 512, 3
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    source: str
+    # Of the experts' bytes, in percent.
+    share: int
+    arguments: Sequence[str]
+    sluice: Sequence[str] | None = None
+
+
+def groups(expert_bytes: int, options: argparse.Namespace) -> list[list[Side]]:
+    """The sides of a group are loaded together, and take turns. The first has the right logits."""
+
+    def mebibytes(share: int) -> int:
+        return expert_bytes * share // 100 >> 20
+
+    def own_cache(source: str, share: int) -> Side:
+        arguments = [*EXPERTS_ON_HOST, "--moe-cache-mib", str(mebibytes(share))]
+        return Side("llama.cpp's cache", source, share, arguments)
+
+    def sluice(source: str, share: int, mode: str = "on") -> Side:
+        flags = ["--budget", f"{mebibytes(share)}M", "--expert-cache", mode]
+        return Side("Sluice" if mode == "on" else "Sluice, auto", source, share, EXPERTS_ON_HOST, flags)
+
+    def by_default(share: int, layers: int) -> Side:
+        """As `--fit` places a model: whole layers of experts on the GPU, the rest on the CPU."""
+        on_host = "|".join(str(layer) for layer in range(round(layers * share / 100), layers))
+        arguments = [*ON_GPU, "-ot", rf"blk\.({on_host})\..*_exps=CPU"]
+        return Side("llama.cpp's default", "mapped", share, arguments)
+
+    found = [[Side("resident", "mapped", 100, ON_GPU)]]
+    for share in options.shares:
+        if options.source != "mapped":
+            found.append([own_cache("pinned", share), sluice("pinned", share)])
+        if options.source != "pinned":
+            found.append([by_default(share, options.layers), sluice("mapped", share)])
+            if share == statistics.median_low(options.shares):
+                found[-1].append(sluice("mapped", share, "auto"))
+    return found
+
+
+@contextmanager
+def started(llama: Llama, side: Side, model: Path, threads: int) -> Iterator[Session]:
+    arguments = ["-m", str(model), *side.arguments, SOURCES[side.source], "-t", str(threads)]
+    with tempfile.TemporaryDirectory() as folder:
+        arguments += ["-fa", "on", "-c", "2048"]
+        with Session(llama, arguments, side.sluice, {}, Path(folder, "side")) as session:
+            yield session
+            for line in session.finish().lines[-3:]:
+                say(f"    {line}")
+
+
+def generate(session: Session) -> tuple[float, str]:
+    """Tokens a second in a new context, and so with a new cache, and a digest of their logits."""
+    session.ask(f"batch={PROMPT}")
+    time.sleep(SETTLING)
+    seconds = [float(session.ask(f"generate={TOKENS}")[-1].split()[-1]) for _ in range(2)]
+    return TOKENS / seconds[-1], session.new_logits()
+
+
+def read_prompts(session: Session) -> float:
+    """Tokens a second, with the cache as generation has left it. The first compiles kernels."""
+    time.sleep(SETTLING)
+    seconds = [session.time(f"prompt={PROMPT}", PROMPT) for _ in range(1 + PROMPTS)]
+    return PROMPT / statistics.median(seconds[1:])
+
+
+def measure(
+    llama: Llama, group: list[Side], model: Path, options: argparse.Namespace
+) -> list[dict[str, Any]]:
+    with ExitStack() as stack:
+        sessions = [stack.enter_context(started(llama, it, model, options.threads)) for it in group]
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda session: session.ask(f"batch={PROMPT}"), sessions))
+        rounds = [[generate(session) for session in sessions] for _ in range(options.rounds)]
+        rows = []
+        for side, session, turns in zip(group, sessions, zip(*rounds, strict=True), strict=True):
+            samples, digests = zip(*turns, strict=True)
+            row = {"side": side.name, "source": side.source, "share": side.share}
+            row |= {"generation": statistics.median(samples), "samples": samples, "logits": digests}
+            rows.append(row | {"prompt": read_prompts(session), "device": session.device()})
+        return rows
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("prefix", "sluice", "models"):
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    parser.add_argument("--routing", type=Path, help="a .npy of experts by token, layer and choice")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
+    parser.add_argument(
+        "--threads", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4)
+    )
+    parser.add_argument("--source", choices=SOURCES, help="only this way of loading")
+    parser.add_argument("shares", nargs="*", type=int, default=[10, 25, 50], help="in percent")
+    options = parser.parse_args()
+    if options.rounds < 1 or not all(0 < share < 100 for share in options.shares):
+        parser.error("there must be a round, and each share must be from 1 to 99")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    choices = routing.load(options.routing)[: 2 * TOKENS]
+    options.layers = choices.shape[1]
+    model = write_models({EXPERTS}, options.models, choices)[EXPERTS]
+    expert_bytes = int(np.sum([it.n_bytes for it in gguf.GGUFReader(model).tensors if "_exps" in it.name]))
+    llama = Llama(options.prefix, options.sluice)
+    rows: list[dict[str, Any]] = []
+    say(f"{'Median tokens/s':34}{'generation':>11}{'prompt':>9}  logits")
+    for group in groups(expert_bytes, options):
+        for row in measure(llama, group, model, options):
+            rows.append(row)
+            row["same_logits"] = row["logits"] == rows[0]["logits"]
+            figures = f"{row['generation']:11.1f}{row['prompt']:9.0f}"
+            logits = "the resident model's" if row["same_logits"] else "others"
+            say(f"{row['side']:21}{row['source']:7}{row['share']:4}% {figures}  {logits}")
+    print(json.dumps({"generation": rows}, indent=1))
+    sys.exit(not all(row["same_logits"] for row in rows if row["side"] == "Sluice"))
+
+
+if __name__ == "__main__":
+    main()
