@@ -20,6 +20,8 @@ const NEARNESS: f32 = 0.5;
 const FLOOR: f32 = 1e-6;
 /// Guesses for smaller batches would be few and mostly wrong.
 const SMALLEST_PREDICTED_BATCH: u32 = 8;
+/// More than any model has. It bounds an eviction's cost where each of many tensors is a layer.
+const MOST_LAYERS_COMPARED: usize = 256;
 
 /// The contents of one pool of equal slots that several layers share.
 pub(super) struct Directory {
@@ -240,6 +242,9 @@ impl Directory {
             (0..=self.last_recorded).rev().chain((self.last_recorded + 1..self.layers.len()).rev());
         let (mut victim, mut least) = (None, f32::INFINITY);
         for (nearness, layer) in furthest_first.enumerate() {
+            if nearness >= MOST_LAYERS_COMPARED && victim.is_some() {
+                break;
+            }
             let value = self.cheapest.get(layer)? * (1.0 + step * nearness as f32);
             if value < least {
                 (victim, least) = (Some(layer), value);

@@ -16,8 +16,8 @@ use crate::transfer::Mover;
 
 /// Tensors of experts in host memory, and a cache of them in GPU memory.
 ///
-/// Dropping it waits for the copies that can finish without the host. Fetches whose ids are not
-/// there yet become void.
+/// Dropping it waits for the copies that can finish without the host. Fetches that cannot be
+/// served yet become void.
 pub struct Experts {
     mover: Arc<Mover>,
     pools: Arc<Pools>,
@@ -32,6 +32,8 @@ struct Users {
     /// Started by the first fetch.
     server: Option<Arc<Server>>,
     lender: Lender,
+    /// The points of Sluice's own jobs that a fetch may wait for, while those are in no queue yet.
+    unsubmitted: Vec<Point>,
 }
 
 impl Experts {
@@ -56,7 +58,7 @@ impl Experts {
             mover: mover.clone(),
             config: config.clone(),
             contents: Arc::new(Mutex::new(Contents { directories: pools.directories(), stats })),
-            users: Mutex::new(Users { server: None, lender }),
+            users: Mutex::new(Users { server: None, lender, unsubmitted: Vec::new() }),
             pools,
         })
     }
@@ -81,30 +83,35 @@ impl Experts {
     /// # Safety
     /// Mapped memory must be valid until `ready` is reached, and from `after` on be used by nothing
     /// else until `early` is. What the GPU wrote there must be visible to the host by `after`.
-    pub unsafe fn fetch(&self, fetch: &ExpertFetch, mut after: Point) -> Result<Fetched> {
-        self.mover.scheduler.check_point(after)?;
-        let Users { server, lender } = &mut *self.users.lock();
-        if !lender.is_idle() {
-            let earlier = lender.hand_over(&mut self.contents.lock());
-            after = self.mover.scheduler.join(&[&earlier[..], &[after]].concat())?;
-        }
+    pub unsafe fn fetch(&self, fetch: &ExpertFetch, after: Point) -> Result<Fetched> {
+        let scheduler = &self.mover.scheduler;
+        scheduler.check_point(after)?;
+        let Users { server, lender, unsubmitted } = &mut *self.users.lock();
         let server = match server {
             Some(server) => server,
             none => {
                 none.insert(Server::start(&self.mover, &self.pools, &self.contents, &self.config)?)
             }
         };
-        server.fetch(fetch, after)
+        let earlier =
+            if lender.is_idle() { Vec::new() } else { lender.hand_over(&mut self.contents.lock()) };
+        let fetched = server.fetch(fetch, after, earlier.clone())?;
+        // Such a job may need the compute queue, where it must come before a wait for this fetch.
+        unsubmitted.extend(earlier.into_iter().chain([after]));
+        scheduler.keep_unsubmitted(unsubmitted);
+        Ok(Fetched { needs_flush: fetched.needs_flush || !unsubmitted.is_empty(), ..fetched })
     }
 
     /// Lets the slots of the layer's oldest fetch be used again from `done` on.
     ///
-    /// A later fetch may wait for `done`, so that must not depend on one.
+    /// Any fetch or matmul that is called after this may wait for `done`, so that must not depend on
+    /// one. A semaphore of the host's must live as long as the experts.
     pub fn release(&self, layer: usize, done: Point) -> Result<()> {
         self.mover.scheduler.check_point(done)?;
         self.pools.layer(layer)?;
-        match &self.users.lock().server {
-            Some(server) => server.release(layer, done),
+        let Users { server, unsubmitted, .. } = &mut *self.users.lock();
+        match server {
+            Some(server) => server.release(layer, done).map(|()| unsubmitted.push(done)),
             None => Err(error!(InvalidState, "layer {layer} has no fetch to release")),
         }
     }
@@ -123,7 +130,7 @@ impl Experts {
         loan: &Loan<'_>,
         read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Vec<Point>>,
     ) -> Result<()> {
-        let Users { server, lender } = &mut *self.users.lock();
+        let Users { server, lender, .. } = &mut *self.users.lock();
         if let Some(server) = server {
             lender.inherit(server.hand_over()?);
         }
@@ -134,9 +141,9 @@ impl Experts {
 impl Drop for Experts {
     fn drop(&mut self) {
         if self.mover.scheduler.gpu.process.is_current() {
-            let Users { server, lender } = self.users.get_mut();
-            lender.wind_down();
+            let Users { server, lender, .. } = self.users.get_mut();
             server.iter().for_each(|server| server.close());
+            lender.wind_down();
         }
     }
 }

@@ -3,13 +3,12 @@
 //! The experts go in waves, hits first, so that one wave is multiplied while the next arrives. A batch
 //! may so use more experts than there are slots.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::pools::{Contents, Layer, Part, Pools};
+use super::pools::{Contents, Layer, Part, Pending, Pools};
 use crate::error::Result;
-use crate::gpu::{Buffer, Point};
+use crate::gpu::{Buffer, Point, keep_last};
 use crate::order::{After, Draft, end_of};
 use crate::transfer::{Direction, Mover, Request};
 
@@ -52,8 +51,7 @@ pub(super) struct Lender {
     in_transit: VecDeque<(usize, Vec<Part>)>,
     uploads: Vec<Point>,
     reads: Vec<Point>,
-    /// What earlier fetches may still be doing with any slot.
-    inherited: Vec<Point>,
+    inherited: Pending,
 }
 
 impl Lender {
@@ -74,23 +72,27 @@ impl Lender {
         }
     }
 
-    pub fn inherit(&mut self, points: Vec<Point>) {
-        let gpu = &self.mover.scheduler.gpu;
-        self.inherited.extend(points);
-        self.inherited.retain(|&it| it.value() > 0 && !gpu.is_reached(it).unwrap_or(false));
+    pub fn inherit(&mut self, Pending { writes, reads }: Pending) {
+        let (gpu, own) = (&self.mover.scheduler.gpu, &mut self.inherited);
+        for (points, more) in [(&mut own.writes, writes), (&mut own.reads, reads)] {
+            points.extend(more);
+            keep_last(points);
+            points.retain(|&point| !gpu.is_reached(point).unwrap_or(false));
+        }
     }
 
     /// Lets go of every slot, for a fetch. Gives the points from which they are filled and free.
     pub fn hand_over(&mut self, contents: &mut Contents) -> Vec<Point> {
         while self.end_oldest_wave(contents) {}
-        self.inherit(Vec::new());
+        self.inherit(Pending::default());
         keep_last_unfinished(&self.mover, &mut self.uploads);
         keep_last_unfinished(&self.mover, &mut self.reads);
-        [&self.uploads[..], &self.reads, &self.inherited].concat()
+        [&self.uploads[..], &self.reads, &self.inherited.reads].concat()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.in_transit.is_empty() && self.uploads.is_empty() && self.reads.is_empty()
+        let lists = [&self.uploads, &self.reads, &self.inherited.reads];
+        self.in_transit.is_empty() && lists.iter().all(|points| points.is_empty())
     }
 
     /// Brings the experts to the GPU. `read` gets each wave in the order of its places, with the points
@@ -103,6 +105,7 @@ impl Lender {
     ) -> Result<()> {
         let (pools, scheduler) = (self.pools.clone(), self.mover.scheduler.clone());
         let layer = &pools.layers[pools.layer_of(loan.tensor)?];
+        while self.is_oldest_wave_read() && self.end_oldest_wave(contents) {}
         let (directory, mut hits, mut missing) =
             (&mut contents.directories[layer.pool], Vec::new(), VecDeque::new());
         for &(expert, _) in loan.uses {
@@ -126,7 +129,14 @@ impl Lender {
                 true => std::mem::take(&mut hits),
                 false => self.admit_wave(contents, layer, &mut missing),
             };
-            let outcome = self.run_wave(contents, loan.tensor, layer, &wave, |placed, ready| {
+            let sent = self.send(contents, layer, &wave);
+            if sent.is_err() && !are_hits {
+                let directory = &mut contents.directories[layer.pool];
+                wave.iter().for_each(|part| directory.release(part.slot));
+                wave.iter().for_each(|part| directory.forget(part.slot));
+                return sent;
+            }
+            let read_wave = |placed: &[PlacedExpert<'_>], ready: &[Point]| {
                 let draft = match &mut draft {
                     Some(draft) => draft,
                     None if missing.is_empty() => return read(placed, ready).map(|it| end_of(&it)),
@@ -135,9 +145,10 @@ impl Lender {
                 let jobs = read(placed, &[ready, &[draft.gate]].concat())?;
                 draft.add(&jobs);
                 Ok(end_of(&jobs))
-            });
+            };
+            let outcome = sent.and_then(|()| self.read(loan.tensor, layer, &wave, read_wave));
             if are_hits || outcome.is_err() {
-                self.end_wave(contents, layer.pool, wave);
+                end_wave(contents, layer.pool, &wave);
             } else {
                 self.in_transit.push_back((layer.pool, wave));
             }
@@ -171,32 +182,25 @@ impl Lender {
         wave
     }
 
+    fn is_oldest_wave_read(&self) -> bool {
+        let is_reached = |&point| self.mover.scheduler.gpu.is_reached(point).unwrap_or(false);
+        self.in_transit.front().is_some_and(|(pool, wave)| {
+            self.work[*pool][wave[0].slot as usize].users.iter().all(is_reached)
+        })
+    }
+
     fn end_oldest_wave(&mut self, contents: &mut Contents) -> bool {
         let oldest = self.in_transit.pop_front();
-        oldest.map(|(pool, wave)| self.end_wave(contents, pool, wave)).is_some()
+        oldest.map(|(pool, wave)| end_wave(contents, pool, &wave)).is_some()
     }
 
-    fn end_wave(&self, contents: &mut Contents, pool: usize, wave: Vec<Part>) {
-        for Part { slot, bytes, .. } in wave {
-            contents.directories[pool].release(slot);
-            // Its upload was refused.
-            if !bytes.is_empty() && self.work[pool][slot as usize].ready == Point::REACHED {
-                contents.directories[pool].forget(slot);
-            }
-        }
-    }
-
-    fn run_wave(
+    fn read(
         &mut self,
-        contents: &mut Contents,
         tensor: usize,
         layer: &Layer,
         wave: &[Part],
         read: impl FnOnce(&[PlacedExpert<'_>], &[Point]) -> Result<Point>,
     ) -> Result<()> {
-        if wave.iter().any(|part| !part.bytes.is_empty()) {
-            self.send(contents, layer, wave)?;
-        }
         let bank = &self.pools.banks[layer.pool][tensor - layer.tensors.start];
         let place = |part: &Part| PlacedExpert {
             id: part.expert.into(),
@@ -208,7 +212,7 @@ impl Lender {
         let work = &mut self.work[layer.pool];
         let mut ready: Vec<_> = wave.iter().map(|part| work[part.slot as usize].ready).collect();
         keep_last_unfinished(&self.mover, &mut ready);
-        let done = read(&placed, &[&ready[..], &self.inherited].concat())?;
+        let done = read(&placed, &[&ready[..], &self.inherited.writes].concat())?;
         for part in wave {
             let users = &mut work[part.slot as usize].users;
             keep_last_unfinished(&self.mover, users);
@@ -219,24 +223,25 @@ impl Lender {
     }
 
     fn send(&mut self, contents: &mut Contents, layer: &Layer, wave: &[Part]) -> Result<()> {
+        if wave.iter().all(|part| part.bytes.is_empty()) {
+            return Ok(());
+        }
         let (uploads, work) = (self.pools.uploads(layer, wave), &mut self.work[layer.pool]);
         let users = wave.iter().flat_map(|part| &work[part.slot as usize].users);
         let mut after: Vec<_> = users.copied().collect();
         keep_last_unfinished(&self.mover, &mut after);
-        after.extend(&self.inherited);
+        after.extend(self.inherited.writes.iter().chain(&self.inherited.reads));
         let request = Request {
             owner: Some(self.pinned.clone() as _),
             reason: After::LastUsers,
             ..Request::new(Direction::Upload, &uploads, &after)
         };
         // SAFETY: the creator keeps the tensors valid and unchanged.
-        let sent = unsafe { self.mover.enqueue(&request) };
+        let ready = unsafe { self.mover.enqueue(&request) }?;
         for part in wave {
-            let work = &mut work[part.slot as usize];
-            work.ready = sent.clone().unwrap_or(Point::REACHED);
-            sent.iter().for_each(|&ready| work.users = vec![ready]);
+            work[part.slot as usize] = SlotWork { ready, users: vec![ready] };
         }
-        note(&self.mover, &mut self.uploads, sent?);
+        note(&self.mover, &mut self.uploads, ready);
         contents.count_uploads(&uploads);
         Ok(())
     }
@@ -247,10 +252,13 @@ impl Lender {
     }
 }
 
-/// A point implies the earlier ones on its timeline, so calls that pile up leave a short list.
+fn end_wave(contents: &mut Contents, pool: usize, wave: &[Part]) {
+    wave.iter().for_each(|part| contents.directories[pool].release(part.slot));
+}
+
+/// For the points of Sluice's own jobs.
 fn keep_last_unfinished(mover: &Mover, points: &mut Vec<Point>) {
-    points.sort_unstable_by_key(|point| (point.raw(), Reverse(point.value)));
-    points.dedup_by_key(|point| point.raw());
+    keep_last(points);
     points.retain(|&point| !mover.scheduler.is_done(point));
 }
 

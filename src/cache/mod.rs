@@ -1,13 +1,17 @@
 //! The expert cache: slots in GPU memory that hold the experts a router has chosen.
 
+mod choices;
 mod directory;
 mod experts;
 mod fetcher;
+mod guesser;
 mod guesses;
 mod layout;
+mod leases;
 mod lender;
 mod pools;
 mod requests;
+mod sender;
 mod server;
 mod types;
 

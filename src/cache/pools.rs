@@ -6,7 +6,7 @@ use super::directory::Directory;
 use super::layout::{Shape, lay_out};
 use super::types::{ExpertBank, ExpertStats, ExpertTensor, ExpertsConfig};
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Buffer, Gpu};
+use crate::gpu::{Buffer, Gpu, Point};
 use crate::transfer::{Region, host_range};
 
 const DEFAULT_BUDGET: u64 = 256 << 20;
@@ -100,8 +100,15 @@ impl Pools {
         let shapes: Vec<_> = layers.iter().map(shape).collect();
         let largest = layers.iter().map(|layer| layer.expert_size).max().unwrap_or(0);
         let budget = config.budget.unwrap_or(DEFAULT_BUDGET.max(2 * largest));
+        let widest = tensors.iter().map(ExpertTensor::expert_size).max().unwrap_or(0);
+        let largest_bank = config.largest_bank.unwrap_or(u64::MAX);
+        ensure!(
+            widest <= largest_bank,
+            InvalidArgument,
+            "an expert takes {widest} bytes of one tensor, more than the largest bank of {largest_bank}"
+        );
         let binding = gpu.limits.max_allocation.min(gpu.limits.max_storage_range);
-        let largest_bank = config.largest_bank.unwrap_or(u64::MAX).min(binding);
+        let largest_bank = largest_bank.min(binding);
         let mut banks = Vec::new();
         for (pool, layout) in lay_out(&shapes, budget, largest_bank)?.iter().enumerate() {
             for (in_pool, &layer) in layout.layers.iter().enumerate() {
@@ -205,6 +212,13 @@ impl Contents {
         self.stats.copies += uploads.len() as u64;
         self.stats.sent_bytes += uploads.iter().map(|upload| upload.size).sum::<u64>();
     }
+}
+
+/// What fetches may still be doing with any slot, when the matmul takes over.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub writes: Vec<Point>,
+    pub reads: Vec<Point>,
 }
 
 /// Some of an expert's bytes, counted through its tensors in turn, and the slot that they are for.

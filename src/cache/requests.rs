@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ash::vk::BufferUsageFlags as Usage;
 
+use super::leases::Releases;
 use super::pools::Pools;
 use super::types::{ExpertFetch, Integers};
 use crate::error::{Result, ensure, error};
@@ -17,8 +18,27 @@ const MOST_IDS: u64 = 1 << 22;
 pub(super) struct Request {
     pub fetch: ExpertFetch,
     pub after: Point,
+    /// What earlier matmuls may still be doing with any slot.
+    pub earlier: Vec<Point>,
     pub early: Point,
     pub ready: Point,
+}
+
+impl Request {
+    /// The request is due once all of these are reached.
+    pub fn awaited(&self) -> impl Iterator<Item = Point> {
+        self.earlier.iter().copied().chain([self.after])
+    }
+
+    /// The first of them that is not.
+    pub fn obstacle(&self, gpu: &Gpu) -> Result<Option<Point>> {
+        for point in self.awaited() {
+            if !gpu.is_reached(point)? {
+                return Ok(Some(point));
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl ExpertFetch {
@@ -83,7 +103,7 @@ fn check_integers(
 ) -> Result<()> {
     match at {
         Integers::Mapped(pointer) => {
-            ensure!(!pointer.is_null(), InvalidArgument, "the pointer is NULL");
+            ensure!(!pointer.is_null() || count == 0, InvalidArgument, "the pointer is NULL");
             ensure!(pointer.is_aligned(), InvalidArgument, "the address is not a multiple of 4");
             Ok(())
         }
@@ -110,8 +130,7 @@ struct Unreleased {
 pub(super) struct Requests {
     /// Those that have yet to be submitted, in order.
     pub waiting: VecDeque<Request>,
-    /// A fetch's `ready` point, and the point from which its slots may be used again.
-    pub releases: Vec<(Point, Point)>,
+    pub releases: Releases,
     /// The last point that was given out, and the last that was submitted or signalled.
     pub last: Point,
     pub submitted: Point,
@@ -125,7 +144,13 @@ impl Requests {
     }
 
     /// The ids are not known yet, so a fetch is refused if its worst case would not fit.
-    pub fn add(&mut self, pools: &Pools, fetch: &ExpertFetch, after: Point) -> Result<&Request> {
+    pub fn add(
+        &mut self,
+        pools: &Pools,
+        fetch: &ExpertFetch,
+        after: Point,
+        earlier: Vec<Point>,
+    ) -> Result<&Request> {
         let layer = &pools.layers[fetch.layer];
         let slots = u64::from(pools.slots_for(layer));
         let most_slots = fetch.id_count().min(layer.experts.into());
@@ -147,7 +172,7 @@ impl Requests {
         let ready = if has_stages { early.next() } else { early };
         self.last = ready;
         self.unreleased.push(Unreleased { layer: fetch.layer, ready, most_slots });
-        self.waiting.push_back(Request { fetch: fetch.clone(), after, early, ready });
+        self.waiting.push_back(Request { fetch: fetch.clone(), after, earlier, early, ready });
         Ok(&self.waiting[self.waiting.len() - 1])
     }
 
@@ -156,7 +181,7 @@ impl Requests {
         let oldest = self.unreleased.iter().position(|it| it.layer == layer);
         let oldest =
             oldest.ok_or_else(|| error!(InvalidState, "layer {layer} has no fetch to release"));
-        self.releases.push((self.unreleased.remove(oldest?).ready, done));
+        self.releases.insert(self.unreleased.remove(oldest?).ready.value(), done);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::fetcher::{Fetcher, Outcome};
-use super::pools::{Contents, Pools};
+use super::pools::{Contents, Pending, Pools};
 use super::requests::{Request, Requests};
 use super::types::{ExpertFetch, ExpertsConfig, Fetched, Integers};
 use crate::error::{Error, Result, ensure, error};
@@ -35,6 +35,8 @@ pub(super) struct Server {
     requests: Mutex<Requests>,
     /// Lets the thread look for a request without the lock.
     has_requests: AtomicBool,
+    /// Whether the first request has its ids, and waits for slots.
+    is_blocked: AtomicBool,
     closing: AtomicBool,
     called: Condvar,
     submitted: Condvar,
@@ -57,13 +59,13 @@ impl Server {
         config: &ExpertsConfig,
     ) -> Result<Arc<Self>> {
         let (scheduler, fetcher) = (&mover.scheduler, Fetcher::new(mover, pools, config)?);
-        let queue = fetcher.express.queue().id;
+        let queue = fetcher.sender.express.queue().id;
         pools
             .banks
             .iter()
             .flatten()
             .try_for_each(|bank| bank.buffer.check_open_to(queue.family))?;
-        let (has_requests, closing, called, submitted, thread) = Default::default();
+        let (has_requests, is_blocked, closing, called, submitted, thread) = Default::default();
         let server = Arc::new(Self {
             requests: Mutex::new(Requests::new(scheduler.bypasses.take_timeline(&scheduler.gpu)?)),
             scheduler: scheduler.clone(),
@@ -72,6 +74,7 @@ impl Server {
             contents: contents.clone(),
             queue,
             has_requests,
+            is_blocked,
             closing,
             called,
             submitted,
@@ -80,10 +83,13 @@ impl Server {
         let own = server.clone();
         *server.thread.lock() = Some(os::spawn("sluice-fetch", move || own.run())?);
         scheduler.bypasses.add(Arc::downgrade(&server) as _);
+        // A device that was destroyed meanwhile has not ended this thread.
+        scheduler.check_usable().inspect_err(|_| server.close())?;
         Ok(server)
     }
 
-    pub fn fetch(&self, fetch: &ExpertFetch, after: Point) -> Result<Fetched> {
+    /// `earlier` is what matmuls may still be doing with any slot.
+    pub fn fetch(&self, fetch: &ExpertFetch, after: Point, earlier: Vec<Point>) -> Result<Fetched> {
         let gpu = &self.scheduler.gpu;
         fetch.check(gpu, self.queue.family, &self.pools)?;
         let mut requests = self.requests.lock();
@@ -92,7 +98,7 @@ impl Server {
             self.scheduler.check_usable()?;
             return Err(error!(InvalidState, "the device has been destroyed"));
         }
-        let &Request { early, ready, .. } = requests.add(&self.pools, fetch, after)?;
+        let &Request { early, ready, .. } = requests.add(&self.pools, fetch, after, earlier)?;
         self.scheduler.bypasses.note_call();
         self.has_requests.store(true, Ordering::SeqCst);
         drop(requests);
@@ -104,8 +110,8 @@ impl Server {
         self.requests.lock().release(layer, done)
     }
 
-    /// Leaves the slots to a caller that has its ids at hand. Gives the points from which they are free.
-    pub fn hand_over(&self) -> Result<Vec<Point>> {
+    /// Leaves the slots to a caller that has its ids at hand.
+    pub fn hand_over(&self) -> Result<Pending> {
         let (mut fetcher, mut contents) = (self.fetcher.lock(), self.contents.lock());
         let mut requests = self.requests.lock();
         ensure!(
@@ -114,7 +120,7 @@ impl Server {
             "a fetch is still under way; release each one, and flush the last one's point, first"
         );
         let hand_over = |fetcher: &mut Fetcher| {
-            fetcher.take_releases(&mut requests.releases);
+            fetcher.leases.take_releases(&mut requests.releases);
             fetcher.hand_over(&mut contents)
         };
         Ok(fetcher.as_mut().map(hand_over).unwrap_or_default())
@@ -127,7 +133,7 @@ impl Server {
         // This waits until no copy touches the host's memory, and no signal is left in the queue.
         drop(self.fetcher.lock().take());
         let cancelled =
-            error!(InvalidState, "the experts were destroyed before the ids were there");
+            error!(InvalidState, "the experts were destroyed before the fetch was served");
         self.void_the_rest(outcome.err().map_or(cancelled, Error::device_failed));
     }
 
@@ -161,32 +167,31 @@ impl Server {
             self.scheduler.check_usable()?;
         }
         if self.scheduler.is_paused() {
-            return Ok(Next::WaitOutPause);
+            return Ok(if request.is_some() { Next::WaitOutPause } else { Next::Wait(None) });
         }
         let mut contents = self.contents.lock();
-        fetcher.retire(&mut contents)?;
-        let mut awaited = request.as_ref().map(|request| request.after);
-        let is_due = |point: Point| Ok(point.value() == 0 || self.scheduler.gpu.is_reached(point)?);
-        if let Some(due) = request.as_ref()
-            && is_due(due.after)?
-        {
-            fetcher.take_releases(&mut self.requests.lock().releases);
-            // SAFETY: the host's contract for the fetch, whose point is reached.
-            let (scores, outcome) =
-                unsafe { (fetcher.read_scores(&due.fetch), fetcher.serve(&mut contents, due)?) };
-            if let Outcome::Blocked(point) = outcome {
-                awaited = Some(point);
-            } else {
-                self.finish_first();
-                fetcher.guess_after(&contents, &due.fetch, &scores);
-                *request = None;
-                return Ok(Next::Step);
+        fetcher.sender.retire(&mut contents)?;
+        let mut awaited =
+            request.as_ref().map_or(Ok(None), |it| it.obstacle(&self.scheduler.gpu))?;
+        if let Some(due) = request.as_ref().filter(|_| awaited.is_none()) {
+            fetcher.leases.take_releases(&mut self.requests.lock().releases);
+            // SAFETY: the host's contract for the fetch, whose points are reached.
+            let outcome = unsafe { fetcher.serve(&mut contents, due) }?;
+            self.is_blocked.store(matches!(outcome, Outcome::Blocked(_)), Ordering::SeqCst);
+            match outcome {
+                Outcome::Blocked(point) => awaited = Some(point),
+                Outcome::Submitted(choices, sent) => {
+                    self.finish_first();
+                    fetcher.learn(&mut contents, due, &choices, sent);
+                    *request = None;
+                    return Ok(Next::Step);
+                }
             }
-        } else if !is_closing && fetcher.send_guess(&mut contents)? {
+        } else if !is_closing && fetcher.guesser.send_piece(&mut contents, &mut fetcher.sender)? {
             return Ok(Next::Step);
         }
-        let oldest_copy =
-            (fetcher.express.in_flight() > 0).then(|| fetcher.express.finished().next());
+        let express = &fetcher.sender.express;
+        let oldest_copy = (express.in_flight() > 0).then(|| express.finished().next());
         Ok(Next::Wait(oldest_copy.or(awaited)))
     }
 
@@ -204,7 +209,9 @@ impl Server {
     fn void_the_rest(&self, cause: Error) {
         let first = || self.requests.lock().waiting.front().cloned();
         while let Some(Request { fetch, early, ready, .. }) = first() {
-            if let Integers::Mapped(slots) = fetch.slots {
+            if let Integers::Mapped(slots) = fetch.slots
+                && !slots.is_null()
+            {
                 // SAFETY: the host's contract for the fetch. Slot 0 keeps its kernels inside the banks.
                 unsafe { slots.write_bytes(0, fetch.id_count() as usize) };
             }
@@ -231,8 +238,36 @@ impl Bypass for Server {
         !is_waiting(&mut requests)
     }
 
-    fn settle(&self) {
-        self.fetcher.lock().iter_mut().for_each(|fetcher| fetcher.express.drain());
+    fn catch_up(&self, deadline: Option<Instant>) -> bool {
+        let mut requests = self.requests.lock();
+        let last = requests.last.value();
+        let can_run = |request: &Request| {
+            request.ready.value() <= last
+                && !self.is_blocked.load(Ordering::SeqCst)
+                && !self.scheduler.is_paused()
+                && request.obstacle(&self.scheduler.gpu) == Ok(None)
+        };
+        while requests.waiting.front().is_some_and(can_run) {
+            if deadline.is_some_and(|end| end <= Instant::now()) {
+                return false;
+            }
+            self.submitted.wait_for(&mut requests, NAP / 10);
+        }
+        true
+    }
+
+    fn settle(&self, deadline: Option<Instant>) -> bool {
+        let fetcher = match deadline {
+            Some(deadline) => self.fetcher.try_lock_until(deadline),
+            None => Some(self.fetcher.lock()),
+        };
+        let Some(fetcher) = fetcher else { return false };
+        let last = fetcher.as_ref().map(|fetcher| fetcher.sender.express.submitted());
+        drop(fetcher);
+        let left =
+            deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+        // A lost GPU runs nothing.
+        last.is_none_or(|last| self.scheduler.gpu.wait_for_all(&[last], left).unwrap_or(true))
     }
 
     fn close(&self) {

@@ -98,8 +98,8 @@ pub struct Fetched {
     pub early: Point,
     /// Everything is there.
     pub ready: Point,
-    /// Whether the copies go through the compute queue, where a wait that came first would block
-    /// them. Flush the point then, before submitting a wait for it.
+    /// Whether to flush a point before submitting a wait for it. That is so where the copies share
+    /// the compute queue, and while the fetch follows work of Sluice's that is in no queue yet.
     pub needs_flush: bool,
 }
 

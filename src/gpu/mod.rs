@@ -41,6 +41,7 @@ pub(crate) use recorder::{CommandPool, Recorder};
 pub(crate) use sharing::Handover;
 pub use stopwatch::{GpuWork, Stopwatch};
 pub use timeline::Point;
+pub(crate) use timeline::keep_last;
 
 use crate::error::{Error, Result, error};
 use ash::vk;

@@ -67,6 +67,12 @@ impl Point {
     }
 }
 
+/// A point implies the earlier ones on its timeline, so calls that pile up leave a short list.
+pub(crate) fn keep_last(points: &mut Vec<Point>) {
+    points.sort_unstable_by_key(|point| (point.semaphore, std::cmp::Reverse(point.value)));
+    points.dedup_by_key(|point| point.semaphore);
+}
+
 /// Every timeline that Sluice has made in this process, as (semaphore, device).
 static EVERY_TIMELINE: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
 
@@ -146,7 +152,7 @@ impl Gpu {
     }
 
     pub fn is_reached(&self, point: Point) -> Result<bool> {
-        Ok(self.counter(point)? >= point.value)
+        Ok(point.semaphore == 0 || self.counter(point)? >= point.value)
     }
 
     /// Signals from the CPU. The point's timeline must have no GPU signal pending.

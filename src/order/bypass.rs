@@ -12,13 +12,16 @@ use parking_lot::Mutex;
 use crate::error::Result;
 use crate::gpu::{Gpu, Point};
 
-/// What a flush, a pause and the device's end need of such a thread.
+/// What a flush, a pause and the device's end need of such a thread. A wait gives `false` if time runs out.
 pub(crate) trait Bypass: Send + Sync {
-    /// Waits until the point's work is submitted, if the point is its own. `false` if time runs out.
+    /// Waits until the point's work is submitted, if the point is its own.
     fn flush(&self, point: Point, deadline: Option<Instant>) -> bool;
 
+    /// Waits until the calls so far are submitted, as far as they can be without the host.
+    fn catch_up(&self, deadline: Option<Instant>) -> bool;
+
     /// Waits until it has stopped for a pause, and its submissions are done.
-    fn settle(&self);
+    fn settle(&self, deadline: Option<Instant>) -> bool;
 
     /// Signals all its points, and ends the thread.
     fn close(&self);
@@ -42,6 +45,10 @@ impl Bypasses {
 
     pub(super) fn list(&self) -> Vec<Arc<dyn Bypass>> {
         self.all.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn flush(&self, point: Point, deadline: Option<Instant>) -> bool {
+        self.list().iter().all(|bypass| bypass.flush(point, deadline))
     }
 
     pub fn note_call(&self) {

@@ -85,6 +85,8 @@ struct Job {
     after: Vec<Point>,
     /// Its other `after` points.
     watches: Vec<Watch>,
+    /// Those of them that are on this device. A bypass may make its own void.
+    hosts: Vec<Point>,
     /// The point of an unrelated job that comes before it on its timeline.
     behind: Option<Point>,
     dependencies: Dependencies,
@@ -124,7 +126,7 @@ pub(super) struct Graph {
     by_point: HashMap<Point, JobId>,
     /// The points that were unfinished when the device failed.
     spoiled: HashSet<Point>,
-    /// The points whose work was lost with another device, while this one goes on.
+    /// The points whose work has failed, while the device goes on.
     void: HashMap<Point, Error>,
     unblocked: VecDeque<JobId>,
     pub watches: Watches,
@@ -182,7 +184,11 @@ impl Graph {
         }
     }
 
-    fn check_results(&self, points: &[Point]) -> Result<()> {
+    pub fn has_void_points(&self) -> bool {
+        !self.void.is_empty()
+    }
+
+    pub fn check_results(&self, points: &[Point]) -> Result<()> {
         points.iter().find_map(|point| self.void.get(point)).cloned().map_or(Ok(()), Err)
     }
 
@@ -235,6 +241,7 @@ impl Graph {
             blockers,
             done,
             after: own,
+            hosts: if owner == Owner::Host { others.to_vec() } else { Vec::new() },
             watches,
             behind,
             dependencies,
@@ -397,10 +404,11 @@ impl Graph {
 
     /// Makes the job void if a result that it needs is, and says whether it did.
     fn inherit_void(&mut self, id: JobId) -> bool {
-        let Job { reason: After::Results, done, ref after, .. } = self.jobs[&id] else {
+        let Job { reason: After::Results, done, ref after, ref hosts, .. } = self.jobs[&id] else {
             return false;
         };
-        self.check_results(after).map_err(|cause| self.make_void(done, cause)).is_err()
+        let verdict = self.check_results(after).and_then(|()| self.check_results(hosts));
+        verdict.map_err(|cause| self.make_void(done, cause)).is_err()
     }
 
     fn is_halted(&self) -> bool {

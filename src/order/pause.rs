@@ -20,14 +20,17 @@ impl Scheduler {
             graph.has_started_jobs()
                 || graph.watches.next_host_points().any(|(_, point)| is_reached(point))
         };
-        if self.wait_while(&mut graph, deadline, can_run) {
+        let is_quiet = self.wait_while(&mut graph, deadline, can_run);
+        if is_quiet {
             graph.hold_everything();
-            self.paused.store(true, Ordering::SeqCst);
-            drop(graph);
-            self.bypasses.list().iter().for_each(|bypass| bypass.settle());
-            return Ok(());
         }
         drop(graph);
+        if is_quiet && self.bypasses.list().iter().all(|bypass| bypass.catch_up(deadline)) {
+            self.paused.store(true, Ordering::SeqCst);
+            if self.bypasses.list().iter().all(|bypass| bypass.settle(deadline)) {
+                return Ok(());
+            }
+        }
         self.resume()?;
         Err(error!(
             Timeout,

@@ -16,7 +16,7 @@ use super::watcher::Watcher;
 use super::watches::Owner;
 use super::{After, Commands, LaneId, Need, Position, Priority, Ticket, Work};
 use crate::error::{Error, Result, ensure, error};
-use crate::gpu::{Gpu, GpuWork, Point, Recorder};
+use crate::gpu::{Gpu, GpuWork, Point, Recorder, keep_last};
 use crate::log::LogLevel;
 use crate::{os, panics};
 
@@ -29,6 +29,8 @@ pub(crate) struct Scheduler {
     pub(super) graph: Mutex<Graph>,
     changed: Condvar,
     failed: AtomicBool,
+    /// Whether any point is void, so that asking about one seldom takes the graph's lock.
+    has_void_points: AtomicBool,
     /// Whether the graph is paused, for threads that must not wait for its lock.
     pub(super) paused: AtomicBool,
     lanes: Vec<Lane>,
@@ -47,6 +49,7 @@ impl Scheduler {
             graph: Mutex::default(),
             changed: Condvar::new(),
             failed: AtomicBool::new(false),
+            has_void_points: AtomicBool::new(false),
             paused: AtomicBool::new(false),
             bypasses: Bypasses::default(),
             threads: Mutex::default(),
@@ -122,6 +125,13 @@ impl Scheduler {
     /// Makes a point void that no job follows yet. Waiting for it gives `cause`.
     pub fn make_void(&self, point: Point, cause: Error) {
         self.graph.lock().make_void(point, cause);
+        self.has_void_points.store(true, Ordering::SeqCst);
+    }
+
+    /// Why a point that is reached is void, if it is.
+    pub fn why_void(&self, point: Point) -> Option<Error> {
+        let check = || self.graph.lock().check_results(&[point]).err();
+        self.has_void_points.load(Ordering::SeqCst).then(check).flatten()
     }
 
     /// Makes points of a bypass void, before they are signalled.
@@ -159,6 +169,7 @@ impl Scheduler {
             match self.origin(&graph, point)? {
                 Origin::Sluice => own.push(point),
                 Origin::Host if !self.gpu.is_reached(point)? => hosts.push(point),
+                Origin::Host if reason == After::Results => graph.check_results(&[point])?,
                 Origin::Host | Origin::Null => {}
             }
         }
@@ -221,6 +232,9 @@ impl Scheduler {
     }
 
     fn advance(self: &Arc<Self>, mut graph: MutexGuard<'_, Graph>) {
+        if graph.has_void_points() {
+            self.has_void_points.store(true, Ordering::SeqCst);
+        }
         // A host may be waiting in Vulkan, where only the signal can reach it: so try twice.
         let starts =
             graph.advance(|point| self.gpu.signal(point).or_else(|_| self.gpu.signal(point)));
@@ -255,8 +269,8 @@ impl Scheduler {
         let timed_out = || error!(Timeout, "the point was not reached within {timeout:?}");
         match self.wait_for_progress(point, Progress::Done, deadline)? {
             None => return Err(timed_out()),
-            Some(Origin::Host) => {}
-            Some(_) => return Ok(()),
+            Some(Origin::Host) => self.check()?,
+            Some(_) => return self.graph.lock().verdict(point),
         }
         loop {
             let left =
@@ -276,18 +290,16 @@ impl Scheduler {
     /// Returns once the point's signal is in a queue, or has been given by the CPU.
     pub fn flush(&self, point: Point, timeout: Duration) -> Result<()> {
         let deadline = Instant::now().checked_add(timeout);
-        self.gpu.process.check()?;
-        let is_submitted = self.bypasses.list().iter().all(|bypass| bypass.flush(point, deadline))
-            && self.wait_for_progress(point, Progress::Submitted, deadline)?.is_some();
         ensure!(
-            is_submitted,
+            self.wait_for_progress(point, Progress::Submitted, deadline)?.is_some(),
             Timeout,
             "the point's work was not submitted within {timeout:?}; it may be waiting for a point of yours"
         );
-        Ok(())
+        self.graph.lock().verdict(point)
     }
 
-    /// `None` if the time runs out. A point that is not Sluice's is not waited for.
+    /// `None` if the time runs out. A point of the host's is not waited for, and one of a bypass
+    /// only until it is submitted: from then on the bypass leaves the host's memory alone.
     fn wait_for_progress(
         &self,
         point: Point,
@@ -295,13 +307,14 @@ impl Scheduler {
         deadline: Option<Instant>,
     ) -> Result<Option<Origin>> {
         self.gpu.process.check()?;
+        if !self.bypasses.flush(point, deadline) {
+            return Ok(None);
+        }
         let mut graph = self.graph.lock();
         ensure!(!graph.closing, InvalidState, "the device has been destroyed");
         let origin = self.origin(&graph, point)?;
-        if !self.wait_while(&mut graph, deadline, |graph| graph.progress(point) < goal) {
-            return Ok(None);
-        }
-        graph.verdict(point).map(|()| Some(origin))
+        let is_there = self.wait_while(&mut graph, deadline, |graph| graph.progress(point) < goal);
+        Ok(is_there.then_some(origin))
     }
 
     /// Whether the condition ended in time.
@@ -331,6 +344,13 @@ impl Scheduler {
 
     pub fn is_done(&self, point: Point) -> bool {
         self.graph.lock().progress(point) == Progress::Done
+    }
+
+    /// Keeps the last point on each timeline, if that is of a job which is in no queue yet.
+    pub fn keep_unsubmitted(&self, points: &mut Vec<Point>) {
+        keep_last(points);
+        let graph = self.graph.lock();
+        points.retain(|&point| graph.progress(point) < Progress::Submitted);
     }
 
     /// Drops the job's work unless it has started. Its point is still signalled, in order.

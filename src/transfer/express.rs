@@ -40,7 +40,7 @@ struct Flight {
     lap: Option<Lap>,
     /// All staged chunks before this one are free once it is done.
     chunks_end: u64,
-    _sources: Vec<Buffer>,
+    _buffers: Vec<Buffer>,
 }
 
 pub(crate) struct Express {
@@ -56,8 +56,8 @@ pub(crate) struct Express {
     submitted: Point,
     chunks_submitted: u64,
     chunks_freed: u64,
-    /// The pinned memory under the call in progress.
-    sources: Vec<Buffer>,
+    /// What the call in progress uses, and the host may give up: pinned memory, and the words' buffer.
+    buffers: Vec<Buffer>,
 }
 
 impl Express {
@@ -75,7 +75,7 @@ impl Express {
             flights: VecDeque::new(),
             chunks_submitted: 0,
             chunks_freed: 0,
-            sources: Vec::new(),
+            buffers: Vec::new(),
             gpu,
             queue,
         })
@@ -172,6 +172,7 @@ impl Express {
         Ordering { mut after, signal }: Ordering<'_>,
     ) -> Result<()> {
         let (mut unposted, mut posted) = (uploads.iter().copied().collect(), VecDeque::new());
+        self.buffers.extend(words.map(|(buffer, ..)| buffer.clone()));
         loop {
             self.retire()?;
             // SAFETY: the caller's contract.
@@ -193,7 +194,7 @@ impl Express {
                 // SAFETY: the caller's contract.
                 unsafe { self.submit_spans(spans, words.take(), ordering) }?;
                 if is_last {
-                    self.sources.clear();
+                    self.buffers.clear();
                     return Ok(());
                 }
             } else if posted.is_empty() {
@@ -218,8 +219,8 @@ impl Express {
             let stretch = self.mover.pinned.first_stretch(upload.host as usize, upload.size);
             let (from, offset, size, chunk) = if let Some((buffer, offset)) = stretch.pinned {
                 let raw = buffer.raw();
-                if !self.sources.iter().any(|known| known.raw() == raw) {
-                    self.sources.push(buffer);
+                if !self.buffers.iter().any(|known| known.raw() == raw) {
+                    self.buffers.push(buffer);
                 }
                 (raw, offset, stretch.size, None)
             } else {
@@ -299,8 +300,8 @@ impl Express {
         // SAFETY: the flight holds what the commands read, and the callers answer for the rest.
         unsafe { self.queue.submit(&self.gpu.device, &submission) }?;
         self.submitted = done;
-        let (chunks_end, _sources) = (self.chunks_submitted, self.sources.clone());
-        self.flights.push_back(Flight { command_buffer, lap, chunks_end, _sources });
+        let (chunks_end, _buffers) = (self.chunks_submitted, self.buffers.clone());
+        self.flights.push_back(Flight { command_buffer, lap, chunks_end, _buffers });
         Ok(())
     }
 

@@ -17,7 +17,7 @@ struct Layer<'a> {
     device: &'a Device,
     experts: Experts,
     x: Buffer,
-    _bytes: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
 fn token(line: usize) -> Vec<f32> {
@@ -37,7 +37,7 @@ impl<'a> Layer<'a> {
         let tensors: Vec<_> = bytes.chunks(bytes.len() / 2).collect();
         let experts = create(device, &tensors, room * EXPERT_BYTES, keeps).unwrap();
         let x = filled(device, &floats(&(0..200).flat_map(token).collect::<Vec<_>>()));
-        Self { device, experts, x, _bytes: bytes }
+        Self { device, experts, x, bytes }
     }
 
     fn op<'b>(&'b self, tensor: usize, ids: &'b [i32], y: &'b Buffer) -> ExpertMatmul<'b> {
@@ -92,11 +92,11 @@ fn only_the_experts_in_use_cross_the_link_with_neighbours_in_one_copy() {
 }
 
 #[test]
-fn the_least_recently_used_gives_way() {
+fn an_expert_that_is_used_often_stays() {
     let device = device();
     let layer = Layer::new(&device, 3, true);
-    let hits = [0, 2, 4, 0, 6, 0, 4, 2].map(|id| layer.run(&[id, id])[0]);
-    assert_eq!(hits, [0, 0, 0, 1, 0, 1, 1, 0]);
+    let hits = [0, 0, 2, 0, 4, 0, 6, 8, 0, 2].map(|id| layer.run(&[id, id])[0]);
+    assert_eq!(hits, [0, 1, 0, 1, 0, 1, 0, 0, 1, 0]);
     assert_eq!(layer.experts.stats().unwrap().gpu_bytes, 3 * EXPERT_BYTES);
     let forgetful = Layer::new(&device, 3, false);
     assert_eq!([0, 0].map(|id| forgetful.run(&[id, id])[0]), [0, 0]);
@@ -116,6 +116,30 @@ fn random_routing_through_any_budget_without_waiting() {
             (0..12).map(start).collect::<Vec<_>>().iter().for_each(|check| check());
         }
     });
+}
+
+#[test]
+fn threads_multiply_through_room_for_one_expert() {
+    let device = device();
+    let layer = &Layer::new(&device, 1, true);
+    std::thread::scope(|scope| {
+        for first in 0..3 {
+            scope.spawn(move || layer.start(first as usize % 2, &[first, 5, 7, first], NOW).1());
+        }
+    });
+}
+
+#[test]
+fn tensors_of_unlike_shapes_share_a_budget_that_holds_only_the_larger_expert() {
+    let (small, device) = (vec![0; COUNT * 20], device());
+    let mut layer = Layer::new(&device, 1, true);
+    let tensors = [&layer.bytes[..COUNT * EXPERT_BYTES as usize], &small];
+    layer.experts = create(&device, &tensors, EXPERT_BYTES, true).unwrap();
+    let y = filled(&device, &[1; 8]);
+    let op = ExpertMatmul { rows: 1, columns: 5, ..layer.op(1, &[3, 4], &y) };
+    let done = device.expert_matmul(&op, NOW).unwrap();
+    assert_eq!(layer.run(&[3, 4]), [0, 2, 2]);
+    assert_eq!(contents(&device, &y, done), [0; 8]);
 }
 
 #[test]

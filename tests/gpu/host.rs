@@ -134,6 +134,15 @@ impl Host {
 
     /// Records commands, submits them after the point that `record` gives, and gives their end.
     pub fn submit(&self, record: impl FnOnce(vk::CommandBuffer) -> Point) -> Point {
+        self.submit_unflushed(|commands| {
+            let after = record(commands);
+            self.device().flush(after, LONG).unwrap();
+            after
+        })
+    }
+
+    /// The same, even if that point's signal has yet to be submitted.
+    pub fn submit_unflushed(&self, record: impl FnOnce(vk::CommandBuffer) -> Point) -> Point {
         let info = vk::CommandBufferAllocateInfo::default()
             .command_pool(self.pool)
             .command_buffer_count(1);
@@ -141,7 +150,6 @@ impl Host {
         unsafe { self.vk.begin_command_buffer(commands[0], &Default::default()) }.unwrap();
         let after = record(commands[0]);
         unsafe { self.vk.end_command_buffer(commands[0]) }.unwrap();
-        self.device().flush(after, LONG).unwrap();
 
         let done =
             self.sluice.as_ref().unwrap().1.at(self.submitted.fetch_add(1, Ordering::Relaxed) + 1);

@@ -5,9 +5,11 @@
     reason = "each test waits before its memory goes away"
 )]
 
+mod cache;
 mod devices;
 mod embedding;
 mod experts;
+mod fetches;
 mod host;
 mod large;
 mod matmul;

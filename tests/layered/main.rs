@@ -5,9 +5,17 @@
     reason = "each test waits before its memory goes away"
 )]
 
+#[path = "../gpu/cache.rs"]
+#[allow(dead_code, reason = "shared with the other tests")]
+mod cache;
 mod expert_faults;
 mod faults;
+mod fetch_faults;
+mod fetches;
 mod hardware;
+#[allow(dead_code, reason = "shared with the other tests")]
+#[path = "../gpu/host.rs"]
+mod host;
 mod long_matmuls;
 mod packing;
 #[allow(dead_code, reason = "shared with the other tests")]
@@ -24,11 +32,19 @@ use sluice_test_layer::Session;
 
 /// Runs `test` under these settings, and then checks that Sluice was a good guest.
 fn under(settings: &str, test: impl FnOnce(&Session)) {
+    under_waiting_ahead(settings, |session| {
+        test(session);
+        assert_eq!(session.count("waits_before_signal"), 0, "{settings}");
+    });
+}
+
+/// The same for a test whose own submissions wait for signals that have yet to be submitted.
+fn under_waiting_ahead(settings: &str, test: impl FnOnce(&Session)) {
     assert!(Session::is_available(), "the test layer is not set up: see tests/layer/README.md");
     let session = Session::new(settings);
     test(&session);
     assert_eq!(session.errors(), [""; 0], "{settings}");
-    for name in ["live_objects", "waits_before_signal", "device_wait_idle", "bar_bytes"] {
+    for name in ["live_objects", "device_wait_idle", "bar_bytes"] {
         assert_eq!(session.count(name), 0, "{name}, with {settings}");
     }
 }

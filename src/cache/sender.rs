@@ -1,0 +1,180 @@
+//! Submits the copies into slots, and has a fetch's points signalled once all its experts are there.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic;
+use std::time::{Duration, Instant};
+
+use super::pools::{Contents, Layer, Part, Pools};
+use super::requests::Request;
+use super::types::{ExpertTensor, Integers};
+use crate::error::Result;
+use crate::gpu::{Buffer, Gpu, Point};
+use crate::transfer::{Express, Mover, Ordering};
+
+/// What a fetch needs to have sent.
+pub(super) struct Delivery<'a> {
+    /// When its ids were there.
+    pub known_at: Instant,
+    /// The slots that it holds, and what they still lack.
+    pub slots: &'a [u32],
+    pub parts: &'a [Part],
+    /// The slot number for each id.
+    pub numbers: &'a [u32],
+}
+
+pub(super) struct Sender {
+    pub express: Express,
+    gpu: Arc<Gpu>,
+    pools: Arc<Pools>,
+    /// For each pool and slot, the express point of the last copy into it.
+    written_at: Vec<Vec<Point>>,
+    /// The last fetch's point, if the GPU signals that.
+    queued_signal: Point,
+    /// The fetches whose copies are on their way: when their ids were there, and when they are done.
+    in_flight: VecDeque<(Instant, Point)>,
+}
+
+impl Sender {
+    pub fn new(mover: &Arc<Mover>, pools: &Arc<Pools>) -> Result<Self> {
+        let mut express = Express::new(mover)?;
+        let is_pinned = |tensor: &ExpertTensor| {
+            let parts = mover.pinned_parts(tensor.weight.data, tensor.weight.size);
+            parts.iter().map(|(_, part)| part.end - part.start).sum::<u64>() == tensor.weight.size
+        };
+        if !pools.tensors.iter().all(is_pinned) {
+            express.prepare_staging()?;
+        }
+        Ok(Self {
+            express,
+            gpu: mover.scheduler.gpu.clone(),
+            pools: pools.clone(),
+            written_at: pools.for_each_slot(Point::REACHED),
+            queued_signal: Point::REACHED,
+            in_flight: VecDeque::new(),
+        })
+    }
+
+    /// Notes the copies that have arrived.
+    pub fn retire(&mut self, contents: &mut Contents) -> Result<()> {
+        self.express.retire()?;
+        let finished = self.express.finished().value();
+        while let Some((start, _)) = self.in_flight.pop_front_if(|it| it.1.value() <= finished) {
+            contents.stats.waited += start.elapsed();
+        }
+        Ok(())
+    }
+
+    /// Writes the slot numbers and sends the parts. Where no copy is needed, the CPU signals.
+    ///
+    /// # Safety
+    /// The request must be due, and its memory be as [`super::Experts::fetch`] asks.
+    pub unsafe fn deliver(
+        &mut self,
+        contents: &mut Contents,
+        request: &Request,
+        &Delivery { known_at, slots, parts, numbers }: &Delivery<'_>,
+    ) -> Result<()> {
+        let (pools, fetch) = (self.pools.clone(), &request.fetch);
+        let layer = &pools.layers[fetch.layer];
+        let words = match &fetch.slots {
+            _ if numbers.is_empty() => None,
+            Integers::Buffer(buffer, offset) => Some((buffer, *offset, numbers)),
+            Integers::Mapped(pointer) => {
+                // SAFETY: the caller's contract.
+                unsafe { pointer.cast::<u32>().copy_from(numbers.as_ptr(), numbers.len()) };
+                // A mapping of GPU memory holds writes back until a fence.
+                atomic::fence(atomic::Ordering::SeqCst);
+                None
+            }
+        };
+        if parts.is_empty() && words.is_none() && self.has_arrived(layer, slots)? {
+            self.gpu.signal(request.ready)?;
+            self.queued_signal = Point::REACHED;
+            contents.stats.waited += known_at.elapsed();
+            return Ok(());
+        }
+        let within = |bytes: Range<u64>| -> Vec<_> {
+            let clip = |at: u64| at.clamp(bytes.start, bytes.end);
+            let clipped =
+                |it: &Part| Part { bytes: clip(it.bytes.start)..clip(it.bytes.end), ..*it };
+            parts.iter().map(clipped).collect()
+        };
+        let after: Vec<_> = request.awaited().chain([self.last_write(layer, parts)]).collect();
+        let first = |signal| Ordering { after: &after, signal: Some(signal) };
+        if request.early == request.ready || parts.is_empty() {
+            // SAFETY: the caller's contract.
+            unsafe { self.upload(contents, layer, parts, words, first(request.ready)) }?;
+        } else {
+            let cut = pools.bytes_of_first(layer, fetch.early_tensors);
+            let (early, late) = (within(0..cut), within(cut..layer.expert_size));
+            let last = Ordering { after: &[], signal: Some(request.ready) };
+            // SAFETY: the caller's contract.
+            unsafe {
+                self.upload(contents, layer, &early, words, first(request.early))?;
+                self.upload(contents, layer, &late, None, last)?;
+            }
+        }
+        self.queued_signal = request.ready;
+        self.in_flight.push_back((known_at, self.express.submitted()));
+        Ok(())
+    }
+
+    /// Sends parts that no fetch has asked for yet. Their slots must be held.
+    pub fn send_ahead(
+        &mut self,
+        contents: &mut Contents,
+        layer: &Layer,
+        parts: &[Part],
+    ) -> Result<()> {
+        let ordering = Ordering { after: &[self.last_write(layer, parts)], signal: None };
+        // SAFETY: there are no words, and the point is the express path's own.
+        unsafe { self.upload(contents, layer, parts, None, ordering) }
+    }
+
+    /// Whether the CPU may signal: no guess is on its way into the slots, and no signal is in the queue.
+    fn has_arrived(&self, layer: &Layer, slots: &[u32]) -> Result<bool> {
+        let (written_at, finished) = (&self.written_at[layer.pool], self.express.finished());
+        let are_filled =
+            slots.iter().all(|&it| written_at[it as usize].value() <= finished.value());
+        Ok(are_filled && self.gpu.is_reached(self.queued_signal)?)
+    }
+
+    /// A wrong guess may still be on its way into a slot that gets a new expert.
+    fn last_write(&self, layer: &Layer, parts: &[Part]) -> Point {
+        let overwritten = parts.iter().filter(|part| part.bytes.start == 0);
+        let writes = overwritten.map(|part| self.written_at[layer.pool][part.slot as usize]);
+        writes.max_by_key(|point| point.value()).unwrap_or(Point::REACHED)
+    }
+
+    /// # Safety
+    /// `words` must have been checked, and `ordering` be as it asks.
+    unsafe fn upload(
+        &mut self,
+        contents: &mut Contents,
+        layer: &Layer,
+        parts: &[Part],
+        words: Option<(&Buffer, u64, &[u32])>,
+        ordering: Ordering<'_>,
+    ) -> Result<()> {
+        let uploads = self.pools.uploads(layer, parts);
+        contents.count_uploads(&uploads);
+        // SAFETY: the creator keeps the tensors valid, and the banks outlive the express path's work.
+        unsafe { self.express.send(&uploads, words, ordering) }?;
+        for part in parts {
+            self.written_at[layer.pool][part.slot as usize] = self.express.submitted();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.express.drain();
+        // The signals of one submission come in any order, and the CPU may signal that timeline next.
+        if self.queued_signal.value() > 0 {
+            _ = self.gpu.wait_for_all(&[self.queued_signal], Duration::from_secs(1));
+        }
+    }
+}
