@@ -139,6 +139,57 @@ static void expert_matmuls(sluice_device *device, size_t count) {
     sluice_buffer_destroy(op.y);
 }
 
+// One call for each of `count` tensors, with room for an eighth of the experts in use.
+static void expert_tensors(sluice_device *device, size_t count) {
+    static sluice_expert_tensor tensors[MOST_CALLS];
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = (sluice_expert_tensor){source, (uint64_t)8 * SIZE, 8};
+    }
+    const sluice_experts_desc desc = {.struct_size = sizeof desc,
+                                      .tensors = tensors,
+                                      .tensor_count = count,
+                                      .budget = count * SIZE / 2};
+    const int32_t ids[] = {0, 2, 4, 6};
+    sluice_expert_matmul_desc op = {.struct_size = sizeof op,
+                                    .weight_type = SLUICE_TYPE_F32,
+                                    .experts_per_token = COUNT(ids),
+                                    .rows = 1,
+                                    .columns = SIZE / sizeof(float),
+                                    .batch = 1,
+                                    .ids = ids,
+                                    .x = new_buffer(device, SIZE),
+                                    .y = new_buffer(device, SIZE)};
+    OK(sluice_experts_create(device, &desc, &op.experts));
+    sluice_point done = {0};
+    for (op.tensor_index = 0; op.tensor_index < count; op.tensor_index++) {
+        OK(sluice_expert_matmul(device, &op, &done, &done));
+    }
+    finish(device, done);
+    sluice_experts_destroy(op.experts);
+    sluice_buffer_destroy(op.x);
+    sluice_buffer_destroy(op.y);
+}
+
+// Fetches that are all called and released before the first one's ids are there.
+static void waiting_fetches(sluice_device *device, size_t count) {
+    VkDevice vulkan = vulkan_of(device);
+    VkSemaphore timeline = new_timeline(vulkan);
+    const sluice_point routed = {(uint64_t)timeline, 1};
+    sluice_experts *experts = experts_of(device, source, (uint64_t)8 * SIZE, 8);
+    int32_t id = 3, slot;
+    const sluice_fetch_desc desc = {
+        .struct_size = sizeof desc, .batch = 1, .experts_per_token = 1, .ids = &id, .slots = &slot};
+    sluice_fetch_result result = {.struct_size = sizeof result};
+    for (size_t call = 0; call < count; call++) {
+        OK(sluice_experts_fetch(experts, &desc, &routed, &result));
+        OK(sluice_experts_release(experts, 0, &result.ready));
+    }
+    raise_to(vulkan, timeline, 1);
+    finish(device, result.ready);
+    sluice_experts_destroy(experts);
+    vkDestroySemaphore(vulkan, timeline, NULL);
+}
+
 // A chain of matmuls that all wait, since the first follows a point of the host's.
 static void waiting_matmuls(sluice_device *device, size_t count, sluice_matmul_desc *dense,
                             sluice_expert_matmul_desc *routed) {
@@ -241,8 +292,10 @@ int main(void) {
     compare("requests cancelled while waiting", cancelled_requests, 1000, MOST_CALLS, all);
     compare("uploads after one host point", uploads_after_one_point, 1000, MOST_CALLS, all);
     compare("uploads after rising host points", uploads_after_rising_points, 1000, MOST_CALLS, all);
+    compare("waiting fetches", waiting_fetches, 1000, MOST_CALLS, all);
     // On a CPU driver, the kernels' time would hide the rest.
     compare("experts, on the calling thread", expert_matmuls, 1024, 4096, caller);
+    compare("tensors of experts, likewise", expert_tensors, 400, 4000, caller);
     compare("waiting streamed matmuls, likewise", waiting_streamed_matmuls, 400, 4000, caller);
     compare("waiting expert matmuls, likewise", waiting_expert_matmuls, 400, 4000, caller);
     return 0;

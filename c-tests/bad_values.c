@@ -124,6 +124,51 @@ static void a_matmul_checks_its_descriptor(sluice_device *device) {
     sluice_buffer_destroy(buffer);
 }
 
+static void experts_check_their_descriptor(sluice_device *device) {
+    const sluice_expert_tensor tensor = {bytes, SIZE, 4};
+    const size_t two = 2;
+    sluice_experts_desc desc, good = {.struct_size = sizeof good,
+                                      .tensors = &tensor,
+                                      .tensor_count = 1,
+                                      .tensors_per_layer = &two};
+    sluice_experts *made = NULL;
+    SPOILED(flags, 0x80, sluice_experts_create(device, &desc, &made), "0x80");
+    SPOILED(layer_count, 1, sluice_experts_create(device, &desc, &made), "2 tensors in all");
+    SPOILED(budget, 1, sluice_experts_create(device, &desc, &made), "budget of 1");
+    SPOILED(largest_bank, 1, sluice_experts_create(device, &desc, &made), "largest bank of 1");
+    CHECK(made == NULL);
+}
+
+static void a_fetch_checks_its_descriptor(sluice_device *device) {
+    sluice_experts *experts = experts_of(device, bytes, SIZE, 4);
+    sluice_buffer *buffer = new_buffer(device, 8);
+    int32_t ids[2] = {0, 1};
+    sluice_fetch_result result = {.struct_size = sizeof result};
+    sluice_fetch_desc desc, good = {.struct_size = sizeof good,
+                                    .batch = 1,
+                                    .experts_per_token = 2,
+                                    .ids = ids,
+                                    .slots_buffer = buffer};
+#define FETCH sluice_experts_fetch(experts, &desc, NULL, &result)
+    SPOILED(flags, 1, FETCH, "0x1");
+    SPOILED(layer, SIZE_MAX, FETCH, "no layer");
+    SPOILED(experts_per_token, 0, FETCH, "is 0");
+    SPOILED(batch, 2, FETCH, "past the end");
+    SPOILED(ids_stride, 1, FETCH, "stride");
+    SPOILED(ids_offset, 4, FETCH, "only for a buffer");
+    SPOILED(ids_buffer, buffer, FETCH, "only one of");
+    SPOILED(slots, ids, FETCH, "only one of");
+    SPOILED(slots_offset, 2, FETCH, "multiple of 4");
+    SPOILED(slots_offset, UINT64_MAX - 3, FETCH, "overflow");
+    SPOILED(early_tensors, 2, FETCH, "early");
+    sluice_expert_bank bank = {.struct_size = sizeof bank};
+    INVALID(sluice_experts_get_bank(experts, 1, &bank), "no tensor 1");
+    INVALID(sluice_experts_release(experts, 1, NULL), "no layer 1");
+    CHECK(result.ready.semaphore == 0 && bank.buffer == NULL);
+    sluice_buffer_destroy(buffer);
+    sluice_experts_destroy(experts);
+}
+
 static void a_device_checks_its_descriptor(sluice_device *device) {
     sluice_device_desc desc, good = {.struct_size = sizeof good};
     sluice_device *made = NULL;
@@ -153,6 +198,7 @@ int main(void) {
         ranges_must_lie_in_the_buffer,  one_bad_region_stops_its_whole_batch,
         absurd_sizes_are_refused,       points_must_be_real,
         a_stream_checks_its_descriptor, a_matmul_checks_its_descriptor,
+        experts_check_their_descriptor, a_fetch_checks_its_descriptor,
         a_device_checks_its_descriptor, check_usable,
     };
     run_on_both_routes(tests, COUNT(tests));

@@ -71,6 +71,17 @@ static inline sluice_stream *new_stream(sluice_device *device, const sluice_weig
     return stream;
 }
 
+// One tensor, with room for all its experts.
+static inline sluice_experts *experts_of(sluice_device *device, const void *data, uint64_t size,
+                                         uint64_t expert_count) {
+    const sluice_expert_tensor tensor = {data, size, expert_count};
+    const sluice_experts_desc desc = {
+        .struct_size = sizeof desc, .tensors = &tensor, .tensor_count = 1};
+    sluice_experts *experts = NULL;
+    OK(sluice_experts_create(device, &desc, &experts));
+    return experts;
+}
+
 static inline uint32_t next_random(uint32_t *state) {
     *state = *state * 1664525U + 1013904223U;
     return *state >> 24;

@@ -39,17 +39,31 @@ static void nothing_is_printed(void) {
     CHECK(printed[0] == '\0');
 }
 
+// Starts the cache's threads, and gives a point that is reached.
+static sluice_point fetch_one(sluice_device *device, sluice_experts *experts) {
+    static int32_t id, slot;
+    const sluice_fetch_desc desc = {
+        .struct_size = sizeof desc, .batch = 1, .experts_per_token = 1, .ids = &id, .slots = &slot};
+    sluice_fetch_result result = {.struct_size = sizeof result};
+    OK(sluice_experts_fetch(experts, &desc, NULL, &result));
+    finish(device, result.ready);
+    return result.ready;
+}
+
 static void an_idle_device_uses_no_cpu_and_leaves_no_thread(void) {
     sluice_device *device = open_device(SLUICE_FEATURE_UNIFIED_MEMORY);
     const sluice_weight weights[] = {{bytes, sizeof bytes}, {bytes, sizeof bytes}};
     // Its ring is full, and its next prefetch waits for the host.
     sluice_stream *stream = new_stream(device, weights, COUNT(weights), sizeof bytes);
+    sluice_experts *experts = experts_of(device, bytes, sizeof bytes, 2);
+    fetch_one(device, experts);
     check_usable(device);
     CHECK(threads_sleep("sluice"));
-    CHECK(count_threads("sluice", NULL) > 0);
+    CHECK(count_threads("sluice-fetch", NULL) == 1);
     sluice_stream_destroy(stream);
     sluice_device_destroy(device);
     CHECK(threads_settle_at("sluice", 0));
+    sluice_experts_destroy(experts);
 }
 
 #define INHERITED(call) FAILS(call, SLUICE_ERROR_INVALID_STATE, "fork")
@@ -59,6 +73,8 @@ static void a_forked_child_gets_errors(void) {
     sluice_buffer *buffer = new_buffer(device, sizeof bytes);
     const sluice_weight weight = {bytes, sizeof bytes};
     sluice_stream *stream = new_stream(device, &weight, 1, sizeof bytes);
+    sluice_experts *experts = experts_of(device, bytes, sizeof bytes, 2);
+    const sluice_point fetched = fetch_one(device, experts);
     sluice_perf *perf;
     sluice_point point;
     OK(sluice_perf_create(NULL, &perf));
@@ -77,11 +93,18 @@ static void a_forked_child_gets_errors(void) {
         INHERITED(sluice_upload(buffer, 0, bytes, 1, NULL, &point));
         INHERITED(sluice_buffer_create(device, 1, &buffer));
         INHERITED(sluice_stream_acquire(stream, 0, &slot));
+        const sluice_fetch_desc nothing = {.struct_size = sizeof nothing, .experts_per_token = 1};
+        sluice_fetch_result result = {.struct_size = sizeof result};
+        INHERITED(sluice_experts_fetch(experts, &nothing, NULL, &result));
+        INHERITED(sluice_experts_release(experts, 0, NULL));
+        INHERITED(sluice_wait(device, &fetched, SLUICE_FOREVER));
         INHERITED(sluice_perf_start(perf));
     } else {
         expect_success(child);
         CHECK(holds(device, buffer, 0, bytes, sizeof bytes, &point));
+        fetch_one(device, experts);
     }
+    sluice_experts_destroy(experts);
     sluice_perf_destroy(perf);
     sluice_stream_destroy(stream);
     sluice_buffer_destroy(buffer);

@@ -134,6 +134,33 @@ static void streams(void) {
     sluice_stream_destroy(stream);
 }
 
+static void expert_caches(void) {
+    const sluice_experts_desc layered = {.struct_size = sizeof layered, .layer_count = 1};
+    sluice_experts *experts = NULL;
+    REFUSES_NULL(sluice_experts_create(device, &layered, &experts), "tensors_per_layer");
+    CHECK(experts == NULL);
+
+    experts = experts_of(device, bytes, sizeof bytes, 2);
+    int32_t id = 0;
+    sluice_expert_bank bank = {.struct_size = sizeof bank};
+    sluice_fetch_result result = {.struct_size = sizeof result};
+    sluice_fetch_desc desc = {.struct_size = sizeof desc, .batch = 1, .experts_per_token = 1};
+    INVALID(sluice_experts_fetch(experts, &desc, NULL, &result), "ids: the pointer is NULL");
+    desc.ids = &id;
+    INVALID(sluice_experts_fetch(experts, &desc, NULL, &result), "slots: the pointer is NULL");
+    desc.slots = &id;
+    REFUSES_NULL(sluice_experts_fetch(NULL, &desc, NULL, &result), "experts");
+    REFUSES_NULL(sluice_experts_fetch(experts, NULL, NULL, &result), "desc");
+    REFUSES_NULL(sluice_experts_fetch(experts, &desc, NULL, NULL), "result");
+    REFUSES_NULL(sluice_experts_release(NULL, 0, NULL), "experts");
+    REFUSES_NULL(sluice_experts_get_bank(NULL, 0, &bank), "experts");
+    REFUSES_NULL(sluice_experts_get_bank(experts, 0, NULL), "bank");
+    REFUSES_NULL(sluice_experts_get_stats(experts, NULL), "stats");
+    FAILS(sluice_experts_release(experts, 0, NULL), SLUICE_ERROR_INVALID_STATE, "no fetch");
+    CHECK(result.ready.semaphore == 0 && bank.buffer == NULL);
+    sluice_experts_destroy(experts);
+}
+
 static void adoption(void) {
     sluice_vulkan_info vulkan = {.struct_size = sizeof vulkan};
     REFUSES_NULL(sluice_device_get_vulkan(NULL, &vulkan), "device");
@@ -322,6 +349,7 @@ int main(void) {
     transfers();
     points();
     streams();
+    expert_caches();
     adoption();
     sharing();
     matmuls();

@@ -312,7 +312,7 @@ sluice_status sluice_buffer_create(sluice_device *device, uint64_t size, sluice_
 sluice_status sluice_buffer_get_info(const sluice_buffer *buffer, sluice_buffer_info *info);
 
 // Gives up the buffer. Its memory is freed once Sluice's work on it is done.
-// On a buffer from `sluice_stream_acquire`, this does nothing.
+// On a buffer from `sluice_stream_acquire` or `sluice_experts_get_bank`, this does nothing.
 void sluice_buffer_destroy(sluice_buffer *buffer);
 
 // Host memory that the GPU copies directly. Its device's transfers and streams recognise it by
@@ -616,94 +616,6 @@ sluice_status sluice_matmul(sluice_device *device,
                             const sluice_point *after,
                             sluice_point *done);
 
-// Sends every expert for every call, even if it is still there.
-#define SLUICE_EXPERTS_NO_RESIDENT 1
-
-// For `sluice_expert_matmul`: x is `x[token][choice][k]`, as an earlier one's y is.
-#define SLUICE_MATMUL_X_PER_EXPERT 2
-
-// Tensors of experts in host memory, and the GPU memory in which the recently used ones stay.
-typedef struct sluice_experts sluice_experts;
-
-// Matrices of one shape, one after the other, in ordinary, mapped or pinned memory.
-typedef struct sluice_expert_tensor {
-  const void *data;
-  // The bytes of all of them.
-  uint64_t size;
-  uint64_t expert_count;
-} sluice_expert_tensor;
-
-typedef struct sluice_experts_desc {
-  uint32_t struct_size;
-  // `SLUICE_EXPERTS_...` bits.
-  uint32_t flags;
-  // The array is copied. The bytes must stay valid and unchanged until the handle is destroyed
-  // and every matmul that uses it is done.
-  const sluice_expert_tensor *tensors;
-  size_t tensor_count;
-  // The most GPU memory to take: one expert or more. Default: 256 MiB, or two of the largest.
-  uint64_t budget;
-} sluice_experts_desc;
-
-// What the expert matmuls so far have sent and saved. Each call counts an expert once.
-typedef struct sluice_experts_stats {
-  uint32_t struct_size;
-  uint32_t reserved;
-  // The GPU memory that was taken.
-  uint64_t gpu_bytes;
-  // Experts that were resident.
-  uint64_t hits;
-  // Experts that were sent.
-  uint64_t misses;
-  // The copies that those took, with neighbours merged.
-  uint64_t copies;
-  uint64_t sent_bytes;
-  // What sending the whole tensor for each call would have taken beyond that.
-  uint64_t saved_bytes;
-} sluice_experts_stats;
-
-// `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.
-// The fields that `sluice_matmul_desc` has mean the same here.
-typedef struct sluice_expert_matmul_desc {
-  uint32_t struct_size;
-  uint32_t flags;
-  uint32_t weight_type;
-  // The choices of each token.
-  uint32_t experts_per_token;
-  // Of one expert.
-  uint64_t rows;
-  uint64_t columns;
-  uint64_t batch;
-  sluice_experts *experts;
-  size_t tensor_index;
-  // `batch * experts_per_token` ids with no gaps, at most 2^22, in host memory. Each must name an
-  // expert. They are read during the call.
-  const int32_t *ids;
-  sluice_buffer *x;
-  uint64_t x_offset;
-  sluice_buffer *y;
-  uint64_t y_offset;
-} sluice_expert_matmul_desc;
-
-// Takes GPU memory within the budget. Nothing is sent until a matmul names it.
-sluice_status sluice_experts_create(sluice_device *device,
-                                    const sluice_experts_desc *desc,
-                                    sluice_experts **out);
-
-// Multiplies each token by its experts. Those that are not resident are sent at once, even before
-// `after`, in place of others. So a call may wait for any earlier one on these
-// experts. If the budget cannot hold all that are in use, they take turns.
-sluice_status sluice_expert_matmul(sluice_device *device,
-                                   const sluice_expert_matmul_desc *desc,
-                                   const sluice_point *after,
-                                   sluice_point *done);
-
-// Gives the hits, and the bytes sent and saved.
-sluice_status sluice_experts_get_stats(const sluice_experts *experts, sluice_experts_stats *stats);
-
-// Waits for the uploads that can finish without the host. Matmuls that were already called still run.
-void sluice_experts_destroy(sluice_experts *experts);
-
 // A matmul. Its batch is the tokens.
 #define SLUICE_OP_MATMUL 0
 // An expert matmul. Its batch is the tokens, however many experts each takes.
@@ -757,6 +669,199 @@ typedef struct sluice_offload_decision {
 sluice_status sluice_should_offload(const sluice_device *device,
                                     const sluice_offload_desc *desc,
                                     sluice_offload_decision *decision);
+
+// ---- The expert cache ---------------------------------------------------------------------------
+
+// Sends every expert for every call, even if it is still there.
+#define SLUICE_EXPERTS_NO_RESIDENT 1
+// In a fetch, an id of -1 stands for no expert, and gets the slot -1.
+#define SLUICE_EXPERTS_ALLOW_PADDING 2
+
+// For `sluice_expert_matmul`: x is `x[token][choice][k]`, as an earlier one's y is.
+#define SLUICE_MATMUL_X_PER_EXPERT 2
+
+// Tensors of experts in host memory, and a cache of them in GPU memory.
+typedef struct sluice_experts sluice_experts;
+
+// Matrices of one shape, one after the other, in ordinary, mapped or pinned memory.
+typedef struct sluice_expert_tensor {
+  const void *data;
+  // The bytes of all of them.
+  uint64_t size;
+  uint64_t expert_count;
+} sluice_expert_tensor;
+
+typedef struct sluice_experts_desc {
+  uint32_t struct_size;
+  // `SLUICE_EXPERTS_...` bits.
+  uint32_t flags;
+  // The array is copied. The bytes must stay valid and unchanged until the handle is destroyed
+  // and every matmul that uses it is done.
+  const sluice_expert_tensor *tensors;
+  size_t tensor_count;
+  // The most GPU memory to take: one expert or more. Default: 256 MiB, or two of the largest.
+  uint64_t budget;
+  // For each layer, how many of the tensors in a row are its own. One router chooses for all of
+  // them, and an expert is cached with all its tensors. Default: each tensor is a layer.
+  const size_t *tensors_per_layer;
+  size_t layer_count;
+  // The most bytes that one bank may have. Default: what a storage buffer binding can.
+  uint64_t largest_bank;
+} sluice_experts_desc;
+
+// Where one tensor's cached experts are: slot `n` begins `n * stride` bytes into the buffer. Only
+// read it. Layers of like shape share a bank.
+typedef struct sluice_expert_bank {
+  uint32_t struct_size;
+  // The same for all of a layer's tensors.
+  uint32_t slot_count;
+  // The cache's own handle, valid as long as the experts.
+  sluice_buffer *buffer;
+  // The same buffer, as a `VkBuffer` that all of the device's queue families share.
+  uint64_t vk_buffer;
+  uint64_t size;
+  // The size of one expert, unless the budget is too small for one of each shape.
+  uint64_t stride;
+} sluice_expert_bank;
+
+// What the fetches and matmuls so far have sent and saved. Each call counts an expert once.
+typedef struct sluice_experts_stats {
+  uint32_t struct_size;
+  uint32_t reserved;
+  // The GPU memory that was taken.
+  uint64_t gpu_bytes;
+  // Experts that were resident, or on their way, when they were asked for.
+  uint64_t hits;
+  // Experts that were sent then.
+  uint64_t misses;
+  // The copies that were made, with neighbours merged.
+  uint64_t copies;
+  uint64_t sent_bytes;
+  // What sending all of the layer's experts for each call would have taken beyond the misses.
+  uint64_t saved_bytes;
+  // Experts that were sent on a guess.
+  uint64_t guesses;
+  // Those of them that the next fetch asked for. They are among the hits.
+  uint64_t right_guesses;
+  // The time from each fetch's ids being there until its experts were.
+  uint64_t waited_ns;
+} sluice_experts_stats;
+
+// `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.
+// The fields that `sluice_matmul_desc` has mean the same here.
+typedef struct sluice_expert_matmul_desc {
+  uint32_t struct_size;
+  uint32_t flags;
+  uint32_t weight_type;
+  // The choices of each token.
+  uint32_t experts_per_token;
+  // Of one expert.
+  uint64_t rows;
+  uint64_t columns;
+  uint64_t batch;
+  sluice_experts *experts;
+  size_t tensor_index;
+  // `batch * experts_per_token` ids with no gaps, at most 2^22, in host memory. Each must name an
+  // expert. They are read during the call.
+  const int32_t *ids;
+  sluice_buffer *x;
+  uint64_t x_offset;
+  sluice_buffer *y;
+  uint64_t y_offset;
+} sluice_expert_matmul_desc;
+
+// Takes GPU memory within the budget. Nothing is sent until a fetch or a matmul names it.
+sluice_status sluice_experts_create(sluice_device *device,
+                                    const sluice_experts_desc *desc,
+                                    sluice_experts **out);
+
+// Says where a tensor's cached experts are. That never changes, so ask once.
+sluice_status sluice_experts_get_bank(const sluice_experts *experts,
+                                      size_t tensor_index,
+                                      sluice_expert_bank *bank);
+
+// Multiplies each token by its experts. Those that are not resident are sent at once, even before
+// `after`, in place of others. So a call may wait for any earlier one on these
+// experts. If the budget cannot hold all that are in use, they take turns.
+//
+// Every fetch must have been released, and the last one flushed or reached.
+sluice_status sluice_expert_matmul(sluice_device *device,
+                                   const sluice_expert_matmul_desc *desc,
+                                   const sluice_point *after,
+                                   sluice_point *done);
+
+// Gives the hits, and the bytes sent and saved.
+sluice_status sluice_experts_get_stats(const sluice_experts *experts, sluice_experts_stats *stats);
+
+// Waits for the uploads that can finish without the host. Matmuls that were already called still
+// run, and fetches that cannot be served yet become void. The host first completes its own
+// submissions that read the banks.
+void sluice_experts_destroy(sluice_experts *experts);
+
+// One router's choices for a batch, which the GPU may have yet to compute.
+//
+// Ids and slot numbers are each either in coherent memory that the CPU has mapped, which is faster,
+// or in a buffer that the transfer queue's family owns or shares.
+typedef struct sluice_fetch_desc {
+  uint32_t struct_size;
+  // None are defined.
+  uint32_t flags;
+  // Whose router it is.
+  size_t layer;
+  // The tokens.
+  uint32_t batch;
+  // The choices of each token.
+  uint32_t experts_per_token;
+  // The choices, token by token: at most 2^22, gaps included. What the GPU writes here must be
+  // visible to the host by `after`.
+  const int32_t *ids;
+  sluice_buffer *ids_buffer;
+  // A multiple of 4.
+  uint64_t ids_offset;
+  // Gets each id's slot, with no gaps.
+  int32_t *slots;
+  sluice_buffer *slots_buffer;
+  // A multiple of 4.
+  uint64_t slots_offset;
+  // The integers from one token's ids to the next's. Default: no gaps.
+  uint32_t ids_stride;
+  // How many of the layer's tensors are sent first, and are there at `early`. Default: all.
+  uint32_t early_tensors;
+  // NULL, or in mapped memory a score for each token and each expert of the next layer, such as
+  // that layer's router gives for this layer's input. The best are sent while the link is idle.
+  const float *next_scores;
+} sluice_fetch_desc;
+
+// When a fetch's experts may be read.
+typedef struct sluice_fetch_result {
+  uint32_t struct_size;
+  // 1 if a point must be flushed before you submit a wait for it. That is so where the copies share
+  // the compute queue, and while the fetch follows work of Sluice's that is in no queue yet.
+  uint32_t needs_flush;
+  // The slot numbers and all tensors are there.
+  sluice_point ready;
+  // The slot numbers and the early tensors are there.
+  sluice_point early;
+} sluice_fetch_result;
+
+// Once `after` is reached, a thread of Sluice's reads the ids, sends the experts that are absent and
+// writes the slot numbers. The call returns at once. The experts keep their slots until the release.
+//
+// Fetches are served in order. The mapped memory is Sluice's from `after` until `early`. A batch is
+// refused if its ids could name more experts than the layer has slots, beside those of fetches that
+// are not released. An id that names no expert gets slot 0, and `sluice_wait` gives an error for both points.
+sluice_status sluice_experts_fetch(sluice_experts *experts,
+                                   const sluice_fetch_desc *desc,
+                                   const sluice_point *after,
+                                   sluice_fetch_result *result);
+
+// Gives back the layer's oldest fetch. Its slots are reused once `after` is reached, so pass the point
+// at which their last reader is done. A semaphore of the host's must live as long as the experts.
+//
+// Any fetch or matmul that is called after this may wait for `after`, so that must not depend on one.
+sluice_status sluice_experts_release(sluice_experts *experts,
+                                     size_t layer,
+                                     const sluice_point *after);
 
 // ---- Living in a host's Vulkan device -----------------------------------------------------------
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// The files of `src/ffi` in the order of reading, each under its heading or the one before.
-const TOPICS: [(&str, &str); 19] = [
+const TOPICS: [(&str, &str); 20] = [
     ("version", "Version"),
     ("status", "Errors"),
     ("adapter", "Devices"),
@@ -15,8 +15,9 @@ const TOPICS: [(&str, &str); 19] = [
     ("transfer", "Transfers"),
     ("stream", "The weight stream"),
     ("matmul", "Matmuls"),
-    ("experts", ""),
     ("decision", ""),
+    ("experts", "The expert cache"),
+    ("fetch", ""),
     ("host", "Living in a host's Vulkan device"),
     ("sharing", ""),
     ("perf", "Measuring"),

@@ -13,7 +13,7 @@ use crate::{Buffer, Device};
 pub struct sluice_buffer {
     pub(super) device: Arc<Device>,
     pub(super) buffer: Buffer,
-    /// A stream's handle, which the host must not free.
+    /// A stream's or an expert cache's handle, which the host must not free.
     pub(super) lent: bool,
 }
 
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn sluice_buffer_get_info(
 }
 
 /// Gives up the buffer. Its memory is freed once Sluice's work on it is done.
-/// On a buffer from `sluice_stream_acquire`, this does nothing.
+/// On a buffer from `sluice_stream_acquire` or `sluice_experts_get_bank`, this does nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_buffer_destroy(buffer: *mut sluice_buffer) {
     // SAFETY: the header's contract.

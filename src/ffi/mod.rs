@@ -23,6 +23,8 @@ mod device;
 #[cfg(feature = "vulkan")]
 mod experts;
 #[cfg(feature = "vulkan")]
+mod fetch;
+#[cfg(feature = "vulkan")]
 mod host;
 #[cfg(feature = "vulkan")]
 mod matmul;
@@ -46,7 +48,7 @@ mod version;
 
 #[cfg(feature = "vulkan")]
 pub use {
-    adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, host::*, matmul::*,
-    pinned::*, point::*, sharing::*, stream::*, transfer::*,
+    adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, fetch::*, host::*,
+    matmul::*, pinned::*, point::*, sharing::*, stream::*, transfer::*,
 };
 pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*, version::*};

@@ -137,7 +137,7 @@ class ExpertsStats:
 
 
 class Experts(Weights):
-    """Tensors of experts, of which the recently used stay in `budget` bytes of GPU memory.
+    """Tensors of experts, of which the most used stay in `budget` bytes of GPU memory.
 
     `expert_counts` is one number for all tensors, or one each. `resident=False` keeps none.
     """
