@@ -41,18 +41,19 @@ $(OUT)/scaling: ../benches/scaling.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Mak
 ENGINE = ../examples/engine
 ENGINE_OUT = $(OUT)/engine-objects
 ENGINE_OBJECTS = $(patsubst $(ENGINE)/%.cpp,$(ENGINE_OUT)/%.o,$(wildcard $(ENGINE)/*.cpp))
+ENGINE_SHADERS = $(patsubst $(ENGINE)/%.comp,$(ENGINE_OUT)/%_spirv.cpp,$(wildcard $(ENGINE)/*.comp))
 
-$(OUT)/engine: $(ENGINE_OBJECTS) $(ENGINE_OUT)/layer_spirv.cpp
+$(OUT)/engine: $(ENGINE_OBJECTS) $(ENGINE_SHADERS)
 	$(CXX) $(ENGINE_FLAGS) $^ -o $@ $(SEARCH) $(SLUICE) -lvulkan
 
 $(ENGINE_OUT)/%.o: $(ENGINE)/%.cpp $(wildcard $(ENGINE)/*.hpp) $(INCLUDE_DIR)/sluice.h Makefile | $(ENGINE_OUT)
 	$(CXX) $(ENGINE_FLAGS) -c $< -o $@
 
-# A source file of its own, so that the others can be linted without a build.
-$(ENGINE_OUT)/layer_spirv.cpp: $(ENGINE)/layer.comp Makefile | $(ENGINE_OUT)
-	$(GLSLANG) --quiet --target-env vulkan1.2 -x $< -o $(@D)/layer.words
+# Each is a source file of its own, so that the others can be linted without a build.
+$(ENGINE_OUT)/%_spirv.cpp: $(ENGINE)/%.comp Makefile | $(ENGINE_OUT)
+	$(GLSLANG) --quiet --target-env vulkan1.2 -x $< -o $(@D)/$*.words
 	printf '%s\n' '#include <cstdint>' '#include <vector>' \
-	    'extern const std::vector<uint32_t> layer_spirv = {' '#include "layer.words"' '};' >$@
+	    'extern const std::vector<uint32_t> $*_spirv = {' '#include "$*.words"' '};' >$@
 
 $(OUT) $(ENGINE_OUT):
 	mkdir -p $@

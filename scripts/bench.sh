@@ -67,9 +67,11 @@ run_engine_benchmark() {
     build_c plain "$target/c-tests/plain/engine"
     for source in pinned ordinary; do
         for compute in light balanced; do
-            say "engine --source $source --compute $compute $*"
-            "$target/c-tests/plain/engine" --source "$source" --compute "$compute" "$@"
+            say "engine --mode stream --source $source --compute $compute $*"
+            "$target/c-tests/plain/engine" --mode stream --source "$source" --compute "$compute" "$@"
         done
+        say "engine --mode experts --source $source $*"
+        "$target/c-tests/plain/engine" --mode experts --source "$source" "$@"
     done
 }
 

@@ -3,7 +3,7 @@
 
 #include "buffer.hpp"
 #include "model.hpp"
-#include "queue.hpp"
+#include "pipeline.hpp"
 
 // layer.comp, compiled by the build.
 extern const std::vector<uint32_t> layer_spirv;
@@ -12,7 +12,6 @@ class Kernel {
   public:
     Kernel(const Device &device, Queue &queue, const Model &model);
     Kernel(const Kernel &) = delete;
-    ~Kernel();
 
     void record(Frame frame, size_t layer, VkBuffer weights, VkDeviceSize offset);
     // The sum of the last activations of the passes since the previous call.
@@ -22,17 +21,10 @@ class Kernel {
     uint32_t rounds = 1;
 
   private:
-    void create_pipeline();
-    void create_descriptor_sets();
-
-    VkDevice device;
     Queue &queue;
     const Model &model;
     const VkDeviceSize row_size;
     Buffer activations, totals, readback;
-    VkDescriptorSetLayout set_layout = VK_NULL_HANDLE;
-    VkPipelineLayout layout = VK_NULL_HANDLE;
-    VkPipeline pipeline = VK_NULL_HANDLE;
-    VkDescriptorPool pool = VK_NULL_HANDLE;
-    std::array<VkDescriptorSet, frame_count> sets{};
+    // Last, so that its wait for the queue comes before the buffers are destroyed.
+    Pipeline pipeline;
 };

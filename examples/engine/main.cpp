@@ -1,8 +1,11 @@
-// An engine with its own Vulkan device, buffers and shader, which streams its layers through
-// Sluice. device.cpp and streamer.cpp hold the integration; docs/embedding.md walks through it.
+// An engine with its own Vulkan device, buffers and shaders, which streams its layers through
+// Sluice, and then takes them as experts for Sluice to cache. device.cpp, streamer.cpp and
+// generator.cpp hold the integration; docs/embedding.md and docs/experts.md walk through it.
+#include "generator.hpp"
 #include "options.hpp"
 #include "passes.hpp"
 #include <algorithm>
+#include <chrono>
 
 namespace {
 
@@ -14,7 +17,7 @@ void describe(const Device &device, const Options &options) {
     std::printf("%u layers of %u MiB in %s memory, a budget of %u MiB, %s compute\n",
                 options.layers, options.layer_mib, options.pinned ? "pinned" : "ordinary",
                 options.budget_mib, options.balanced ? "balanced" : "light");
-    if (options.pinned && (info.features & SLUICE_FEATURE_UNIFIED_MEMORY)) {
+    if (options.streams && options.pinned && (info.features & SLUICE_FEATURE_UNIFIED_MEMORY)) {
         std::puts("Memory is unified, so Sluice lends pinned weights in place and sends nothing.");
     }
 }
@@ -25,16 +28,7 @@ void verify(const char *label, const Outcome &outcome, const Model &model, uint3
     }
 }
 
-} // namespace
-
-int main(int argc, char **argv) {
-    Options options(argc, argv);
-    Device device;
-    options.fill_in_sizes(device.runs_on_cpu);
-    describe(device, options);
-
-    Queue queue(device);
-    const Model model(device.sluice, options.layers, options.layer_mib * mib, options.pinned);
+void stream_layers(const Device &device, Queue &queue, const Model &model, const Options &options) {
     Kernel kernel(device, queue, model);
     const Passes passes{device, queue, model, kernel, options.budget_mib * mib};
 
@@ -64,5 +58,52 @@ int main(int argc, char **argv) {
     std::printf("slower of transfer and compute / streamed  %6.2f\n",
                 std::max(transfer, compute) / streamed.seconds);
     std::puts("Every pass, with and without Sluice, matches the CPU.");
+}
+
+void generate(const Device &device, Queue &queue, const Model &model, const Options &options) {
+    Generator generator(device, queue, model, options.budget_mib * mib);
+    const auto start = std::chrono::steady_clock::now();
+    for (uint32_t token = 0; token < options.tokens; token++) {
+        for (uint32_t layer = 0; layer < options.layers; layer++) {
+            generator.submit_layer(layer);
+        }
+    }
+    const std::vector<uint32_t> activations = generator.finish();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (activations != model.expected_activations(options.tokens)) {
+        die("the result of the experts differs from the CPU's");
+    }
+
+    const sluice_experts_stats stats = generator.stats();
+    const auto percent = [](uint64_t part, uint64_t all) {
+        return 100 * static_cast<double>(part) / static_cast<double>(all);
+    };
+    std::printf("\n%u tokens, each through %u of %u experts in every layer\n", options.tokens,
+                Model::choices, Model::experts);
+    std::printf("  cached         %9.1f %% of the experts\n",
+                percent(stats.gpu_bytes, options.layers * model.layer_size));
+    std::printf("  hit rate       %9.1f %%\n", percent(stats.hits, stats.hits + stats.misses));
+    std::printf("  a token takes  %9.2f ms  (%.2f ms of it waiting for experts)\n",
+                time.count() * 1e3 / options.tokens,
+                static_cast<double>(stats.waited_ns) / 1e6 / options.tokens);
+    std::puts("The result of the experts matches the CPU.");
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+    Options options(argc, argv);
+    Device device;
+    options.fill_in_sizes(device.runs_on_cpu);
+    describe(device, options);
+
+    Queue queue(device);
+    const Model model(device.sluice, options.layers, options.layer_mib * mib, options.pinned);
+    if (options.streams) {
+        stream_layers(device, queue, model, options);
+    }
+    if (options.generates) {
+        generate(device, queue, model, options);
+    }
     return EXIT_SUCCESS;
 }

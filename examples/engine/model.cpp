@@ -22,6 +22,13 @@ uint32_t word_at(uint64_t position) {
     return static_cast<uint32_t>((spread ^ spread >> 32) * 0xd6e8feb86659fd93 >> 32);
 }
 
+// This mirrors router.comp.
+uint32_t route(uint32_t activation, uint32_t choice, uint32_t layer) {
+    const uint32_t draw = (activation + choice * Model::increment) * Model::multiplier >> 16;
+    const uint32_t square = draw * draw >> 16;
+    return (((square * square >> 16) * Model::experts >> 16) + layer) % Model::experts;
+}
+
 } // namespace
 
 Model::Model(sluice_device *sluice, size_t layer_count, uint64_t layer_size, bool pinned)
@@ -72,5 +79,30 @@ std::vector<uint32_t> Model::expected_totals(uint32_t rounds, uint32_t passes) c
     for (uint32_t &value : values) {
         value *= passes;
     }
+    return values;
+}
+
+std::vector<uint32_t> Model::expected_activations(uint32_t tokens) const {
+    const size_t width = layer_size / sizeof(uint32_t) / experts;
+    std::vector<uint32_t> values(width);
+    const auto absorb = [](uint32_t value, uint32_t word) {
+        return (value ^ value >> 15 ^ word) * multiplier + increment;
+    };
+    in_parallel(width, [&](size_t begin, size_t end) {
+        // The router looks only at the first activation, which each thread follows by itself.
+        uint32_t first = 0;
+        for (size_t step = 0; step < tokens * layers.size(); step++) {
+            const auto layer = static_cast<uint32_t>(step % layers.size());
+            const uint32_t input = first;
+            for (uint32_t choice = 0; choice < choices; choice++) {
+                const uint32_t *words = static_cast<const uint32_t *>(layers[layer].data) +
+                                        route(input, choice, layer) * width;
+                first = absorb(first, words[0]);
+                for (size_t i = begin; i < end; i++) {
+                    values[i] = absorb(values[i], words[i]);
+                }
+            }
+        }
+    });
     return values;
 }

@@ -13,12 +13,18 @@ class Model {
     static constexpr uint32_t multiplier = 747796405;
     static constexpr uint32_t increment = 2891336453;
 
+    // Taken as experts, a layer is a matrix with a row for each, of which a token uses a few.
+    static constexpr uint32_t experts = 64;
+    static constexpr uint32_t choices = 4;
+
     Model(sluice_device *sluice, size_t layer_count, uint64_t layer_size, bool pinned);
     Model(const Model &) = delete;
     ~Model();
 
     // The sum of the last activations of `passes` passes, computed on the CPU.
     std::vector<uint32_t> expected_totals(uint32_t rounds, uint32_t passes) const;
+    // The activations after that many tokens have gone through the experts, computed on the CPU.
+    std::vector<uint32_t> expected_activations(uint32_t tokens) const;
 
     const uint64_t layer_size;
     const size_t columns;

@@ -13,7 +13,7 @@ struct Frame {
     uint32_t index;
 };
 
-// Makes all that follows wait for all that came before on the queue.
+// Makes all that follows wait for all that came before, on the queue and in mapped memory.
 void record_barrier(VkCommandBuffer commands);
 
 // Submissions run one after another, and the nth raises the timeline to n.
