@@ -60,51 +60,6 @@ static void uploads_after_rising_points(sluice_device *device, size_t count) {
     waiting_uploads(device, count, 1);
 }
 
-static sluice_stream *on_demand_stream(sluice_device *device) {
-    const sluice_weight weight = {source, sizeof source};
-    const size_t first = 0;
-    const sluice_stream_desc desc = {.struct_size = sizeof desc,
-                                     .flags = SLUICE_STREAM_NO_RESIDENT,
-                                     .weights = &weight,
-                                     .weight_count = 1,
-                                     .budget = sizeof source,
-                                     .on_demand = &first,
-                                     .on_demand_count = 1};
-    sluice_stream *stream = NULL;
-    OK(sluice_stream_create(device, &desc, &stream));
-    return stream;
-}
-
-// The ranges have gaps, so that none merge.
-static void request_ranges(sluice_stream *stream, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        const sluice_range range = {2 * i * SIZE, SIZE};
-        OK(sluice_stream_request(stream, 0, &range, 1));
-    }
-}
-
-static void stream_requests(sluice_device *device, size_t count) {
-    sluice_stream *stream = on_demand_stream(device);
-    request_ranges(stream, count);
-    sluice_slot slot = {.struct_size = sizeof slot};
-    OK(sluice_stream_acquire(stream, 0, &slot));
-    finish(device, slot.ready);
-    sluice_stream_destroy(stream);
-}
-
-static void cancelled_requests(sluice_device *device, size_t count) {
-    VkDevice vulkan = vulkan_of(device);
-    VkSemaphore timeline = new_timeline(vulkan);
-    const sluice_point never = {(uint64_t)timeline, 1};
-    sluice_stream *stream = on_demand_stream(device);
-    sluice_slot slot = {.struct_size = sizeof slot};
-    OK(sluice_stream_acquire(stream, 0, &slot));
-    OK(sluice_stream_release(stream, 0, &never));
-    request_ranges(stream, count);
-    sluice_stream_destroy(stream);
-    vkDestroySemaphore(vulkan, timeline, NULL);
-}
-
 // Passes over three tensors, with every second expert chosen and room for two thirds of those.
 static void expert_matmuls(sluice_device *device, size_t count) {
     enum { TENSORS = 3, CALLS = 4 * TENSORS };
@@ -288,8 +243,6 @@ static void compare(const char *name, workload run, size_t few, size_t many, clo
 
 int main(void) {
     const clockid_t all = CLOCK_PROCESS_CPUTIME_ID, caller = CLOCK_THREAD_CPUTIME_ID;
-    compare("stream requests", stream_requests, 1000, MOST_CALLS, all);
-    compare("requests cancelled while waiting", cancelled_requests, 1000, MOST_CALLS, all);
     compare("uploads after one host point", uploads_after_one_point, 1000, MOST_CALLS, all);
     compare("uploads after rising host points", uploads_after_rising_points, 1000, MOST_CALLS, all);
     compare("waiting fetches", waiting_fetches, 1000, MOST_CALLS, all);

@@ -47,7 +47,7 @@ test_abi_guard() {
     expect_abi_verdict 's/SLUICE_TYPE_F16 2/SLUICE_TYPE_F16 20/' 'lost: constant SLUICE_TYPE_F16'
     expect_abi_verdict 's/dst_offset,/@/; s/src_offset,/dst_offset,/; s/@/src_offset,/' 'lost: sluice_status sluice_copy('
     expect_abi_verdict 's/\(perf_desc {\s*uint32_t struct_size;\)/\1 uint32_t in_padding;/' 'inside the recorded size'
-    expect_abi_verdict 's/} sluice_range;/uint64_t more; &/' 'lost: struct sluice_range size'
+    expect_abi_verdict 's/} sluice_weight;/uint64_t more; &/' 'lost: struct sluice_weight size'
     expect_abi_verdict 's/} sluice_perf_desc;/uint64_t more; &/' 'has grown'
     expect_abi_verdict 's/uint32_t reserved;/uint32_t named;/' 'has grown'
 }

@@ -15,7 +15,7 @@ use super::pointers::{
     write_versioned,
 };
 use super::status::{guard, sluice_status};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::{Device, Stream, StreamConfig, Weight};
 
 /// Sends every weight on every pass, even if the budget has room to keep it.
@@ -59,20 +59,12 @@ pub struct sluice_stream_desc {
     /// budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
     pub ring_buffers: *const *mut sluice_buffer,
     pub ring_buffer_count: usize,
-    /// The indices of the weights that get their room in turn, but no bytes until they are asked
-    /// for: see `sluice_stream_request`. The host's ring buffers must then need no ownership moves.
+    /// No longer supported: the count must be 0. Experts go through `sluice_experts_fetch`.
     pub on_demand: *const usize,
     pub on_demand_count: usize,
     /// NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
     /// pieces and may exceed the budget. Only `sluice_matmul` can then take it.
     pub row_sizes: *const u64,
-}
-
-/// Some bytes of a weight.
-#[repr(C)]
-pub struct sluice_range {
-    pub offset: u64,
-    pub size: u64,
 }
 
 /// Where an acquired weight is, until it is released. Only read it.
@@ -100,7 +92,7 @@ pub struct sluice_stream_info {
     pub ring_bytes: u64,
     /// GPU memory taken by resident weights.
     pub resident_bytes: u64,
-    /// The bytes that each pass sends after the first, with on-demand weights counted whole.
+    /// The bytes that each pass sends after the first.
     pub bytes_per_pass: u64,
 }
 
@@ -130,6 +122,11 @@ pub unsafe extern "C" fn sluice_stream_create(
             pointers::out(out, "out")?,
         );
         check_flags(desc.flags, SLUICE_STREAM_NO_RESIDENT | SLUICE_STREAM_NO_WRAP)?;
+        ensure!(
+            desc.on_demand_count == 0,
+            Unsupported,
+            "streams no longer have on-demand weights; give experts to sluice_experts_create, and ask for them with sluice_experts_fetch"
+        );
         let weights = array(desc.weights, desc.weight_count, "desc->weights")?;
         let weights: Vec<_> =
             weights.iter().map(|w| Weight { data: w.data.cast(), size: w.size }).collect();
@@ -146,35 +143,12 @@ pub unsafe extern "C" fn sluice_stream_create(
             no_wrap: desc.flags & SLUICE_STREAM_NO_WRAP != 0,
             alignment: non_zero(desc.alignment),
             ring_buffers: ring.iter().map(unwrap).collect::<Result<_>>()?,
-            on_demand: array(desc.on_demand, desc.on_demand_count, "desc->on_demand")?.to_vec(),
         };
         out.set_handle(sluice_stream {
             stream: device.create_stream(&weights, &config)?,
             device,
             lent: Mutex::default(),
         })
-    })
-}
-
-/// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: the
-/// experts that a router has chosen, say. Never blocks. The array is copied.
-///
-/// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there was
-/// no request for any byte: then the acquire sends all. Other weights are whole anyway.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_stream_request(
-    stream: *mut sluice_stream,
-    index: usize,
-    ranges: *const sluice_range,
-    range_count: usize,
-) -> sluice_status {
-    guard(|| {
-        // SAFETY: the header's contract.
-        let (handle, ranges) =
-            unsafe { (borrow(stream, "stream")?, array(ranges, range_count, "ranges")?) };
-        let ranges: Vec<_> =
-            ranges.iter().map(|r| r.offset..r.offset.saturating_add(r.size)).collect();
-        handle.stream.request(index, &ranges)
     })
 }
 

@@ -136,7 +136,7 @@ impl Layout {
 }
 
 /// Cuts the ring into buffers that each hold the largest weight.
-pub(super) fn split(size: u64, largest_weight: u64, largest_buffer: u64) -> Vec<u64> {
+fn split(size: u64, largest_weight: u64, largest_buffer: u64) -> Vec<u64> {
     let count = size.div_ceil(largest_buffer);
     let even = size / count;
     if even >= largest_weight {

@@ -1,5 +1,4 @@
 mod layout;
-mod parts;
 mod prefetches;
 mod ring;
 mod rows;

@@ -14,23 +14,15 @@ const MOST_PREFETCHED: usize = 256;
 /// one part in this many of the look-ahead has overtaken it.
 const PATIENCE: u64 = 4;
 /// Enough to refill the ring at once after a jump, and little for a host that has lost its order.
-const MOST_CREDIT_IN_RINGS: i64 = 2;
+const MOST_CREDIT_IN_RINGS: u64 = 2;
 
 /// One weight's turn in one pass.
 pub(super) struct Visit {
     pub index: usize,
     pub place: Option<Place>,
     pub ready: Point,
-    /// The uploads of earlier requests, which `ready` comes after.
-    pub earlier: Vec<Point>,
     /// The bytes that were sent into the ring for it.
     pub sent: u64,
-}
-
-impl Visit {
-    pub fn uploads(&self) -> impl Iterator<Item = Point> {
-        self.earlier.iter().copied().chain([self.ready])
-    }
 }
 
 struct Prefetch {
@@ -48,8 +40,8 @@ pub(super) struct Prefetches {
     passed: usize,
     /// False from an acquire out of turn until the host is back, or has settled elsewhere.
     is_followed: bool,
-    /// The bytes that may yet be sent ahead. Requests are never refused, so they can overdraw it.
-    credit: i64,
+    /// The bytes that may yet be sent ahead.
+    credit: u64,
     weight_count: usize,
     ring_bytes: u64,
     wraps: bool,
@@ -62,7 +54,7 @@ impl Prefetches {
             next: 0,
             passed: 0,
             is_followed: true,
-            credit: ring_bytes.cast_signed(),
+            credit: ring_bytes,
             weight_count,
             ring_bytes,
             wraps,
@@ -89,17 +81,17 @@ impl Prefetches {
     }
 
     pub fn can_afford(&self, bytes: u64) -> bool {
-        bytes.cast_signed() <= self.credit.max(0)
+        bytes <= self.credit
     }
 
     pub fn earn(&mut self, bytes: u64) {
-        let most = MOST_CREDIT_IN_RINGS * self.ring_bytes.cast_signed();
-        self.credit = self.credit.saturating_add_unsigned(bytes).min(most);
+        let most = MOST_CREDIT_IN_RINGS * self.ring_bytes;
+        self.credit = self.credit.saturating_add(bytes).min(most);
     }
 
-    /// Adds the weight that was wanted.
+    /// Adds the weight that was wanted, and could be afforded.
     pub fn push(&mut self, visit: Visit) {
-        self.credit -= visit.sent.cast_signed();
+        self.credit -= visit.sent;
         self.go_on_after(visit.index);
         self.queue.push_back(Prefetch { visit, overtaken_by: 0, overtaken_bytes: 0 });
     }
@@ -120,14 +112,6 @@ impl Prefetches {
 
     pub fn find(&self, index: usize) -> Option<(usize, &Visit)> {
         self.queue.iter().map(|it| &it.visit).enumerate().find(|(_, visit)| visit.index == index)
-    }
-
-    /// Records a further upload, of `bytes` that were requested for the visit at this position.
-    pub fn extend(&mut self, position: usize, ready: Point, bytes: u64) {
-        let visit = &mut self.queue[position].visit;
-        visit.earlier.push(std::mem::replace(&mut visit.ready, ready));
-        visit.sent += bytes;
-        self.credit -= bytes.cast_signed();
     }
 
     /// Takes out the visit at this position for the host. Its weight has `room` bytes of the ring.

@@ -1,7 +1,5 @@
 //! What a host gives to a stream, and gets from it.
 
-use std::ops::Range;
-
 use crate::gpu::{Buffer, Point};
 
 /// A weight in host memory.
@@ -17,12 +15,6 @@ pub struct Weight {
 unsafe impl Send for Weight {}
 // SAFETY: as above.
 unsafe impl Sync for Weight {}
-
-impl Weight {
-    pub(super) fn whole(&self) -> [Range<u64>; 1] {
-        [Range { start: 0, end: self.size }]
-    }
-}
 
 impl From<&[u8]> for Weight {
     fn from(bytes: &[u8]) -> Self {
@@ -48,9 +40,6 @@ pub struct StreamConfig {
     /// The host's own buffers, to be the whole ring. They count against the budget, and each must
     /// hold the largest weight.
     pub ring_buffers: Vec<Buffer>,
-    /// The indices of the weights that get their room in turn, but no bytes until they are asked
-    /// for: see [`crate::Stream::request`].
-    pub on_demand: Vec<usize>,
     /// Empty, or for each weight the bytes of a row, or 0. With that, a large weight streams in
     /// pieces and may exceed the budget. Only a matmul can then take it.
     pub row_sizes: Vec<u64>,
@@ -80,6 +69,6 @@ pub struct StreamInfo {
     pub ring_bytes: u64,
     /// GPU memory taken by resident weights.
     pub resident_bytes: u64,
-    /// The bytes that each pass sends after the first, with on-demand weights counted whole.
+    /// The bytes that each pass sends after the first.
     pub bytes_per_pass: u64,
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::layout::{Demand, Layout};
-use super::parts::Parts;
 use super::prefetches::{Prefetches, Visit};
 use super::ring::{Place, Ring};
 use super::rows;
@@ -35,8 +34,6 @@ struct Entry {
     weight: Weight,
     home: Home,
     held: Option<Visit>,
-    /// For an on-demand weight, what has been requested since it was last acquired.
-    requested: Option<Parts>,
     /// For a weight in the ring, the one that comes before it there.
     streams_after: Option<usize>,
 }
@@ -44,16 +41,6 @@ struct Entry {
 impl Entry {
     fn streamed_bytes(&self) -> u64 {
         if matches!(self.home, Home::Ring) { self.weight.size } else { 0 }
-    }
-
-    /// What to send ahead of an acquire.
-    fn known_ranges(&self) -> Vec<Range<u64>> {
-        self.requested.as_ref().map_or(self.weight.whole().into(), |parts| parts.ranges().collect())
-    }
-
-    /// Whether an acquire must send all of an on-demand weight.
-    fn lacks_request(&self) -> bool {
-        self.requested.as_ref().is_some_and(Parts::is_empty)
     }
 }
 
@@ -121,8 +108,6 @@ impl Stream {
         );
         let alignment = alignment.max(gpu.limits.storage_alignment);
 
-        config.on_demand.iter().try_for_each(|&index| check_index(index, weights.len()))?;
-
         let (mut entries, mut pinned) = (Vec::with_capacity(weights.len()), Vec::new());
         // A valid buffer to name for a weight of no bytes, outside the budget.
         let has_empty = weights.iter().any(|weight| weight.size == 0);
@@ -151,7 +136,7 @@ impl Stream {
             pinned.extend(parts.into_iter().map(|(buffer, _)| buffer));
             let fixed = |(buffer, offset)| Home::Fixed { buffer, offset, ready: Some(reached) };
             let home = in_place.map_or(Home::Ring, fixed);
-            entries.push(Entry { weight, home, held: None, requested: None, streams_after: None });
+            entries.push(Entry { weight, home, held: None, streams_after: None });
         }
 
         for (index, buffer) in config.ring_buffers.iter().enumerate() {
@@ -160,11 +145,6 @@ impl Stream {
             let twice =
                 config.ring_buffers[..index].iter().any(|earlier| earlier.raw() == buffer.raw());
             ensure!(!twice, InvalidArgument, "ring buffer {index} is in the list twice");
-            ensure!(
-                config.on_demand.is_empty() || buffer.handover_to_owner(0, buffer.size()).is_none(),
-                InvalidArgument,
-                "ring buffer {index} is exclusive, and on-demand weights need concurrent sharing"
-            );
         }
         let layout = Layout::new(&Demand {
             given_ring: &config.ring_buffers.iter().map(Buffer::size).collect::<Vec<_>>(),
@@ -193,10 +173,6 @@ impl Stream {
             if let &Some((buffer, offset)) = home {
                 entry.home = Home::Fixed { buffer: resident[buffer].clone(), offset, ready: None };
             }
-        }
-        for &index in &config.on_demand {
-            let entry = &mut entries[numbers.partition_point(|&number| number < index)];
-            entry.requested = matches!(entry.home, Home::Ring).then(Parts::default);
         }
         let streamed: Vec<_> =
             (0..entries.len()).filter(|&index| matches!(entries[index].home, Home::Ring)).collect();
@@ -235,36 +211,6 @@ impl Stream {
         self.info
     }
 
-    /// Starts to send these byte ranges of an on-demand weight, for its next acquire. Never blocks.
-    ///
-    /// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless there
-    /// was no request for any byte: then the acquire sends all. Other weights are whole anyway.
-    pub fn request(&self, index: usize, ranges: &[Range<u64>]) -> Result<()> {
-        let (entry, mut state) = (self.whole_entry(index)?, self.lock()?);
-        let size = state.entries[entry].weight.size;
-        for Range { start, end } in ranges {
-            ensure!(
-                start <= end && *end <= size,
-                InvalidArgument,
-                "bytes {start} to {end} are no range in weight {index}, which has {size}"
-            );
-        }
-        self.add_request(&mut state, entry, ranges)
-    }
-
-    fn add_request(&self, state: &mut State, index: usize, ranges: &[Range<u64>]) -> Result<()> {
-        let Some(earlier) = &state.entries[index].requested else { return Ok(()) };
-        let added = earlier.missing(ranges);
-        if !added.is_empty()
-            && let Some((position, &Visit { place, ready, .. })) = state.prefetches.find(index)
-        {
-            let sent = self.upload(state, index, place, &added, &[ready])?;
-            state.prefetches.extend(position, sent, total_size(&added));
-        }
-        state.entries[index].requested.iter_mut().for_each(|parts| parts.add(&added));
-        Ok(())
-    }
-
     /// Takes weight `index`, which may still be on its way. Never blocks.
     ///
     /// The order given at creation is the fast one, and a small deviation from it costs little. No
@@ -281,7 +227,7 @@ impl Stream {
             "weight {number} is acquired already; release it first"
         );
         let visit = match state.usable_prefetch(index) {
-            Some(position) => self.take_prefetched(&mut state, index, position)?,
+            Some(position) => self.take_prefetched(&mut state, index, position),
             None => self.send_late(&mut state, index)?,
         };
         let size = state.entries[index].weight.size;
@@ -289,11 +235,8 @@ impl Stream {
         if let Some(place) = visit.place {
             state.last_streamed = Some((index, state.ring.end_of(place, size)));
         }
-        for upload in visit.uploads() {
-            state.uploads.entry(upload).and_modify(|claimed| *claimed = true);
-        }
+        state.uploads.entry(visit.ready).and_modify(|claimed| *claimed = true);
         let entry = &mut state.entries[index];
-        entry.requested = entry.requested.take().map(|_| Parts::default());
         let (buffer, offset) = self.location(entry, visit.place);
         let slot = WeightSlot { buffer: buffer.clone(), offset, size, ready: visit.ready };
         entry.held = Some(visit);
@@ -301,16 +244,12 @@ impl Stream {
         Ok(slot)
     }
 
-    fn take_prefetched(&self, state: &mut State, index: usize, position: usize) -> Result<Visit> {
-        if state.entries[index].lacks_request() {
-            let whole = state.entries[index].weight.whole();
-            self.add_request(state, index, &whole)?;
-        }
+    fn take_prefetched(&self, state: &mut State, index: usize, position: usize) -> Visit {
         let visit = state.prefetches.take(position, state.entries[index].streamed_bytes());
         while let Some(skipped) = state.prefetches.pop_skipped() {
             self.discard(state, &skipped);
         }
-        Ok(visit)
+        visit
     }
 
     /// Sends a weight that was not prefetched. One alone may be an exception, so the prefetches stay.
@@ -319,8 +258,6 @@ impl Stream {
         let (entry, is_in_order) = (&state.entries[index], state.is_in_order(index));
         let (size, streams) = (entry.weight.size, matches!(entry.home, Home::Ring));
         let is_there = matches!(entry.home, Home::Fixed { ready: Some(_), .. });
-        let ranges =
-            if entry.lacks_request() { entry.weight.whole().into() } else { entry.known_ranges() };
         if (is_in_order && !is_there) || state.prefetches.is_left_for(index) {
             while let Some(unused) = state.prefetches.pop_newest() {
                 self.discard(state, &unused);
@@ -335,7 +272,7 @@ impl Stream {
             )
         };
         let place = streams.then(|| self.make_room(state, size).ok_or_else(no_room)).transpose()?;
-        let visit = self.send(state, index, place, &ranges)?;
+        let visit = self.send(state, index, place)?;
         if is_in_order {
             state.prefetches.earn(visit.sent);
         }
@@ -364,7 +301,7 @@ impl Stream {
     /// Gives up a prefetch. A resident weight's goes on, since it is the only one.
     fn discard(&self, state: &mut State, visit: &Visit) {
         if let Some(place) = visit.place {
-            visit.uploads().for_each(|upload| self.mover.scheduler.withdraw(upload));
+            self.mover.scheduler.withdraw(visit.ready);
             state.ring.release(place, [visit.ready; 2]);
         }
     }
@@ -396,7 +333,12 @@ impl Stream {
     }
 
     fn entries_of(&self, index: usize) -> Result<Range<usize>> {
-        check_index(index, self.numbers.last().map_or(0, |last| last + 1))?;
+        let count = self.numbers.last().map_or(0, |last| last + 1);
+        ensure!(
+            index < count,
+            InvalidArgument,
+            "there is no weight {index}; the stream has {count}"
+        );
         let first_from = |index| self.numbers.partition_point(|&number| number < index);
         Ok(first_from(index)..first_from(index + 1))
     }
@@ -442,31 +384,24 @@ impl Stream {
             Home::Ring => Some(state.ring.next_place(size)?),
             Home::Fixed { .. } => None,
         };
-        let ranges = entry.known_ranges();
-        if place.is_some() && !state.prefetches.can_afford(total_size(&ranges)) {
+        if place.is_some() && !state.prefetches.can_afford(size) {
             return None;
         }
-        let visit = self.send(state, index, place, &ranges).ok()?;
+        let visit = self.send(state, index, place).ok()?;
         state.prefetches.push(visit);
         state.ring.cursor = place.map_or(state.ring.cursor, |at| state.ring.end_of(at, size));
         Some(())
     }
 
     /// Starts a weight's visit, at a free `place` of the ring or else at its fixed home.
-    fn send(
-        &self,
-        state: &mut State,
-        index: usize,
-        place: Option<Place>,
-        ranges: &[Range<u64>],
-    ) -> Result<Visit> {
+    fn send(&self, state: &mut State, index: usize, place: Option<Place>) -> Result<Visit> {
         let Entry { weight: Weight { size, .. }, ref home, .. } = state.entries[index];
         let ready = match (home, place) {
             (&Home::Fixed { ready: Some(ready), .. }, _) => ready,
-            (_, None) => self.upload(state, index, None, ranges, &[])?,
+            (_, None) => self.upload(state, index, None, &[])?,
             (_, Some(place)) => {
                 let hazards: Vec<_> = state.ring.hazards(place, size).flatten().collect();
-                let ready = self.upload(state, index, Some(place), ranges, &hazards)?;
+                let ready = self.upload(state, index, Some(place), &hazards)?;
                 state.ring.hold(place, size);
                 ready
             }
@@ -474,8 +409,7 @@ impl Stream {
         if let Home::Fixed { ready: known, .. } = &mut state.entries[index].home {
             *known = Some(ready);
         }
-        let sent = place.map_or(0, |_| total_size(ranges));
-        Ok(Visit { index, place, ready, earlier: Vec::new(), sent })
+        Ok(Visit { index, place, ready, sent: place.map_or(0, |_| size) })
     }
 
     fn upload(
@@ -483,20 +417,14 @@ impl Stream {
         state: &mut State,
         index: usize,
         place: Option<Place>,
-        ranges: &[Range<u64>],
         after: &[Point],
     ) -> Result<Point> {
         let entry = &state.entries[index];
         let (buffer, offset) = self.location(entry, place);
-        let region = |range: &Range<u64>| Region {
-            buffer,
-            offset: offset + range.start,
-            host: entry.weight.data.wrapping_add(range.start as usize).cast_mut(),
-            size: range.end - range.start,
-        };
-        let regions: Vec<_> = ranges.iter().map(region).collect();
+        let Weight { data, size } = entry.weight;
+        let regions = [Region { buffer, offset, host: data.cast_mut(), size }];
         let request = Request {
-            priority: if entry.requested.is_some() { Priority::Now } else { Priority::Prefetch },
+            priority: Priority::Prefetch,
             reason: After::LastUsers,
             owner: Some(self.pinned.clone()),
             ..Request::new(Direction::Upload, &regions, after)
@@ -510,15 +438,6 @@ impl Stream {
         state.uploads.insert(ready, false);
         Ok(ready)
     }
-}
-
-fn total_size(ranges: &[Range<u64>]) -> u64 {
-    ranges.iter().map(|range| range.end - range.start).sum()
-}
-
-fn check_index(index: usize, count: usize) -> Result<()> {
-    ensure!(index < count, InvalidArgument, "there is no weight {index}; the stream has {count}");
-    Ok(())
 }
 
 impl Drop for Stream {

@@ -103,22 +103,15 @@ fn the_first_acquire_of_a_pass_fills_the_ring() {
 }
 
 #[test]
-fn in_order_the_ring_stays_full_however_much_is_requested() {
+fn in_order_the_ring_stays_full() {
     let mut config = streaming(RING * SIZE);
-    (config.no_wrap, config.on_demand) = (true, (1..COUNT).step_by(2).collect());
+    config.no_wrap = true;
     let host = Host::new(&[SIZE as usize; COUNT], &config);
     assert_eq!(uploaded(&host.device, 0), 0);
-    let mut requested = 0;
     for index in 0..COUNT {
-        if index % 2 == 1 {
-            let size = [SIZE, SIZE / 8][index / 32 % 2];
-            host.stream.request(index, std::slice::from_ref(&(0..size))).unwrap();
-            requested += size;
-        }
         host.stream.release(index, host.stream.acquire(index).unwrap().ready).unwrap();
         if index % 8 == 7 {
-            let whole = COUNT.min(index + 1 + RING as usize).div_ceil(2) as u64;
-            let expected = whole * SIZE + requested;
+            let expected = COUNT.min(index + 1 + RING as usize) as u64 * SIZE;
             assert_eq!(uploaded(&host.device, expected), expected, "at weight {index}");
         }
     }

@@ -220,25 +220,27 @@ fn a_point_on_a_shared_timeline_is_not_reached_through_a_later_one() {
 #[test]
 fn a_cancelled_job_does_not_signal_the_earlier_points_of_its_timeline() {
     under("", |layer| {
-        let (device, weights, mut config) = (device(), [noise(0, 8)], streaming(8));
-        config.on_demand = vec![0];
-        let (stream, gate) = (stream_of(&device, &weights, &config).unwrap(), Gate::new(&device));
-        let ((_pinned, byte), buffer) = (pinned_copy(&device, &[1]), filled(&device, &[0; 200]));
+        let (device, weights) = (device(), [noise(0, 8)]);
+        let stream = stream_of(&device, &weights, &streaming(8)).unwrap();
+        let (gate, (_pinned, byte)) = (Gate::new(&device), pinned_copy(&device, &[1]));
         device.wait(stream.acquire(0).unwrap().ready, LONG).unwrap();
-        stream.release(0, gate.at(1)).unwrap();
-        let (sent, is_early) = std::thread::scope(|scope| {
+        let (other, sent, is_early) = std::thread::scope(|scope| {
             while_held(layer, || {
-                let sent = Vec::from_iter((0..200).map(|i| upload(&device, &buffer, i, byte, NOW)));
+                // Only prefetches share a timeline with a prefetch.
+                let bytes = [sluice::Weight::from(unsafe { &*byte }); 200];
+                let other = unsafe { device.create_stream(&bytes, &streaming(1 << 20)) }.unwrap();
+                let sent = Vec::from_iter((0..200).map(|i| other.acquire(i).unwrap().ready));
                 sent.iter().for_each(|&point| device.flush(point, LONG).unwrap());
-                stream.request(0, std::slice::from_ref(&(0..8))).unwrap();
+                stream.release(0, gate.at(1)).unwrap();
                 scope.spawn(|| drop(stream));
                 std::thread::sleep(5 * BRIEF);
                 let is_early = any_is_reached(&device, &sent);
-                (sent, is_early)
+                (other, sent, is_early)
             })
         });
         assert!(!is_early);
-        assert_eq!(contents(&device, &buffer, device.join(&sent).unwrap()), [1; 200]);
+        device.wait(device.join(&sent).unwrap(), LONG).unwrap();
+        drop(other);
     });
 }
 
