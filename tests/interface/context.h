@@ -15,9 +15,14 @@ extern sluice_point point;
 extern const sluice_weight *weights;
 extern const void *source, *from, *data;
 extern void *target, *to;
+extern sluice_experts *experts;
+extern const sluice_expert_tensor *tensors;
 extern const int32_t *ids;
+extern int32_t *slots;
 extern size_t size, count, layer, layers;
 extern uint64_t rows, columns, width, batch;
+sluice_point submit_router(size_t layer);
+sluice_point submit_experts(size_t layer, sluice_point ready);
 #else
 #include "../../examples/engine/kernel.hpp"
 #include "../../examples/engine/queue.hpp"
