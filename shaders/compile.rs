@@ -63,6 +63,8 @@ pub fn compile_all() -> Result<(), Box<dyn Error>> {
             writeln!(table, r#"("{name}", include_bytes!("{name}.spv")),"#)?;
         }
     }
-    fs::write(Path::new(&out).join("copy.spv"), compile("copy", "")?)?;
+    for kernel in ["copy", "readback"] {
+        fs::write(Path::new(&out).join(format!("{kernel}.spv")), compile(kernel, "")?)?;
+    }
     Ok(fs::write(Path::new(&out).join("shaders.rs"), format!("&[{table}]"))?)
 }

@@ -14,7 +14,7 @@ use crate::gpu::{
 };
 use crate::log::LogLevel;
 use crate::offload::{
-    self, Decision, ExpertMatmul, Matmul, OffloadQuery, Rates, Scratch, WeightType,
+    self, Decision, ExpertMatmul, Matmul, OffloadQuery, Rates, Readback, Scratch, WeightType,
 };
 use crate::order::Scheduler;
 use crate::os;
@@ -307,6 +307,12 @@ impl Device {
         };
         // SAFETY: the caller's contract.
         unsafe { Experts::new(&self.mover, tensors, config, &mut allocate) }
+    }
+
+    /// Host memory of that many 32-bit words, for ids that the host's own kernels leave in GPU memory.
+    pub fn create_readback(&self, words: u32) -> Result<Readback> {
+        self.scheduler().check_usable()?;
+        Readback::new(self.gpu(), words)
     }
 
     /// Starts to send the experts in use at once, multiplies by them after `after`, and gives the

@@ -68,8 +68,13 @@ pub use {
     },
     log::{Log, LogLevel},
     offload::{
-        Decision, ExpertMatmul, Matmul, OffloadQuery, Op, WeightLocation, WeightType, Weights,
+        Decision, ExpertMatmul, Matmul, OffloadQuery, Op, Readback, Table, WeightLocation,
+        WeightType, Weights,
     },
     stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot},
     transfer::{CopyKernel, Pinned, Region, TransferStats},
 };
+
+pub(crate) fn tune(name: &'static str, default: f64) -> f64 {
+    std::env::var(format!("TUNE_{name}")).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
+}

@@ -124,9 +124,10 @@ impl Fetcher {
     }
 
     /// Lets go of every slot, for the matmul. Every fetch must have been released.
-    pub fn hand_over(&mut self, contents: &mut Contents) -> Pending {
+    pub fn hand_over(&mut self, contents: &mut Contents) -> Result<Pending> {
+        self.sender.express.finish_staging()?;
         self.guesser.stop(contents, None);
         let reads = self.leases.end_all(&mut contents.directories);
-        Pending { writes: vec![self.sender.express.submitted()], reads }
+        Ok(Pending { writes: vec![self.sender.express.submitted()], reads })
     }
 }

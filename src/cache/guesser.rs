@@ -59,7 +59,7 @@ impl Guesser {
     pub fn plan(&mut self, contents: &Contents, fetch: &ExpertFetch, choices: &Choices, sent: u64) {
         self.guesses.settle(fetch.layer, |expert| choices.has(expert));
         self.piece_size = (sent / PIECES_IN_FETCH)
-            .clamp(super::server::tune("PIECE", SMALLEST_PIECE as f64) as u64, LARGEST_PIECE);
+            .clamp(crate::tune("PIECE", SMALLEST_PIECE as f64) as u64, LARGEST_PIECE);
         let Some(next) = self.pools.layers.get(fetch.layer + 1) else { return };
         let directory = &contents.directories[next.pool];
         self.guesses.layer = fetch.layer + 1;
@@ -76,8 +76,9 @@ impl Guesser {
     pub fn send_piece(&mut self, contents: &mut Contents, sender: &mut Sender) -> Result<bool> {
         let is_half_sent = self.begun.last().is_some_and(|guess| !guess.bytes.is_empty());
         if (self.guesses.waiting.is_empty() && !is_half_sent)
+            || sender.express.is_staging()
             || sender.express.in_flight()
-                >= super::server::tune("FLIGHT", MOST_GUESSES_IN_FLIGHT as f64) as usize
+                >= crate::tune("FLIGHT", MOST_GUESSES_IN_FLIGHT as f64) as usize
         {
             return Ok(false);
         }

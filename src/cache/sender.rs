@@ -58,7 +58,7 @@ impl Sender {
 
     /// Notes the copies that have arrived.
     pub fn retire(&mut self, contents: &mut Contents) -> Result<()> {
-        self.express.retire()?;
+        self.express.advance()?;
         let finished = self.express.finished().value();
         while let Some((start, _)) = self.in_flight.pop_front_if(|it| it.1.value() <= finished) {
             contents.stats.waited += start.elapsed();
@@ -109,7 +109,7 @@ impl Sender {
         } else {
             let cut = pools.bytes_of_first(layer, fetch.early_tensors);
             let (early, late) = (within(0..cut), within(cut..layer.expert_size));
-            let last = Ordering { after: &[], signal: Some(request.ready) };
+            let last = Ordering { after: &after, signal: Some(request.ready) };
             // SAFETY: the caller's contract.
             unsafe {
                 self.upload(contents, layer, &early, words, first(request.early))?;
@@ -128,9 +128,12 @@ impl Sender {
         layer: &Layer,
         parts: &[Part],
     ) -> Result<()> {
-        let ordering = Ordering { after: &[self.last_write(layer, parts)], signal: None };
-        // SAFETY: there are no words, and the point is the express path's own.
-        unsafe { self.upload(contents, layer, parts, None, ordering) }
+        let (uploads, after) = (self.pools.uploads(layer, parts), self.last_write(layer, parts));
+        contents.count_uploads(&uploads);
+        // SAFETY: the creator keeps the tensors valid, and the banks outlive the express path's work.
+        let done = unsafe { self.express.send_ahead(&uploads, &[after]) }?;
+        parts.iter().for_each(|part| self.written_at[layer.pool][part.slot as usize] = done);
+        Ok(())
     }
 
     /// Whether the CPU may signal: no guess is on its way into the slots, and no signal is in the queue.
@@ -143,8 +146,7 @@ impl Sender {
 
     /// A wrong guess may still be on its way into a slot that gets a new expert.
     fn last_write(&self, layer: &Layer, parts: &[Part]) -> Point {
-        let overwritten = parts.iter().filter(|part| part.bytes.start == 0);
-        let writes = overwritten.map(|part| self.written_at[layer.pool][part.slot as usize]);
+        let writes = parts.iter().map(|part| self.written_at[layer.pool][part.slot as usize]);
         writes.max_by_key(|point| point.value()).unwrap_or(Point::REACHED)
     }
 
@@ -171,7 +173,7 @@ impl Sender {
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.express.drain();
+        _ = self.express.drain();
         // The signals of one submission come in any order, and the CPU may signal that timeline next.
         if self.queued_signal.value() > 0 {
             _ = self.gpu.wait_for_all(&[self.queued_signal], Duration::from_secs(1));

@@ -20,10 +20,6 @@ use crate::{os, panics};
 /// How often a sleeping thread looks for a failure, the end of a pause, or its own end.
 const NAP: Duration = Duration::from_millis(20);
 
-pub(super) fn tune(name: &'static str, default: f64) -> f64 {
-    std::env::var(format!("TUNE_{name}")).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
-
 /// The locks are taken in the order of their fields.
 pub(super) struct Server {
     scheduler: Arc<Scheduler>,
@@ -123,7 +119,7 @@ impl Server {
             fetcher.leases.take_releases(&mut requests.releases);
             fetcher.hand_over(&mut contents)
         };
-        Ok(fetcher.as_mut().map(hand_over).unwrap_or_default())
+        fetcher.as_mut().map_or(Ok(Pending::default()), hand_over)
     }
 
     fn run(&self) {
@@ -191,6 +187,10 @@ impl Server {
             return Ok(Next::Step);
         }
         let express = &fetcher.sender.express;
+        if express.is_staging() {
+            std::thread::yield_now();
+            return Ok(Next::Step);
+        }
         let oldest_copy = (express.in_flight() > 0).then(|| express.finished().next());
         Ok(Next::Wait(oldest_copy.or(awaited)))
     }

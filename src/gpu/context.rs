@@ -71,6 +71,8 @@ pub(crate) struct Gpu {
     pub limits: Limits,
     /// Every queue that Sluice may use, the best for transfers first. The last one computes.
     pub queues: Vec<(TransferQueue, Queue)>,
+    /// A further DMA engine of the first queue's family, for the expert cache.
+    pub second_dedicated_queue: Option<Queue>,
     /// The families that share Sluice's buffers.
     pub families: Vec<u32>,
     pub log: Log,
@@ -93,6 +95,7 @@ pub(super) struct Parts {
     pub features: Features,
     /// The queues that Sluice may use, as `Gpu::queues` orders them.
     pub queues: Vec<(TransferQueue, QueueId)>,
+    pub second: Option<QueueId>,
     /// All of the device's queues.
     pub created: CreatedQueues,
     /// The host's, if it has one.
@@ -106,8 +109,17 @@ pub(crate) struct Open<'a>(
 
 impl Gpu {
     pub(super) fn new(parts: Parts, options: GpuOptions) -> Self {
-        let Parts { instance, physical, adapter, device, features, queues, created, queue_lock } =
-            parts;
+        let Parts {
+            instance,
+            physical,
+            adapter,
+            device,
+            features,
+            queues,
+            second,
+            created,
+            queue_lock,
+        } = parts;
         let limits = limits(&instance, physical, &features, instance.version_of(&adapter));
         let mut features = features;
         features.host_import &= !limits.quirks.imports_slow_submissions;
@@ -129,6 +141,7 @@ impl Gpu {
                 device: device.handle(),
             },
             queues: queues.into_iter().map(queue).collect(),
+            second_dedicated_queue: second.map(|id| queue((TransferQueue::Dedicated, id)).1),
             families: families.into_iter().collect(),
             matrix_shapes: features.matrix_shapes(&instance, physical),
             limits,
@@ -152,7 +165,9 @@ impl Gpu {
 
     pub fn queue(&self, id: QueueId) -> Result<&Queue> {
         self.process.check()?;
-        let found = self.queues.iter().map(|(_, queue)| queue).find(|queue| queue.id == id);
+        let mut all =
+            self.queues.iter().map(|(_, queue)| queue).chain(&self.second_dedicated_queue);
+        let found = all.find(|queue| queue.id == id);
         found.ok_or_else(|| {
             error!(
                 InvalidArgument,

@@ -134,9 +134,20 @@ impl Gpu {
         }?;
         let queues =
             queue_choice::transfer_candidates(&adapter.queue_families, compute, &created.ids);
+        let second = queue_choice::second_dedicated(&queues, &created.ids);
         let queue_lock = None;
         Ok(Self::new(
-            Parts { instance, physical, adapter, device, features, queues, created, queue_lock },
+            Parts {
+                instance,
+                physical,
+                adapter,
+                device,
+                features,
+                queues,
+                second,
+                created,
+                queue_lock,
+            },
             options,
         ))
     }
@@ -181,9 +192,20 @@ impl Gpu {
             compute,
             host.transfer_queues,
         );
+        let second = queue_choice::second_dedicated(&queues, host.transfer_queues);
         let queue_lock = host.queue_lock.clone();
         Ok(Self::new(
-            Parts { instance, physical, adapter, device, features, queues, created, queue_lock },
+            Parts {
+                instance,
+                physical,
+                adapter,
+                device,
+                features,
+                queues,
+                second,
+                created,
+                queue_lock,
+            },
             options,
         ))
     }

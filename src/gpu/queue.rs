@@ -72,7 +72,7 @@ pub(crate) struct Queue {
     holder: Arc<Mutex<Option<ThreadId>>>,
 }
 
-/// One command buffer, between its waits and its signals.
+/// One command buffer, or a null one for none, between its waits and its signals.
 pub(crate) struct Submission<'a> {
     pub waits: &'a [Point],
     pub commands: vk::CommandBuffer,
@@ -116,24 +116,27 @@ impl Queue {
 
     /// # Safety
     /// All that `work` names must live until it is done.
-    pub unsafe fn submit(&self, device: &ash::Device, work: &Submission<'_>) -> Result<()> {
+    pub unsafe fn submit(&self, device: &ash::Device, work: &[Submission<'_>]) -> Result<()> {
         let split = |points: &[Point]| -> (Vec<_>, Vec<_>) {
             points.iter().map(|point| (point.raw(), point.value)).unzip()
         };
-        let (waits, wait_values) = split(work.waits);
-        let (signals, signal_values) = split(work.signals);
-        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; waits.len()];
-        let mut values = vk::TimelineSemaphoreSubmitInfo::default()
-            .wait_semaphore_values(&wait_values)
-            .signal_semaphore_values(&signal_values);
-        let info = vk::SubmitInfo::default()
-            .wait_semaphores(&waits)
-            .wait_dst_stage_mask(&stages)
-            .command_buffers(std::slice::from_ref(&work.commands))
-            .signal_semaphores(&signals)
-            .push_next(&mut values);
+        let points: Vec<_> = work.iter().map(|it| (split(it.waits), split(it.signals))).collect();
+        let most_waits = work.iter().map(|it| it.waits.len()).max().unwrap_or(0);
+        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; most_waits];
+        let mut values = vec![vk::TimelineSemaphoreSubmitInfo::default(); work.len()];
+        let mut batches = Vec::new();
+        for ((work, (waits, signals)), values) in work.iter().zip(&points).zip(&mut values) {
+            *values = values.wait_semaphore_values(&waits.1).signal_semaphore_values(&signals.1);
+            let count = usize::from(work.commands != vk::CommandBuffer::null());
+            let batch = vk::SubmitInfo::default()
+                .wait_semaphores(&waits.0)
+                .wait_dst_stage_mask(&stages[..waits.0.len()])
+                .command_buffers(&std::slice::from_ref(&work.commands)[..count])
+                .signal_semaphores(&signals.0);
+            batches.push(batch.push_next(values));
+        }
         // SAFETY: the caller's contract.
-        unsafe { self.submit_locked(device, &[info], vk::Fence::null()) }
+        unsafe { self.submit_locked(device, &batches, vk::Fence::null()) }
     }
 
     /// Returns once the driver has let go of the semaphores of all earlier submissions.

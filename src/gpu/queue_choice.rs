@@ -118,7 +118,18 @@ pub(crate) fn transfer_candidates(
     TransferQueue::ALL.into_iter().filter_map(first).collect()
 }
 
-/// A queue of each kind for transfers, where possible one that the host has not `taken`.
+/// Another of `offered` in the family of the dedicated candidate, with which the expert cache shares
+/// large copies.
+pub(crate) fn second_dedicated(
+    candidates: &[(TransferQueue, QueueId)],
+    offered: &[QueueId],
+) -> Option<QueueId> {
+    let &(_, first) = candidates.first().filter(|(kind, _)| *kind == TransferQueue::Dedicated)?;
+    offered.iter().copied().find(|queue| queue.family == first.family && *queue != first)
+}
+
+/// A queue of each kind for transfers, where possible one that the host has not `taken`. A second
+/// dedicated one comes last, if there is one to spare.
 ///
 /// On NVIDIA's GPUs, merely having a graphics queue slows some compute kernels by a fifth. So beside
 /// a dedicated queue, one is only wanted if its kind is `asked` for.
@@ -141,7 +152,8 @@ pub(crate) fn wanted_queues(
         }
         _ => queue != compute,
     };
-    candidates.iter().filter(is_wanted).map(|&(_, queue)| queue).collect()
+    let second = second_dedicated(&candidates, &all).filter(|queue| !taken.contains(queue));
+    candidates.iter().filter(is_wanted).map(|&(_, queue)| queue).chain(second).collect()
 }
 
 #[cfg(test)]
@@ -231,6 +243,8 @@ mod tests {
         let queue = |family, index| QueueId { family, index };
         let taken = [queue(0, 0), queue(1, 0), queue(2, 0)];
         assert_eq!(wanted_queues(&families, queue(0, 0), &taken, None), [queue(1, 1), queue(2, 0)]);
+        let with_both = [queue(1, 0), queue(2, 0), queue(1, 1)];
+        assert_eq!(wanted_queues(&families, queue(0, 0), &taken[..1], None), with_both);
     }
 
     #[test]

@@ -144,6 +144,27 @@ impl Recorder<'_> {
         };
     }
 
+    /// Makes the dispatches that follow wait for those and the copies so far.
+    ///
+    /// # Safety
+    /// The queue must compute.
+    pub unsafe fn finish_shaders_and_copies(&mut self) {
+        let stage = vk::PipelineStageFlags::COMPUTE_SHADER;
+        let to = (stage, vk::AccessFlags::SHADER_READ | vk::AccessFlags::SHADER_WRITE);
+        // SAFETY: the caller's contract.
+        unsafe { self.barrier(stage | vk::PipelineStageFlags::TRANSFER, to) };
+    }
+
+    /// As [`Self::publish_to_host`], for the writes of shaders alone.
+    ///
+    /// # Safety
+    /// The queue must compute.
+    pub unsafe fn publish_shaders_to_host(&mut self) {
+        let to = (vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
+        // SAFETY: the caller's contract.
+        unsafe { self.barrier(vk::PipelineStageFlags::COMPUTE_SHADER, to) };
+    }
+
     /// Puts `words` at the start of a buffer, for the dispatches that follow.
     ///
     /// # Safety

@@ -10,6 +10,7 @@ mod kernels;
 mod matmul;
 mod operand;
 mod preparation;
+mod readback;
 mod routes;
 mod scratch;
 
@@ -22,4 +23,5 @@ pub use format::WeightType;
 pub(crate) use kernels::is_cooperative;
 pub(crate) use matmul::enqueue_matmul;
 pub use matmul::{Matmul, Weights};
+pub use readback::{Readback, Table};
 pub(crate) use scratch::Scratch;

@@ -324,7 +324,7 @@ impl Lane {
         let highest: Vec<_> = signals.iter().copied().filter(is_highest).collect();
         let work = Submission { waits: &waits, commands, signals: &highest };
         // SAFETY: the batches live until they are retired.
-        unsafe { self.queue.submit(&scheduler.gpu.device, &work) }?;
+        unsafe { self.queue.submit(&scheduler.gpu.device, &[work]) }?;
         Ok((signals, number, lap))
     }
 

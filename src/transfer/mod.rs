@@ -3,6 +3,7 @@
 mod between;
 mod copy;
 mod express;
+mod flights;
 mod mover;
 mod piece;
 mod pinned;
@@ -14,7 +15,8 @@ mod workers;
 
 pub(crate) use between::{End, enqueue_copy};
 pub use copy::CopyKernel;
-pub(crate) use express::{Express, Ordering};
+pub(crate) use express::Express;
+pub(crate) use flights::Ordering;
 pub use mover::TransferStats;
 pub(crate) use mover::{Mover, MoverOptions, Request};
 pub use pinned::Pinned;

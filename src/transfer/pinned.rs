@@ -174,13 +174,6 @@ impl Pinned {
         self.range.len() as u64
     }
 
-    /// The Vulkan buffer over all of it, if there is just one. It is valid as long as [`Self::data`] is.
-    pub fn raw_buffer(&self) -> Option<vk::Buffer> {
-        let is_whole =
-            |part: &&Buffer| start_of(part) == self.range.start && part.size() >= self.size();
-        self.parts.first().filter(is_whole).map(Buffer::raw)
-    }
-
     /// Why a registration fell back to staging, if it did.
     pub fn refusal(&self) -> Option<&str> {
         self.refusal.as_deref()

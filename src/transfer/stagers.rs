@@ -143,6 +143,11 @@ impl Stagers {
         self.shared.cells[self.shared.cell_of(chunk)].filled.load(SeqCst) > chunk
     }
 
+    /// Whether there is no thread to copy but the caller.
+    pub fn is_alone(&self) -> bool {
+        self.threads.is_empty()
+    }
+
     /// Stages one chunk on this thread, if any is waiting.
     pub fn help(&self) -> bool {
         self.shared.copy_one()

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use sluice::format_size;
+use sluice::{AdapterKind, format_size};
 
 use crate::ggml::{Device, Ggml};
 use crate::layer::Gpu;
@@ -30,6 +30,8 @@ pub struct Budget {
     limit: Option<u64>,
     /// What llama.cpp's fitting leaves free.
     margin: u64,
+    /// Whether its memory is the host's, so that a cache holds experts a second time in the same RAM.
+    is_integrated: bool,
     /// The largest ring that is worth trying, which a failed allocation lowers. The pass that has the
     /// ring holds this lock.
     ceiling: Mutex<u64>,
@@ -49,8 +51,15 @@ impl Drop for Loan<'_> {
 }
 
 impl Budget {
-    pub fn new(ggml: &'static Ggml, device: Device, limit: Option<u64>, margin: u64) -> Self {
-        Self { ggml, device, limit, margin, ceiling: Mutex::new(u64::MAX) }
+    pub fn new(
+        ggml: &'static Ggml,
+        device: Device,
+        limit: Option<u64>,
+        margin: u64,
+        kind: AdapterKind,
+    ) -> Self {
+        let is_integrated = kind == AdapterKind::Integrated;
+        Self { ggml, device, limit, margin, is_integrated, ceiling: Mutex::new(u64::MAX) }
     }
 
     /// The most that the ring may take beside the caches.
@@ -73,11 +82,23 @@ impl Budget {
             .or(self.limit)
         else {
             let margin = self.margin.max(HEADROOM);
-            return (if is_known { free.saturating_sub(margin) } else { 0 }, margin / 2);
+            return (
+                if is_known && !self.is_integrated { free.saturating_sub(margin) } else { 0 },
+                margin / 2,
+            );
         };
         let ring = if shares_budget { DEFAULT_RING.min(limit / 2) } else { 0 };
         let allowed = limit.saturating_sub(ring + gpu.tenant_bytes());
         (allowed.min(free.saturating_sub(ring + HEADROOM)), HEADROOM / 2)
+    }
+
+    /// Whether `auto` can give a cache any memory.
+    ///
+    /// # Safety
+    /// The device must be alive, and be `gpu`.
+    pub unsafe fn knows_spare_memory(&self, gpu: &Gpu) -> bool {
+        // SAFETY: the caller's contract.
+        !self.is_integrated && unsafe { self.free_memory(gpu) }.1
     }
 
     /// Also gives whether the driver has said it. Otherwise ggml takes all memory for free.
@@ -117,7 +138,12 @@ impl Budget {
         let held = ring.as_ref().map_or(0, Ring::size);
         // SAFETY: the caller's contract.
         let room = unsafe { self.room(gpu, held, plan.scratch) }.min(*ceiling);
-        let sizes = plan.offloads.iter().filter(|it| it.experts.is_none()).map(|it| it.bytes.size);
+        let for_experts = plan.is_mostly_experts();
+        let sizes = plan
+            .offloads
+            .iter()
+            .filter(|it| it.experts.is_some() == for_experts)
+            .map(|it| it.bytes.size);
         let fitting = sizes.clone().filter(|&size| size <= room);
         let wanted = room.min(fitting.map(|size| size.next_multiple_of(ALIGNMENT)).sum());
         // Free memory wavers, and a new ring takes time, so one of about the right size is kept.

@@ -42,13 +42,6 @@ unsafe fn allocate_anchor(ggml: &'static Ggml, device: Device) -> Result<Arc<Gpu
     })
 }
 
-/// # Safety
-/// The backends must be alive.
-pub unsafe fn can_be_served(ggml: &'static Ggml, vulkan: Backend, cpu: Backend) -> bool {
-    // SAFETY: the caller's contract.
-    unsafe { ProvenDevice::of(ggml, vulkan, cpu) }.is_ok()
-}
-
 impl ProvenDevice {
     /// Runs the proof, the first time that a device is asked for.
     ///
@@ -68,12 +61,12 @@ impl ProvenDevice {
         });
         // SAFETY: the caller's contract.
         let prove = || unsafe {
-            let bytes = settings::get().map_err(Obstacle::BadSetting)?.budget;
-            let budget = Budget::new(ggml, device, bytes, placement::margin(&ggml.name_of(vulkan)));
+            let limit = settings::get().map_err(Obstacle::BadSetting)?.budget;
             let anchor = allocate_anchor(ggml, device)?;
             let gpu = Arc::downgrade(&anchor.gpu);
-            let queue = proof::prove(ggml, vulkan, cpu, anchor)?;
+            let (queue, kind) = proof::prove(ggml, vulkan, cpu, anchor)?;
             let name = ggml.name_of(vulkan);
+            let budget = Budget::new(ggml, device, limit, placement::margin(&name), kind);
             messages::tell_doctor(
                 "proof",
                 "ok",

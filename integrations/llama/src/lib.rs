@@ -27,4 +27,4 @@ mod uploads;
 mod work;
 
 ggml::export_scheduler_functions!(scheduler::Scheduler);
-ggml::export_model_loader!(|load| placement::prepare_load(load, device::can_be_served));
+ggml::export_model_loader!(|load| placement::prepare_load(load, cache::can_be_served));

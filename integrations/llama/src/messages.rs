@@ -34,7 +34,6 @@ pub enum Obstacle {
     NoKernel,
     NothingOffloaded,
     NoRoomToPrefetch,
-    NoRoomToCache,
     OwnExpertCache,
 }
 
@@ -58,7 +57,6 @@ impl Display for Obstacle {
                 "no batch is large enough for llama.cpp to offload it to Vulkan"
             }
             Self::NoRoomToPrefetch => "the weights are pinned, and the ring has no room for two of them, so llama.cpp's own copies are as fast",
-            Self::NoRoomToCache => "the experts are pinned, and no cache holds one layer of them, so llama.cpp's own copies are as fast",
             Self::OwnExpertCache => "llama.cpp's own expert cache sends the experts",
         })
     }
@@ -77,7 +75,6 @@ impl Obstacle {
                 | Self::NoKernel
                 | Self::NothingOffloaded
                 | Self::NoRoomToPrefetch
-                | Self::NoRoomToCache
                 | Self::OwnExpertCache
         )
     }
@@ -110,9 +107,7 @@ impl Obstacle {
             Self::OtherGpuComesFirst => "name the Vulkan device first in -dev",
             Self::NoKernel => "use a model with another quantisation",
             Self::NothingOffloaded => "use -ub 32 or more, and unset GGML_OP_OFFLOAD_MIN_BATCH",
-            Self::NoRoomToPrefetch | Self::NoRoomToCache => {
-                "raise --budget, or keep less of the model on the GPU"
-            }
+            Self::NoRoomToPrefetch => "raise --budget, or keep less of the model on the GPU",
         })
     }
 }

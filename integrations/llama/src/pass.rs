@@ -252,7 +252,7 @@ impl<'a> Pass<'a> {
                     let router = self.router.take();
                     let chosen = routed.and(router.as_ref()).map(|(_, chosen)| chosen);
                     let runs = offload.runs(chosen);
-                    let location = self.attempt(|uploads| uploads.send(index, &runs));
+                    let location = self.attempt(|uploads| uploads.send(index, chosen));
                     places.push((offload, runs, location.flatten()));
                     self.router = router;
                 }

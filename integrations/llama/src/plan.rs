@@ -194,6 +194,14 @@ impl Plan {
         self.by_node.get(&node).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether the ring serves experts that wait for their router, or else the other weights.
+    pub fn is_mostly_experts(&self) -> bool {
+        let signed = |it: &Offload| {
+            if it.experts.is_some() { it.bytes.size as i64 } else { -(it.bytes.size as i64) }
+        };
+        self.offloads.iter().map(signed).sum::<i64>() > 0
+    }
+
     pub fn has_copy(&self, copy: Tensor) -> bool {
         self.copies.contains(&copy)
     }

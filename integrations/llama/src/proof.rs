@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use sluice::TransferQueue;
+use sluice::{AdapterKind, DeviceConfig, TransferQueue};
 
-use crate::ggml::{Arena, Backend, Ggml, STATUS_SUCCESS, Tensor, USAGE_WEIGHTS};
+use crate::ggml::{Arena, Backend, Device, Ggml, STATUS_SUCCESS, Tensor, USAGE_WEIGHTS};
 use crate::layer::{self, Watched};
 use crate::messages::Obstacle;
 use crate::plan::{self, Plan};
@@ -34,16 +34,47 @@ struct Example<'a> {
 }
 
 /// A backend of the proof's own, so that the program's is left as it was.
-struct OwnBackend(&'static Ggml, Backend);
+pub struct OwnBackend {
+    ggml: &'static Ggml,
+    pub backend: Backend,
+}
+
+impl OwnBackend {
+    /// # Safety
+    /// The device must outlive the result.
+    pub unsafe fn new(ggml: &'static Ggml, device: Device) -> Option<Self> {
+        // SAFETY: the caller's contract.
+        Some(Self { ggml, backend: unsafe { (ggml.backend_dev_init)(device, std::ptr::null()) }? })
+    }
+}
 
 impl Drop for OwnBackend {
     fn drop(&mut self) {
         // SAFETY: the backend is ours.
-        unsafe { (self.0.backend_free)(self.1) };
+        unsafe { (self.ggml.backend_free)(self.backend) };
     }
 }
 
-/// Gives the queue that transfers take, if the proof holds.
+/// The settings for a device that starts quickly.
+pub fn small_device() -> DeviceConfig {
+    let mut config = settings::device_config();
+    (config.staging_size, config.workers) = (Some(STAGING), Some(1));
+    config
+}
+
+/// # Safety
+/// The tensor must be of floats, and have memory.
+pub unsafe fn fill(ggml: &Ggml, tensor: Tensor, seed: usize) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let size = (ggml.nbytes)(tensor);
+        let value = |at: usize| ((at * at + 37 * seed) % 101) as f32 / 64.0 - 0.75;
+        let values: Vec<_> = (0..size / size_of::<f32>()).map(value).collect();
+        (ggml.backend_tensor_set)(tensor, values.as_ptr().cast(), 0, size);
+    }
+}
+
+/// Gives the queue that transfers take and the kind of GPU, if the proof holds.
 ///
 /// # Safety
 /// The backends must be alive, and `anchor` on the device of `vulkan`.
@@ -52,24 +83,19 @@ pub unsafe fn prove(
     vulkan: Backend,
     cpu: Backend,
     anchor: Arc<GpuBuffer>,
-) -> Result<TransferQueue, Obstacle> {
+) -> Result<(TransferQueue, AdapterKind), Obstacle> {
     let unusable = |cause: &str| Obstacle::UnusableDevice(cause.to_owned());
-    let mut config = settings::device_config();
-    (config.staging_size, config.workers) = (Some(STAGING), Some(1));
     let mut uploader =
-        Uploader::new(anchor, &config).map_err(|cause| unusable(&cause.to_string()))?;
+        Uploader::new(anchor, &small_device()).map_err(|cause| unusable(&cause.to_string()))?;
     let queue = uploader.device.info().transfer_kind;
     // SAFETY: the caller's contract.
     unsafe {
         let device = (ggml.backend_get_device)(vulkan);
         let ring = Ring::allocate(ggml, device, RING, RING)
             .ok_or_else(|| unusable("the GPU's memory is full"))?;
-        let backend = (ggml.backend_dev_init)(device, std::ptr::null());
-        let own = OwnBackend(
-            ggml,
-            backend.ok_or_else(|| unusable("a second Vulkan backend cannot be made"))?,
-        );
-        let mut example = Example { ggml, backend: own.1, cpu, uploader: &mut uploader };
+        let own = OwnBackend::new(ggml, device)
+            .ok_or_else(|| unusable("a second Vulkan backend cannot be made"))?;
+        let mut example = Example { ggml, backend: own.backend, cpu, uploader: &mut uploader };
         // Sluice goes first, so that it cannot find the right bytes left in memory.
         let streamed = [
             example.compute(Way::Ring(&ring))?,
@@ -81,7 +107,7 @@ pub unsafe fn prove(
             return Err(example.unfamiliar("a test graph gives other bytes through Sluice"));
         }
     }
-    Ok(queue)
+    Ok((queue, uploader.device.adapter().kind))
 }
 
 enum Way<'a> {
@@ -96,18 +122,6 @@ enum Way<'a> {
 impl Example<'_> {
     fn unfamiliar(&self, what: &str) -> Obstacle {
         Obstacle::UnfamiliarGgml(format!("in ggml {}, {what}", self.ggml.version))
-    }
-
-    /// # Safety
-    /// The tensor must be of floats, and have memory.
-    unsafe fn fill(&self, tensor: Tensor, seed: usize) {
-        // SAFETY: the caller's contract.
-        unsafe {
-            let size = (self.ggml.nbytes)(tensor);
-            let value = |at: usize| ((at * at + 37 * seed) % 101) as f32 / 64.0 - 0.75;
-            let values: Vec<_> = (0..size / size_of::<f32>()).map(value).collect();
-            (self.ggml.backend_tensor_set)(tensor, values.as_ptr().cast(), 0, size);
-        }
     }
 
     /// Builds the graph anew, and gives its result.
@@ -131,7 +145,7 @@ impl Example<'_> {
                 .iter()
                 .chain([&experts])
                 .zip(1..)
-                .for_each(|(&weight, seed)| self.fill(weight, seed));
+                .for_each(|(&weight, seed)| fill(ggml, weight, seed));
             [x, choices].into_iter().for_each(|input| (ggml.set_input)(input));
             let add_all = |x, weights: &[Tensor]| {
                 weights.iter().fold(x, |y, &w| (ggml.add)(arena.context, y, w))
@@ -153,7 +167,7 @@ impl Example<'_> {
                     self.unfamiliar("the scheduler does not copy offloaded weights as expected")
                 );
             }
-            self.fill(x, 0);
+            fill(ggml, x, 0);
             (ggml.backend_tensor_set)(choices, CHOICES.as_ptr().cast(), 0, size_of_val(&CHOICES));
 
             let mut status = STATUS_SUCCESS;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use sluice::WeightSlot;
 
-use crate::ggml::{Buffer, Device, Ggml, Location, USAGE_WEIGHTS};
-use crate::layer::{self, Gpu, VulkanBuffer};
+use crate::ggml::{Buffer, Device, Ggml, Location, Tensor, USAGE_WEIGHTS};
+use crate::layer::{self, Gpu, VulkanBuffer, Watched};
 
 /// Kernels load whole cache lines fastest, and no device asks for more.
 pub const ALIGNMENT: u64 = 256;
@@ -62,6 +62,25 @@ impl Drop for GpuBuffer {
             self.gpu.wait_for_compute_queue();
             (self.ggml.backend_buffer_free)(self.buffer);
         }
+    }
+}
+
+/// The Vulkan buffer that holds a tensor, if it is one of those `watched`, and the tensor's offset there.
+///
+/// # Safety
+/// The tensor must be alive.
+pub unsafe fn locate(
+    ggml: &Ggml,
+    tensor: Tensor,
+    watched: &Watched,
+    gpu: &Arc<Gpu>,
+) -> Option<(Arc<VulkanBuffer>, u64)> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let Location { buffer, address } = ggml.location(tensor);
+        let home = buffer.filter(|&it| !(ggml.backend_buffer_is_host)(it))?;
+        let vulkan = watched.buffer_of_size(gpu, (ggml.backend_buffer_get_size)(home) as u64)?;
+        Some((vulkan, (address - (ggml.backend_buffer_get_base)(home) as usize) as u64))
     }
 }
 

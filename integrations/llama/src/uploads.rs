@@ -3,16 +3,19 @@
 //! Nothing is read before the pass begins or after it ends, so the program may change or free its
 //! weights between passes, as it can without Sluice.
 
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sluice::{ErrorKind, Pinned, Point, Region, Stream, StreamConfig, Weight};
 
+use crate::chosen::Chosen;
 use crate::failure::Result;
 use crate::ggml::{Ggml, Location};
-use crate::layer::{Gpu, Watched};
+use crate::layer::{Gpu, VulkanBuffer, Watched};
 use crate::plan::{Offload, Plan};
-use crate::ring::{ALIGNMENT, Ring};
+use crate::ring::{ALIGNMENT, GpuBuffer, Ring, locate};
 use crate::uploader::Uploader;
 
 /// Whether a weight goes through a ring whose buffers have `room` bytes each.
@@ -35,7 +38,10 @@ pub struct Uploads<'a> {
     arrivals: Vec<Point>,
     /// Earlier arrivals that may not have been reached yet.
     in_flight: Vec<Point>,
-    last_into_copy: Point,
+    /// What the last graph was made to wait for.
+    awaited: Vec<Point>,
+    /// Offloads that are on their way before their turn, each with its place and its arrival.
+    sent_early: VecDeque<(usize, Location, Point)>,
     ggml: &'a Ggml,
     plan: &'a Plan,
     ring: Option<&'a Ring>,
@@ -60,7 +66,8 @@ impl<'a> Uploads<'a> {
             held,
             arrivals,
             in_flight,
-            last_into_copy: Point::REACHED,
+            awaited: Vec::new(),
+            sent_early: VecDeque::new(),
             ggml,
             plan,
             ring,
@@ -77,17 +84,22 @@ impl<'a> Uploads<'a> {
         let (gpu, largest) =
             (self.uploader.gpu().clone(), self.ring.map_or(0, Ring::largest_weight));
         let (mut weights, mut config) = (Vec::new(), StreamConfig::default());
+        let is_for_stream = !self.plan.is_mostly_experts();
         for Offload { bytes, experts, .. } in &self.plan.offloads {
-            let streams = experts.is_none() && streams_through(largest, &gpu, *bytes);
+            let streams =
+                is_for_stream && experts.is_none() && streams_through(largest, &gpu, *bytes);
             self.indices.push(streams.then_some(weights.len()));
             if streams {
                 weights.push(*bytes);
             }
         }
-        let Some(ring) = self.ring.filter(|_| !weights.is_empty()) else { return Ok(()) };
-        let addresses = weights.iter().map(|weight| weight.data as usize);
+        let Some(ring) = self.ring else { return Ok(()) };
+        let addresses = self.plan.offloads.iter().map(|offload| offload.bytes.data as usize);
         // SAFETY: the caller's contract, since the buffers hold those weights.
         self.pinned = unsafe { gpu.wrap_all_pinned(addresses, &self.uploader.device) }?;
+        if weights.is_empty() {
+            return Ok(());
+        }
         // An earlier pass, perhaps another context's, may still be reading the ring.
         let earlier_work = self.uploader.queue.signal()?;
         let device = &self.uploader.device;
@@ -102,19 +114,62 @@ impl<'a> Uploads<'a> {
         Ok(())
     }
 
-    /// Sends these runs of offload `index` for the next graph. Gives the weight's place, or `None` if
-    /// ggml is to copy it.
+    /// Sends offload `index` for the next graph, which reads the experts that are `chosen`. Gives the
+    /// weight's place, or `None` if ggml is to copy it.
     ///
     /// # Safety
     /// The plan's graph must be running, and all that comes before this weight's op be submitted.
-    pub unsafe fn send(&mut self, index: usize, runs: &[Range<u64>]) -> Result<Option<Location>> {
-        let offload = &self.plan.offloads[index];
-        match self.take_from_ring(index)? {
-            Some(location) => Ok(Some(location)),
-            None if self.uploader.gpu().has_pinned(offload.bytes.data as usize) => Ok(None),
-            // SAFETY: the caller's contract.
-            None => unsafe { self.upload_to_copy(offload, runs) },
+    pub unsafe fn send(
+        &mut self,
+        index: usize,
+        chosen: Option<&Chosen>,
+    ) -> Result<Option<Location>> {
+        if let Some((_, location, ready)) = self.sent_early.pop_front_if(|it| it.0 == index) {
+            self.arrivals.push(ready);
+            return Ok(Some(location));
+        } else if let Some(location) = self.take_from_ring(index)? {
+            return Ok(Some(location));
         }
+        let offload = &self.plan.offloads[index];
+        let followers = chosen.map_or_else(Vec::new, |_| self.room_for_followers(index));
+        if followers.is_empty() && self.uploader.gpu().has_pinned(offload.bytes.data as usize) {
+            return Ok(None);
+        }
+        // SAFETY: the caller's contract, by which the ring's last readers have been submitted too.
+        unsafe {
+            let Some((location, vulkan, start)) = self.home_of(offload) else { return Ok(None) };
+            let ready = self.upload(offload, chosen, (&vulkan, start))?;
+            self.arrivals.push(ready);
+            for (index, buffer, offset) in followers {
+                let ready =
+                    self.upload(&self.plan.offloads[index], chosen, (&buffer.vulkan, offset))?;
+                self.sent_early.push_back((index, buffer.location_at(offset), ready));
+            }
+            Ok(Some(location))
+        }
+    }
+
+    /// A layer's other tensors need the same experts, so those that fit in the ring can follow at once.
+    fn room_for_followers(&self, index: usize) -> Vec<(usize, &'a GpuBuffer, u64)> {
+        let is_free =
+            self.stream.is_none() && self.sent_early.is_empty() && self.arrivals.is_empty();
+        let Some(buffer) = self.ring.filter(|_| is_free).and_then(|ring| ring.buffers.first())
+        else {
+            return Vec::new();
+        };
+        let choices = |offload: &Offload| offload.experts.map(|experts| experts.choices);
+        let (offloads, mut end) = (&self.plan.offloads, 0u64);
+        let later =
+            offloads.iter().enumerate().skip(index + 1).filter(|(_, it)| it.experts.is_some());
+        let place = |(index, offload): (usize, &Offload)| {
+            let start = end.next_multiple_of(ALIGNMENT);
+            end = start + offload.bytes.size;
+            (end <= buffer.vulkan.size).then_some((index, buffer, start))
+        };
+        later
+            .take_while(|(_, it)| choices(it) == choices(&offloads[index]))
+            .map_while(place)
+            .collect()
     }
 
     /// `None` if the weight does not stream, or the ring is full of others that the next graph reads.
@@ -133,48 +188,58 @@ impl<'a> Uploads<'a> {
         Ok(Some(ring.location_of(&slot).ok_or("a weight lies outside the ring")?))
     }
 
+    /// The scheduler's own copy of a weight: its place, its buffer in Vulkan, and its offset there.
+    ///
     /// # Safety
     /// As for `send`.
-    unsafe fn upload_to_copy(
+    unsafe fn home_of(&self, offload: &Offload) -> Option<(Location, Arc<VulkanBuffer>, u64)> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let (vulkan, start) =
+                locate(self.ggml, offload.copy, self.scheduler_buffers, self.uploader.gpu())?;
+            Some((self.ggml.location(offload.copy), vulkan, start))
+        }
+    }
+
+    /// Sends a weight, or its `chosen` experts, once the ops so far are done with that place.
+    ///
+    /// # Safety
+    /// As for `send`, and the buffer must have room from that offset on.
+    unsafe fn upload(
         &mut self,
         offload: &Offload,
-        runs: &[Range<u64>],
-    ) -> Result<Option<Location>> {
-        let (ggml, gpu) = (self.ggml, self.uploader.gpu().clone());
+        chosen: Option<&Chosen>,
+        (vulkan, start): (&VulkanBuffer, u64),
+    ) -> Result<Point> {
         // SAFETY: the caller's contract. The upload ends with the pass, which both sides outlive.
         unsafe {
-            let location = ggml.location(offload.copy);
-            let Some(home) = location.buffer else { return Ok(None) };
-            let size = (ggml.backend_buffer_get_size)(home) as u64;
-            let Some(vulkan) = self.scheduler_buffers.buffer_of_size(&gpu, size) else {
-                return Ok(None);
-            };
-            let buffer = gpu.wrap(&vulkan, &self.uploader.device)?;
-            let start = (location.address - (ggml.backend_buffer_get_base)(home) as usize) as u64;
-            let region = |run: &Range<u64>| Region {
+            let buffer = self.uploader.gpu().wrap(vulkan, &self.uploader.device)?;
+            let region = |run: Range<u64>| Region {
                 buffer: &buffer,
                 offset: start + run.start,
                 host: offload.bytes.data.add(run.start as usize).cast_mut(),
                 size: run.end - run.start,
             };
-            let regions: Vec<_> = runs.iter().map(region).collect();
-            // Earlier ops and uploads use the copy's memory for other tensors. The ops follow those
-            // uploads, but validation only sees that if it is said here too.
+            let regions: Vec<_> = offload.runs(chosen).into_iter().map(region).collect();
+            // Earlier ops and uploads use that memory for other tensors. The ops follow those uploads,
+            // but validation only sees that if it is said here too.
             let earlier_ops = self.uploader.queue.signal()?;
-            let earlier_work = self.uploader.device.join(&[earlier_ops, self.last_into_copy])?;
-            self.last_into_copy = self.uploader.device.upload(&regions, earlier_work)?;
-            self.arrivals.push(self.last_into_copy);
-            Ok(Some(location))
+            let earlier_work = [&self.awaited[..], &[earlier_ops]].concat();
+            Ok(self.uploader.device.upload(&regions, self.uploader.device.join(&earlier_work)?)?)
         }
     }
 
     /// Makes ggml's next submission wait for what has been sent. After an error, it must not read that.
     pub fn order_next_graph(&mut self) -> Result<()> {
-        let Uploader { device, queue, .. } = &*self.uploader;
+        let Uploader { device, queue, .. } = &mut *self.uploader;
         // Once an upload is submitted, only the loss of the GPU can void it, which ggml sees too.
         self.arrivals.iter().try_for_each(|&point| device.flush(point, Duration::MAX))?;
         // SAFETY: the points are flushed, and dropping the uploader waits for the queue.
         unsafe { queue.wait_for(&self.arrivals) }?;
+        queue.flush()?;
+        if !self.arrivals.is_empty() {
+            self.awaited.clone_from(&self.arrivals);
+        }
         self.in_flight.append(&mut self.arrivals);
         Ok(())
     }
@@ -191,7 +256,8 @@ impl<'a> Uploads<'a> {
     /// Returns once no upload reads or writes anything any more.
     pub fn finish(&mut self) {
         // Each wait ends by itself: all that these points follow has been submitted.
-        for point in self.arrivals.drain(..).chain(self.in_flight.drain(..)) {
+        let early = self.sent_early.drain(..).map(|(.., ready)| ready);
+        for point in self.arrivals.drain(..).chain(self.in_flight.drain(..)).chain(early) {
             _ = self.uploader.device.wait(point, Duration::MAX);
         }
         self.stream = None;

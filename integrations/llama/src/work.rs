@@ -62,20 +62,15 @@ impl Candidate<'_> {
             if self.is_real && !std::mem::replace(&mut context.has_found_pinned_memory, true) {
                 device.reveal_pinned_memory(vulkan, offloads.iter().map(|used| used.weight))?;
             }
-            // llama.cpp itself sends only the experts in use that its own cache lacks.
-            if let Some(gpu) = device.gpu.upgrade() {
+            // llama.cpp sends only what its cache lacks, which from pinned memory is the faster way.
+            if let Some(gpu) = device.gpu.upgrade().filter(|_| context.has_own_expert_cache) {
                 offloads.retain(|used| {
-                    let is_experts = matches!(ggml.op(used.node), Op::ExpertMatmul { .. });
-                    let is_partial = used.experts(ggml).is_some()
-                        || (is_experts && context.has_own_expert_cache);
-                    !is_partial || !gpu.has_pinned(ggml.location(used.weight).address)
+                    !matches!(ggml.op(used.node), Op::ExpertMatmul { .. })
+                        || !gpu.has_pinned(ggml.location(used.weight).address)
                 });
             }
             if !offloads.iter().any(|used| ggml.op(used.node).is_matmul()) {
-                return Err(match context.has_own_expert_cache {
-                    true => Obstacle::OwnExpertCache,
-                    false => Obstacle::NoRoomToCache,
-                });
+                return Err(Obstacle::OwnExpertCache);
             }
             Ok(Work { ggml, vulkan, device, offloads })
         }
@@ -138,11 +133,7 @@ impl Work {
         }
         // SAFETY: the caller's contract.
         unsafe { context.prepare(device) }.inspect_err(|cause| device.step_aside(cause.clone()))?;
-        // SAFETY: the caller's contract.
-        let needs_ring =
-            self.offloads.iter().any(|used| unsafe { used.experts(self.ggml) }.is_none());
-        let allowed = if needs_ring { device.budget.for_ring(&gpu) } else { 0 };
-        let memory = match (allowed, room / MEBIBYTE) {
+        let memory = match (device.budget.for_ring(&gpu), room / MEBIBYTE) {
             (0, _) => "as they are needed, with no ring".to_owned(),
             (all, _) if all == room => format!("through up to {} of GPU memory", format_size(all)),
             (_, 0) => "as they are needed, since no GPU memory is spare for a ring".to_owned(),

@@ -8,6 +8,7 @@ use sluice::format_size;
 
 use super::choice::{Choice, Way};
 use super::layers::ExpertLayer;
+use super::proof;
 use super::store::{Store, StoreCell};
 use super::tally::Tally;
 use crate::device::ProvenDevice;
@@ -59,6 +60,19 @@ pub fn small_batch(layers: &[ExpertLayer]) -> Option<u32> {
     let is_small =
         layers.iter().any(|it| it.is_at_home) && !layers.iter().any(|it| it.is_offloaded);
     layers.iter().map(|layer| layer.tokens).max().filter(|&tokens| is_small && tokens > 0)
+}
+
+/// Whether a GPU could have a cache under `--budget auto`, and would gain from one.
+///
+/// # Safety
+/// The backends must be alive.
+pub unsafe fn can_be_served(ggml: &'static Ggml, vulkan: Backend, cpu: Backend) -> bool {
+    // SAFETY: the caller's contract, and the anchor keeps the device.
+    unsafe {
+        let Ok(device) = ProvenDevice::of(ggml, vulkan, cpu) else { return false };
+        device.anchor().is_ok_and(|anchor| device.budget.knows_spare_memory(&anchor.gpu))
+            && proof::prove(ggml, &device, vulkan, cpu).is_ok()
+    }
 }
 
 impl Caches {
@@ -168,14 +182,15 @@ impl Caches {
     ) -> Option<&mut OnGpu> {
         if !self.gpus.contains_key(&backend) {
             // SAFETY: the caller's contract.
-            let (name, device, anchor) = unsafe {
+            let (name, device, anchor, verdict) = unsafe {
                 let device = ProvenDevice::of(ggml, backend, cpu).ok()?;
-                (ggml.name_of(backend), device.clone(), device.anchor().ok()?)
+                let verdict = proof::prove(ggml, &device, backend, cpu);
+                (ggml.name_of(backend), device.clone(), device.anchor().ok()?, verdict)
             };
             let cell = Arc::new(StoreCell::default());
             anchor.gpu.add_tenant(Arc::downgrade(&cell) as _);
             let (has_failed, generation, counted, prompts, generated) = Default::default();
-            let gpu = OnGpu {
+            let mut gpu = OnGpu {
                 name,
                 cell,
                 device,
@@ -186,6 +201,7 @@ impl Caches {
                 prompts,
                 generated,
             };
+            verdict.err().iter().for_each(|cause| gpu.give_up(cause));
             self.gpus.insert(backend, gpu);
         }
         self.gpus.get_mut(&backend).filter(|gpu| !gpu.has_failed)
@@ -309,6 +325,7 @@ impl OnGpu {
                     self.anchor.clone(),
                     layers,
                     size,
+                    settings::device_config(),
                 ),
                 least_free,
             )

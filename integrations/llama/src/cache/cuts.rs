@@ -1,5 +1,6 @@
 //! Computes splits in parts, with the cache's work between a router and its experts.
 
+use std::error::Error;
 use std::ffi::c_int;
 use std::time::Duration;
 
@@ -11,7 +12,10 @@ use crate::failure::{Result, guarded, root_cause};
 use crate::ggml::{Backend, Ggml, Graph, Hooks, STATUS_FAILED, STATUS_SUCCESS, Tensor};
 use crate::layer;
 
-pub(super) fn tune(name: &'static str, default: f64) -> f64 {
+/// A longer part has several submissions, and the GPU is not kept waiting for its first.
+const MOST_NODES_HELD: usize = 160;
+
+pub fn tune(name: &'static str, default: f64) -> f64 {
     std::env::var(format!("TUNE_{name}")).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
 }
 
@@ -113,19 +117,22 @@ impl<'a> Cuts<'a> {
                 };
                 match outcome {
                     Ok(late) => self.current = Some((reader.cut, late)),
-                    Err(cause) => {
-                        self.failure = Some(root_cause(&*cause));
-                        return STATUS_FAILED;
-                    }
+                    Err(cause) => return self.fail(&*cause),
                 }
             }
-            ggml.with_part(split, &nodes[start..], |part| {
-                (ggml.backend_graph_compute_async)(served.backend, part)
-            })
+            let compute = |part| (ggml.backend_graph_compute_async)(served.backend, part);
+            let status =
+                self.store.queue.join(false, || ggml.with_part(split, &nodes[start..], compute));
+            self.store.queue.flush().map_or_else(|cause| self.fail(&*cause), |()| status)
         }
     }
 
-    /// Returns once the nodes, and any copies that the scheduler has recorded, are in the queue.
+    fn fail(&mut self, cause: &dyn Error) -> c_int {
+        self.failure = Some(root_cause(cause));
+        STATUS_FAILED
+    }
+
+    /// Afterwards the nodes, and any copies that the scheduler has recorded, come before the next signal.
     ///
     /// # Safety
     /// As for `compute_split`.
@@ -136,10 +143,15 @@ impl<'a> Cuts<'a> {
             let compute = |part| (ggml.backend_graph_compute_async)(backend, part);
             let (status, watched) = layer::watch(|| match nodes {
                 [] => STATUS_SUCCESS,
-                _ => ggml.with_part(split, nodes, compute),
+                _ => self
+                    .store
+                    .queue
+                    .join(nodes.len() <= tune("HELD", MOST_NODES_HELD as f64) as usize, || {
+                        ggml.with_part(split, nodes, compute)
+                    }),
             });
             if watched.submitted_to_compute.is_none() {
-                (ggml.backend_synchronize)(backend);
+                self.store.queue.join(false, || (ggml.backend_synchronize)(backend));
             }
             self.cpu.take().inspect(|&cpu| ggml.pause_threads(cpu));
             status
@@ -149,8 +161,11 @@ impl<'a> Cuts<'a> {
     /// Hands the router's ids to the cache, and makes the GPU wait for the first experts, or for all.
     /// Gives the point of those that are left.
     fn fetch(&mut self, cut: &Cut, needs_all: bool) -> Result<Option<Point>> {
-        // SAFETY: the copies were made for the graph that is running, and the cache's own buffers.
-        let routed = unsafe { self.store.queue.publish(&cut.copies) }?;
+        let readback =
+            &mut self.store.exchange.as_mut().ok_or("the cache has no exchange")?.readback;
+        // SAFETY: the tables were made for the graph that is running, and the cache's own buffer.
+        let routed =
+            unsafe { self.store.queue.signal_after(|done| readback.record(&cut.tables, done)) }?;
         if let Some(layer) = self.store.held.take() {
             self.store.experts.release(layer, routed)?;
         }
@@ -159,7 +174,7 @@ impl<'a> Cuts<'a> {
             tokens: cut.tokens,
             experts_per_token: cut.experts_per_token,
             ids: self.served.ids.clone(),
-            ids_stride: cut.ids_stride,
+            ids_stride: 0,
             slots: self.served.slots.clone(),
             early_tensors: cut.early_tensors,
             next_scores: cut.scores.map_or(0, |(_, address)| address) as *const f32,
@@ -173,8 +188,9 @@ impl<'a> Cuts<'a> {
         self.wait_for(first).map(|()| Some(ready).filter(|&ready| ready != first))
     }
 
-    fn wait_for(&self, point: Point) -> Result<()> {
+    fn wait_for(&mut self, point: Point) -> Result<()> {
         if self.needs_flush {
+            self.store.queue.flush()?;
             self.store.device.flush(point, Duration::MAX)?;
         }
         // SAFETY: the point's copies do not come through this queue, or are in it. The store waits
@@ -183,7 +199,11 @@ impl<'a> Cuts<'a> {
     }
 
     /// Returns once every fetch has been submitted. An error means that the pass's results are void.
-    pub fn finish(self) -> Result<(), String> {
+    pub fn finish(mut self) -> Result<(), String> {
+        // After a failure, some of ggml's work may be left.
+        if let Err(cause) = self.store.queue.flush() {
+            self.fail(&*cause);
+        }
         // They are served in order, so only the last is waited for.
         let flush = |&point: &Point| self.store.device.flush(point, Duration::MAX).err();
         let causes: Vec<_> = self.fetched.iter().rev().filter_map(flush).collect();

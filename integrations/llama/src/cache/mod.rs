@@ -9,11 +9,13 @@ mod choice;
 mod cuts;
 mod layers;
 mod planned;
+mod proof;
 mod served;
 mod store;
 mod tally;
 
-pub use caches::{Caches, small_batch};
+pub use caches::{Caches, can_be_served, small_batch};
+pub use cuts::tune;
 pub use layers::{ExpertLayer, find_layers};
 pub use planned::Planned;
 pub use served::StandIns;

@@ -1,16 +1,15 @@
 //! The layers that a cache serves in one planned graph.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use sluice::Integers;
+use sluice::{Integers, Table};
 
 use super::layers::{ExpertLayer, ExpertOp};
 use super::store::Store;
 use crate::failure::Result;
 use crate::ggml::{Arena, BIAS_SOURCE, Backend, CHOICES_SOURCE, Ggml, Graph, Location, Op, Tensor};
-use crate::layer::{HostCopy, VulkanBuffer, Watched};
-use crate::ring::ALIGNMENT;
+use crate::layer::Watched;
+use crate::ring::{ALIGNMENT, locate};
 
 /// The next router is applied early only to batches this small. Larger ones use most experts anyway.
 const MOST_TOKENS_TO_GUESS_FOR: u32 = 8;
@@ -72,10 +71,9 @@ pub struct Cut {
     pub layer: usize,
     pub tokens: u32,
     pub experts_per_token: u32,
-    pub ids_stride: u32,
-    /// The ids, and then the scores if there are any, go to the mailbox by these.
-    pub copies: Vec<HostCopy>,
-    /// A matmul of the next layer's router and this layer's input, and its result in the mailbox.
+    /// The ids, and then the scores if there are any.
+    pub tables: Vec<Table>,
+    /// A matmul of the next layer's router and this layer's input, and its result's address in host memory.
     pub scores: Option<(Tensor, usize)>,
     pub early_tensors: usize,
 }
@@ -119,34 +117,33 @@ impl Served {
         let layers: Vec<_> = layers.iter().filter(|layer| layer.tokens > 0).collect();
         // SAFETY: the caller's contract.
         unsafe {
-            // The scheduler may have put a copy in place of the router's own tensor.
-            let choices_of =
-                |layer: &ExpertLayer| ggml.source(layer.matmuls[0].node, CHOICES_SOURCE);
-            let spans =
-                layers.iter().filter_map(|it| choices_of(it)).map(|it| (ggml.nbytes)(it) as u64);
-            let scores_at = spans.max().unwrap_or(0).next_multiple_of(ALIGNMENT);
+            let counts =
+                layers.iter().map(|it| u64::from(it.tokens) * u64::from(it.experts_per_token));
+            let scores_at = (INTEGER * counts.max().unwrap_or(0)).next_multiple_of(ALIGNMENT);
             let most_experts =
                 layers.iter().map(|layer| u64::from(layer.experts)).max().unwrap_or(0);
             let scores_size = INTEGER * most_experts * u64::from(MOST_TOKENS_TO_GUESS_FOR);
             store.reserve_exchange(scores_at + scores_size + ALIGNMENT)?;
             let (store, exchange) = (&*store, store.exchange.as_ref().ok_or("no exchange")?);
-            let (mailbox, own) =
-                (exchange.mailbox.raw_buffer().ok_or("no mailbox")?, &exchange.buffer);
+            let (host, own) = (exchange.readback.data(), &exchange.buffer);
+            let wrapped = gpu.wrap(&own.vulkan, &store.device)?;
 
             let (mut cuts, mut readers) = (Vec::new(), HashMap::new());
             for (at, layer) in layers.iter().enumerate() {
                 let index = store.place_of(layer).ok_or("a layer has no place in the cache")?.index;
-                let choices = choices_of(layer).ok_or("a matmul has no choices")?;
-                let (from, offset) =
-                    locate(ggml, choices, |size| buffers.buffer_of_size(&gpu, size))?;
+                // The scheduler may have put a copy in place of the router's own tensor.
+                let choices = ggml
+                    .source(layer.matmuls[0].node, CHOICES_SOURCE)
+                    .ok_or("a matmul has no choices")?;
+                let (from, offset) = locate(ggml, choices, buffers, &gpu)
+                    .ok_or("the router's choices cannot be found in Vulkan")?;
                 let [step, row, ..] = ggml.strides(choices).map(|bytes| bytes as u64);
-                if step != INTEGER
-                    || (layer.tokens > 1 && row < INTEGER * u64::from(layer.experts_per_token))
-                {
+                if step != INTEGER || !row.is_multiple_of(INTEGER) {
                     return Err("the router's choices have an unfamiliar layout".into());
                 }
-                let size = (ggml.nbytes)(choices) as u64;
-                let mut copies = vec![HostCopy::new((from.raw, offset), (mailbox, 0), size)];
+                let (from, rows) = ((gpu.wrap(&from, &store.device)?, offset), layer.tokens);
+                let (columns, stride) = (layer.experts_per_token, (row / INTEGER).try_into()?);
+                let mut tables = vec![Table { from, rows, columns, stride, to: 0 }];
 
                 let is_next = |next: &&&&ExpertLayer| {
                     store.place_of(next).is_some_and(|it| it.index == index + 1)
@@ -157,12 +154,9 @@ impl Served {
                     .and_then(|next| scores_for(ggml, &arena, layer, next));
                 if let Some(node) = scores {
                     ggml.set_location(node, own.location_at(scores_at));
-                    let size = (ggml.nbytes)(node) as u64;
-                    copies.push(HostCopy::new(
-                        (own.vulkan.raw, scores_at),
-                        (mailbox, scores_at),
-                        size,
-                    ));
+                    let (from, to) = ((wrapped.clone(), scores_at), (scores_at / INTEGER) as u32);
+                    let columns = ggml.extents(node)[0] as u32;
+                    tables.push(Table { from, rows, columns, stride: columns, to });
                 }
 
                 let slots =
@@ -180,10 +174,8 @@ impl Served {
                     layer: index,
                     tokens: layer.tokens,
                     experts_per_token: layer.experts_per_token,
-                    ids_stride: if layer.tokens > 1 { (row / INTEGER) as u32 } else { 0 },
-                    copies,
-                    scores: scores
-                        .map(|node| (node, exchange.mailbox.data() as usize + scores_at as usize)),
+                    tables,
+                    scores: scores.map(|node| (node, host as usize + scores_at as usize)),
                     early_tensors,
                 });
             }
@@ -197,31 +189,11 @@ impl Served {
                 Some(address) if crate::cache::cuts::tune("BAR", 1.0) > 0.0 => {
                     Integers::Mapped(address as *mut i32)
                 }
-                _ => Integers::Buffer(gpu.wrap(&own.vulkan, &store.device)?, 0),
+                _ => Integers::Buffer(wrapped, 0),
             };
-            let ids = Integers::Mapped(exchange.mailbox.data().cast());
+            let ids = Integers::Mapped(host.cast());
             Ok(Self { backend, cuts, readers, slots, ids, _tensors: arena })
         }
-    }
-}
-
-/// A tensor's buffer in Vulkan, which `find` knows by its size, and its offset there.
-///
-/// # Safety
-/// The tensor must be alive.
-unsafe fn locate(
-    ggml: &Ggml,
-    tensor: Tensor,
-    find: impl FnOnce(u64) -> Option<Arc<VulkanBuffer>>,
-) -> Result<(Arc<VulkanBuffer>, u64)> {
-    // SAFETY: the caller's contract.
-    unsafe {
-        let Location { buffer, address } = ggml.location(tensor);
-        let home = buffer.filter(|&it| !(ggml.backend_buffer_is_host)(it));
-        let home = home.ok_or("the router's choices are not on the GPU")?;
-        let vulkan = find((ggml.backend_buffer_get_size)(home) as u64);
-        let vulkan = vulkan.ok_or("the scheduler's buffers cannot be found in Vulkan")?;
-        Ok((vulkan, (address - (ggml.backend_buffer_get_base)(home) as usize) as u64))
     }
 }
 

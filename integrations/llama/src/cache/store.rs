@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use sluice::{ExpertTensor, Experts, ExpertsConfig, Pinned};
+use sluice::{DeviceConfig, ExpertTensor, Experts, ExpertsConfig, Pinned, Readback};
 
 use super::layers::ExpertLayer;
 use super::tally::Tally;
 use crate::failure::Result;
 use crate::ggml::{Arena, Device, Ggml, Tensor};
 use crate::layer::{ComputeQueue, Tenant};
+use crate::plan;
 use crate::ring::{ALIGNMENT, GpuBuffer};
-use crate::{plan, settings};
 
 /// ggml's kernels count a tensor's elements in 32 bits.
 const MOST_ELEMENTS: u64 = u32::MAX as u64;
@@ -33,7 +33,7 @@ pub struct Place {
 /// Memory for what passes between a router and the cache. One layer at a time uses it.
 pub struct Exchange {
     /// The ids and the next layer's scores, as the GPU copies them out.
-    pub mailbox: Pinned,
+    pub readback: Readback,
     /// The slot numbers, and those scores as they are computed.
     pub buffer: GpuBuffer,
 }
@@ -68,8 +68,9 @@ impl Store {
         anchor: Arc<GpuBuffer>,
         layers: &[&ExpertLayer],
         budget: u64,
+        mut config: DeviceConfig,
     ) -> Result<Self> {
-        let (gpu, mut config) = (anchor.gpu.clone(), settings::device_config());
+        let gpu = anchor.gpu.clone();
         config.staging_size = config.staging_size.or(Some(STAGING));
         let weights: Vec<_> =
             layers.iter().flat_map(|it| &it.matmuls).map(|op| op.weight).collect();
@@ -154,16 +155,21 @@ impl Store {
         (has_all && layer.most_in_use() <= place.slots).then_some(place)
     }
 
-    /// Makes each part of the exchange at least this large. No graph may be using it.
+    /// Makes each part of the exchange at least this large. Nothing that was served before stays valid.
     pub fn reserve_exchange(&mut self, size: u64) -> Result<&Exchange> {
-        let exchange = match self.exchange.take().filter(|it| it.mailbox.size() >= size) {
+        // SAFETY: the anchor keeps the device. The last pass may still be reading its slot numbers.
+        self.exchange
+            .iter()
+            .filter(|it| it.buffer.vulkan.size < size)
+            .for_each(|_| unsafe { self.anchor.gpu.wait_for_compute_queue() });
+        let exchange = match self.exchange.take().filter(|it| it.buffer.vulkan.size >= size) {
             Some(exchange) => exchange,
             None => {
                 let size = size.next_power_of_two();
                 // SAFETY: the anchor keeps the device.
                 let buffer = unsafe { GpuBuffer::allocate(self.ggml, self.ggml_device, size) };
                 let buffer = buffer.ok_or("there is no GPU memory for slot numbers")?;
-                Exchange { mailbox: self.device.allocate_pinned(size)?, buffer }
+                Exchange { readback: self.device.create_readback((size / 4).try_into()?)?, buffer }
             }
         };
         Ok(self.exchange.insert(exchange))

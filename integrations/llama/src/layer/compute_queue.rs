@@ -1,49 +1,31 @@
-//! The waits and signals that the plug-in puts between two splits on ggml's compute queue.
+//! The waits and signals that the plug-in puts between ggml's graphs on its compute queue.
 
 use std::sync::Arc;
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use sluice::Point;
 
+use super::batch::Batch;
 use super::below;
 use super::gpu::Gpu;
 use crate::failure::Result;
-
-/// The recording thread gets no more routers ahead of the GPU than this. A driver's queue could
-/// otherwise fill up behind a wait, and block a submission under a lock that the signal needs.
-const MOST_AHEAD: usize = 8;
-
-/// A range of a buffer to copy into one in host memory.
-pub struct HostCopy {
-    from: vk::Buffer,
-    to: vk::Buffer,
-    range: vk::BufferCopy,
-}
-
-impl HostCopy {
-    pub fn new(from: (vk::Buffer, u64), to: (vk::Buffer, u64), size: u64) -> Self {
-        let range = vk::BufferCopy { src_offset: from.1, dst_offset: to.1, size };
-        Self { from: from.0, to: to.0, range }
-    }
-}
 
 /// All that it has submitted must have finished before it is dropped.
 pub struct ComputeQueue {
     gpu: Arc<Gpu>,
     pool: vk::CommandPool,
     barrier: vk::CommandBuffer,
-    /// For [`Self::publish`], the least recently used first, each with the value that ends its work.
-    publishers: [(vk::CommandBuffer, u64); MOST_AHEAD],
     timeline: vk::Semaphore,
     signalled: u64,
+    batch: Batch,
 }
 
 impl ComputeQueue {
     /// # Safety
     /// ggml must keep the device until the result is dropped.
     pub unsafe fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let (pool, barrier, publishers, timeline) = Default::default();
-        let mut made = Self { gpu: gpu.clone(), pool, barrier, publishers, timeline, signalled: 0 };
+        let (pool, barrier, timeline, batch) = Default::default();
+        let mut made = Self { gpu: gpu.clone(), pool, barrier, timeline, signalled: 0, batch };
         // SAFETY: the caller's contract.
         unsafe { made.create() }
             .map_err(|cause| format!("a Vulkan object could not be made: {cause}"))?;
@@ -56,11 +38,17 @@ impl ComputeQueue {
         let device = &self.gpu.functions;
         let mut kind =
             vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
-        let pool = vk::CommandPoolCreateInfo::default()
-            .flags(vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER)
-            .queue_family_index(self.gpu.compute_family());
+        let pool =
+            vk::CommandPoolCreateInfo::default().queue_family_index(self.gpu.compute_family());
         let begin = vk::CommandBufferBeginInfo::default()
             .flags(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE);
+        // These are all that ggml uses, and a barrier on every stage costs several times as much.
+        let stages = Stage::COMPUTE_SHADER | Stage::TRANSFER;
+        let writes = Access::SHADER_WRITE | Access::TRANSFER_WRITE;
+        // The CPU may write slot numbers after the wait has been submitted.
+        let barrier = vk::MemoryBarrier::default()
+            .src_access_mask(writes | Access::HOST_WRITE)
+            .dst_access_mask(writes | Access::SHADER_READ | Access::TRANSFER_READ);
         // SAFETY: the caller's contract, and the pool and its buffer are ours alone.
         unsafe {
             self.timeline = device
@@ -69,113 +57,70 @@ impl ComputeQueue {
             let wanted = vk::CommandBufferAllocateInfo::default()
                 .command_pool(self.pool)
                 .command_buffer_count(1);
-            for commands in
-                self.publishers.iter_mut().map(|it| &mut it.0).chain([&mut self.barrier])
-            {
-                below::allocate_command_buffers(device.handle(), &wanted, commands).result()?;
-            }
+            below::allocate_command_buffers(device.handle(), &wanted, &raw mut self.barrier)
+                .result()?;
             device.begin_command_buffer(self.barrier, &begin)?;
-            // The CPU may write slot numbers after the wait has been submitted.
-            let writes =
-                (Stage::ALL_COMMANDS | Stage::HOST, Access::MEMORY_WRITE | Access::HOST_WRITE);
-            let uses = (Stage::ALL_COMMANDS, Access::MEMORY_READ | Access::MEMORY_WRITE);
-            record_barrier(device, self.barrier, writes, uses);
+            let (earlier, flags) = (stages | Stage::HOST, Default::default());
+            device.cmd_pipeline_barrier(self.barrier, earlier, stages, flags, &[barrier], &[], &[]);
             device.end_command_buffer(self.barrier)
         }
     }
 
-    /// Makes all that ggml submits from now on wait for `points`, and for its own earlier work.
+    /// Makes all that ggml submits from now on wait for `points`, and for its own earlier work. The wait
+    /// is only submitted by [`Self::flush`], or with the work in [`Self::join`].
     ///
     /// # Safety
     /// The points must be flushed, unless their work is for another queue. Their device must live
     /// until the queue has passed the wait.
-    pub unsafe fn wait_for(&self, points: &[Point]) -> Result<()> {
-        let (semaphores, values): (Vec<_>, Vec<_>) =
-            points.iter().map(|point| (point.raw(), point.value())).unzip();
-        let stages = vec![Stage::ALL_COMMANDS; points.len()];
-        let mut values = vk::TimelineSemaphoreSubmitInfo::default().wait_semaphore_values(&values);
-        let batch = vk::SubmitInfo::default()
-            .wait_semaphores(&semaphores)
-            .wait_dst_stage_mask(&stages)
-            .command_buffers(std::slice::from_ref(&self.barrier))
-            .push_next(&mut values);
-        // SAFETY: the caller's contract.
-        unsafe { self.gpu.submit(batch) }
+    pub unsafe fn wait_for(&mut self, points: &[Point]) -> Result<()> {
+        self.flush()?;
+        self.batch.waits.extend(points);
+        if crate::cache::tune("BARRIER", 1.0) > 0.0 {
+            self.batch.commands.push(self.barrier);
+        }
+        Ok(())
+    }
+
+    /// Runs `compute`, and submits its first work together with the last wait. With `holds_last`, its
+    /// last work goes with the next signal or flush.
+    pub fn join<T>(&mut self, holds_last: bool, compute: impl FnOnce() -> T) -> T {
+        self.batch.join(&self.gpu, holds_last, compute)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.submit(None)
     }
 
     /// Gives the point at which all that ggml has submitted so far is done.
     pub fn signal(&mut self) -> Result<Point> {
-        self.signal_after(&[])
-    }
-
-    /// Gives the point at which that is done, and the CPU can read these copies of its results.
-    ///
-    /// # Safety
-    /// The ranges must be inside their buffers, which must outlive the work.
-    pub unsafe fn publish(&mut self, copies: &[HostCopy]) -> Result<Point> {
-        let (device, (commands, last_use)) = (&self.gpu.functions, self.publishers[0]);
-        let (semaphores, values) = ([self.timeline], [last_use]);
-        let wait = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
-        let begin = vk::CommandBufferBeginInfo::default()
-            .flags(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT);
-        // SAFETY: the caller's contract and that of `new`. After the wait the commands are not pending.
-        let record = || unsafe {
-            if device.get_semaphore_counter_value(self.timeline)? < last_use {
-                device.wait_semaphores(&wait, u64::MAX)?;
-            }
-            device.begin_command_buffer(commands, &begin)?;
-            let copying = (Stage::TRANSFER, Access::TRANSFER_READ | Access::TRANSFER_WRITE);
-            record_barrier(device, commands, (Stage::ALL_COMMANDS, Access::MEMORY_WRITE), copying);
-            copies
-                .iter()
-                .for_each(|it| device.cmd_copy_buffer(commands, it.from, it.to, &[it.range]));
-            record_barrier(device, commands, copying, (Stage::HOST, Access::HOST_READ));
-            device.end_command_buffer(commands)
-        };
-        record().map_err(|cause| format!("a router's choices could not be copied: {cause}"))?;
-        let point = self.signal_after(&[commands])?;
-        self.publishers[0].1 = point.value();
-        self.publishers.rotate_left(1);
+        let point = self.next_point();
+        self.submit(Some(point))?;
+        self.signalled += 1;
         Ok(point)
     }
 
-    fn signal_after(&mut self, commands: &[vk::CommandBuffer]) -> Result<Point> {
-        let (semaphores, next) = ([self.timeline], [self.signalled + 1]);
-        let mut values = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&next);
-        let batch = vk::SubmitInfo::default()
-            .command_buffers(commands)
-            .signal_semaphores(&semaphores)
-            .push_next(&mut values);
-        // SAFETY: the contract of `new`. The semaphore lives as long as this does.
-        unsafe {
-            self.gpu.submit(batch)?;
-            self.signalled += 1;
-            Ok(Point::from_raw(self.timeline, self.signalled))
-        }
+    /// The same, after the commands that `record` gives for that point.
+    ///
+    /// # Safety
+    /// They must be valid for the queue until then.
+    pub unsafe fn signal_after(
+        &mut self,
+        record: impl FnOnce(Point) -> sluice::Result<vk::CommandBuffer>,
+    ) -> Result<Point> {
+        self.batch.commands.push(record(self.next_point())?);
+        self.signal()
     }
-}
 
-/// # Safety
-/// `commands` must be recording.
-unsafe fn record_barrier(
-    device: &ash::Device,
-    commands: vk::CommandBuffer,
-    from: (Stage, Access),
-    to: (Stage, Access),
-) {
-    let barrier = vk::MemoryBarrier::default().src_access_mask(from.1).dst_access_mask(to.1);
-    // SAFETY: the caller's contract.
-    unsafe {
-        device.cmd_pipeline_barrier(
-            commands,
-            from.0,
-            to.0,
-            Default::default(),
-            &[barrier],
-            &[],
-            &[],
-        )
-    };
+    fn next_point(&self) -> Point {
+        // SAFETY: the semaphore lives as long as this does.
+        unsafe { Point::from_raw(self.timeline, self.signalled + 1) }
+    }
+
+    fn submit(&mut self, signal: Option<Point>) -> Result<()> {
+        // SAFETY: the contracts of `new`, and of the calls that have filled the batch.
+        let outcome = unsafe { self.batch.submit(&self.gpu, signal) };
+        Ok(outcome.map_err(|cause| format!("vkQueueSubmit failed: {cause}"))?)
+    }
 }
 
 impl Drop for ComputeQueue {

@@ -222,13 +222,11 @@ impl Gpu {
 
     /// # Safety
     /// ggml must still have the device, and the batch must be valid for its compute queue.
-    pub(super) unsafe fn submit(&self, batch: vk::SubmitInfo<'_>) -> Result<()> {
+    pub(super) unsafe fn submit(&self, batch: vk::SubmitInfo<'_>) -> Result<(), vk::Result> {
         let queue = self.compute_queue();
         // SAFETY: the caller's contract, and the queue is held.
         let submit = || unsafe { self.functions.queue_submit(queue, &[batch], vk::Fence::null()) };
-        Ok(self
-            .submitting(queue, submit)
-            .map_err(|cause| format!("vkQueueSubmit failed: {cause}"))?)
+        self.submitting(queue, submit)
     }
 
     /// Has `queue` to itself meanwhile. The others go on, since it may be waiting for their next work.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ash::vk;
 use sluice_layer_base::raw::{self, Allocator};
 
+use super::batch;
 use super::below::{self, DEVICES, INSTANCES};
 use super::gpu::Gpu;
 use super::watch;
@@ -143,9 +144,12 @@ unsafe extern "system" fn unmap_memory(device: vk::Device, memory: vk::DeviceMem
     unsafe { gpu.functions.unmap_memory(memory) };
 }
 
-fn submit(
+/// # Safety
+/// `may_join` must be empty, or be all that `call` submits.
+unsafe fn submit(
     queue: vk::Queue,
     has_commands: bool,
+    may_join: &[vk::SubmitInfo<'_>],
     call: impl FnOnce(&Gpu) -> Result<(), vk::Result>,
 ) -> vk::Result {
     on(Gpu::of_queue(queue), |gpu| {
@@ -154,7 +158,11 @@ fn submit(
                 watched.submitted_to_compute = Some(queue == gpu.compute_queue())
             });
         }
-        gpu.submitting(queue, || call(gpu))
+        // SAFETY: the caller's contract.
+        match unsafe { batch::before_use(queue, may_join) }? {
+            true => Ok(()),
+            false => gpu.submitting(queue, || call(gpu)),
+        }
     })
 }
 
@@ -168,7 +176,10 @@ unsafe extern "system" fn queue_submit(
     unsafe {
         let batches = raw::slice(batches, count);
         let has_commands = batches.iter().any(|batch| batch.command_buffer_count > 0);
-        submit(queue, has_commands, |gpu| gpu.functions.queue_submit(queue, batches, fence))
+        let may_join = if fence == vk::Fence::null() { batches } else { &[] };
+        submit(queue, has_commands, may_join, |gpu| {
+            gpu.functions.queue_submit(queue, batches, fence)
+        })
     }
 }
 
@@ -183,7 +194,7 @@ unsafe extern "system" fn queue_submit2<const FROM_EXTENSION: bool>(
     unsafe {
         let has_commands =
             raw::slice(batches, count).iter().any(|b| b.command_buffer_info_count > 0);
-        submit(queue, has_commands, |gpu| {
+        submit(queue, has_commands, &[], |gpu| {
             let device = gpu.functions.handle();
             let next: vk::PFN_vkQueueSubmit2 =
                 below::resolved((DEVICES.get(device).resolve)(device, name.as_ptr()))?;
@@ -194,12 +205,18 @@ unsafe extern "system" fn queue_submit2<const FROM_EXTENSION: bool>(
 
 unsafe extern "system" fn queue_wait_idle(queue: vk::Queue) -> vk::Result {
     // SAFETY: Vulkan's contract for this call.
-    on(Gpu::of_queue(queue), |gpu| unsafe { gpu.wait_for_queue(queue) })
+    on(Gpu::of_queue(queue), |gpu| unsafe {
+        batch::before_use(queue, &[])?;
+        gpu.wait_for_queue(queue)
+    })
 }
 
 unsafe extern "system" fn device_wait_idle(device: vk::Device) -> vk::Result {
     // SAFETY: Vulkan's contract for this call.
-    on(Gpu::of(device), |gpu| unsafe { gpu.wait_for_each_queue() })
+    on(Gpu::of(device), |gpu| unsafe {
+        batch::before_use(gpu.compute_queue(), &[])?;
+        gpu.wait_for_each_queue()
+    })
 }
 
 /// This is how ggml learns how much memory is free, by which llama.cpp places a model.

@@ -1,5 +1,6 @@
 //! The Vulkan layer. It adds Sluice's queues to ggml's device, and leaves other programs' alone.
 
+mod batch;
 mod below;
 mod buffers;
 mod compute_queue;
@@ -11,7 +12,7 @@ mod tenants;
 mod watch;
 
 pub use buffers::VulkanBuffer;
-pub use compute_queue::{ComputeQueue, HostCopy};
+pub use compute_queue::ComputeQueue;
 pub use entry::{has_seen_ggml, refusal};
 pub use gpu::Gpu;
 pub use split_timer::SplitTimer;
