@@ -66,6 +66,11 @@ impl Sender {
         Ok(())
     }
 
+    /// The point at which there is next something to retire.
+    pub fn oldest_copy(&self) -> Option<Point> {
+        (self.express.in_flight() > 0).then(|| self.express.finished().next())
+    }
+
     /// Writes the slot numbers and sends the parts. Where no copy is needed, the CPU signals.
     ///
     /// # Safety

@@ -162,11 +162,12 @@ impl Server {
         if self.scheduler.has_failed() {
             self.scheduler.check_usable()?;
         }
-        if self.scheduler.is_paused() {
-            return Ok(if request.is_some() { Next::WaitOutPause } else { Next::Wait(None) });
-        }
         let mut contents = self.contents.lock();
         fetcher.sender.retire(&mut contents)?;
+        if self.scheduler.is_paused() {
+            let idle = Next::Wait(fetcher.sender.oldest_copy());
+            return Ok(if request.is_some() { Next::WaitOutPause } else { idle });
+        }
         let mut awaited =
             request.as_ref().map_or(Ok(None), |it| it.obstacle(&self.scheduler.gpu))?;
         if let Some(due) = request.as_ref().filter(|_| awaited.is_none()) {
@@ -186,13 +187,11 @@ impl Server {
         } else if !is_closing && fetcher.guesser.send_piece(&mut contents, &mut fetcher.sender)? {
             return Ok(Next::Step);
         }
-        let express = &fetcher.sender.express;
-        if express.is_staging() {
+        if fetcher.sender.express.is_staging() {
             std::thread::yield_now();
             return Ok(Next::Step);
         }
-        let oldest_copy = (express.in_flight() > 0).then(|| express.finished().next());
-        Ok(Next::Wait(oldest_copy.or(awaited)))
+        Ok(Next::Wait(fetcher.sender.oldest_copy().or(awaited)))
     }
 
     /// The first request's points have been submitted or signalled.
