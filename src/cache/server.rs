@@ -119,7 +119,9 @@ impl Server {
             fetcher.leases.take_releases(&mut requests.releases);
             fetcher.hand_over(&mut contents)
         };
-        fetcher.as_mut().map_or(Ok(Pending::default()), hand_over)
+        let pending = fetcher.as_mut().map_or(Ok(Pending::default()), hand_over);
+        // A guess whose submission failed would pass for cached.
+        pending.inspect_err(|cause| self.scheduler.fail(cause.clone()))
     }
 
     fn run(&self) {
@@ -260,8 +262,12 @@ impl Bypass for Server {
             Some(deadline) => self.fetcher.try_lock_until(deadline),
             None => Some(self.fetcher.lock()),
         };
-        let Some(fetcher) = fetcher else { return false };
-        let last = fetcher.as_ref().map(|fetcher| fetcher.sender.express.submitted());
+        let Some(mut fetcher) = fetcher else { return false };
+        // A guess that is left in staging would be submitted during the pause.
+        let last = fetcher.as_mut().map(|Fetcher { sender, .. }| {
+            sender.express.finish_staging().unwrap_or_else(|cause| self.scheduler.fail(cause));
+            sender.express.submitted()
+        });
         drop(fetcher);
         let left =
             deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));

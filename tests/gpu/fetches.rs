@@ -283,6 +283,22 @@ fn a_right_guess_is_a_hit_and_a_wrong_one_does_no_harm() {
 }
 
 #[test]
+fn guesses_that_are_still_being_staged_spoil_no_fetch() {
+    let (device, mut random) = (device(), fastrand::Rng::with_seed(2));
+    let model = Model::new(&device, [2, 4], &[400_000], &[Ordinary]);
+    let cache = Cache::new(&device, &model, 2);
+    for _ in 0..8 {
+        let (guess, id) = (random.usize(0..4), random.i32(0..4));
+        let (first, second) = (Routing::new(0, &[id]).foreseeing(guess, 4), Routing::new(1, &[id]));
+        let ready = cache.start(&first, NOW).ready;
+        cache.release(&first, NOW);
+        // The guess begins while the first fetch's copies are on their way.
+        cache.check(&second, cache.start(&second, ready).ready);
+        cache.release(&second, NOW);
+    }
+}
+
+#[test]
 fn a_prompt_sends_only_what_is_absent_and_sends_the_next_layer_ahead() {
     let device = device();
     let model = small_model(&device);

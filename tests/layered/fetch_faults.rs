@@ -73,6 +73,20 @@ fn each_allocation_and_submit_fails_in_turn() {
 }
 
 #[test]
+fn half_of_a_large_copy_is_waited_for_when_the_other_is_refused() {
+    under("starve=transfer", |layer| {
+        let device = device();
+        let model = Model::new(&device, [1, 2], &[5 << 20], &[Pinned]);
+        let (cache, routing) = (Cache::new(&device, &model, 1), Routing::new(0, &[1]));
+        layer.set("fail_submit=2");
+        let ready = cache.start(&routing, NOW).ready;
+        refused(device.wait(ready, LONG), ErrorKind::DeviceFailed, "vkQueueSubmit");
+        drop(cache);
+        assert_eq!(layer.errors(), [""; 0]);
+    });
+}
+
+#[test]
 fn a_failure_elsewhere_ends_a_fetch_whose_ids_never_come() {
     under("", |layer| {
         let device = device();

@@ -57,14 +57,16 @@ fn hits_take_no_submission_and_do_not_wait_for_guesses_that_they_do_not_need() {
 
 #[test]
 fn a_hit_waits_for_a_guess_that_is_on_its_way() {
-    under("", |layer| {
-        let device = device();
-        let model = small_model(&device);
-        let cache = Cache::new(&device, &model, 4);
-        hold_a_guess(layer, &cache, 1);
-        check_behind_hold(layer, &cache, Routing::new(1, &[1]));
-        assert_eq!((cache.stats().right_guesses, cache.stats().misses), (1, 1));
-    });
+    for source in [Pinned, Ordinary] {
+        under("", |layer| {
+            let device = device();
+            let model = Model::new(&device, [2, 4], &[64], &[source]);
+            let cache = Cache::new(&device, &model, 4);
+            hold_a_guess(layer, &cache, 1);
+            check_behind_hold(layer, &cache, Routing::new(1, &[1]));
+            assert_eq!((cache.stats().right_guesses, cache.stats().misses), (1, 1));
+        });
+    }
 }
 
 #[test]
@@ -84,18 +86,20 @@ fn a_hit_does_not_overtake_an_earlier_miss() {
 // The layer runs a queue in order, where a GPU may overlap its copies. So the wait is counted.
 #[test]
 fn a_miss_waits_on_the_gpu_for_the_wrong_guess_that_it_overwrites() {
-    under("", |layer| {
-        let device = device();
-        let model = small_model(&device);
-        let cache = Cache::new(&device, &model, 2);
-        hold_a_guess(layer, &cache, 1);
-        let (routing, before) = (Routing::new(1, &[2, 3]), layer.count("gpu_waits"));
-        let ready = cache.start(&routing, NOW).ready;
-        let waits = device.flush(ready, LONG).map(|()| layer.count("gpu_waits") - before);
-        layer.set("hold=none");
-        cache.check(&routing, ready);
-        assert_eq!(waits, Ok(1));
-    });
+    for source in [Pinned, Ordinary] {
+        under("", |layer| {
+            let device = device();
+            let model = Model::new(&device, [2, 4], &[64], &[source]);
+            let cache = Cache::new(&device, &model, 2);
+            hold_a_guess(layer, &cache, 1);
+            let (routing, before) = (Routing::new(1, &[2, 3]), layer.count("gpu_waits"));
+            let ready = cache.start(&routing, NOW).ready;
+            let waits = device.flush(ready, LONG).map(|()| layer.count("gpu_waits") - before);
+            layer.set("hold=none");
+            cache.check(&routing, ready);
+            assert_eq!(waits, Ok(1));
+        });
+    }
 }
 
 #[test]
@@ -114,6 +118,23 @@ fn a_half_sent_guess_is_finished_if_it_is_right_and_forgotten_if_not() {
             assert_eq!(cache.run(Routing::new(1, &[1])), later);
         });
     }
+}
+
+#[test]
+fn a_large_miss_goes_on_two_queues_and_is_ready_after_both() {
+    under("", |layer| {
+        let device = device();
+        let model = Model::new(&device, [1, 2], &[LARGE], &[Pinned]);
+        let cache = Cache::new(&device, &model, 1);
+        let (routing, counts) =
+            (Routing::new(0, &[1]), || ["submits", "gpu_waits"].map(|it| layer.count(it)));
+        layer.set("hold=transfer");
+        let (before, ready) = (counts(), cache.start(&routing, NOW).ready);
+        let after = device.flush(ready, LONG).map(|()| counts());
+        layer.set("hold=none");
+        cache.check(&routing, ready);
+        assert_eq!(after, Ok([before[0] + 2, before[1] + 1]));
+    });
 }
 
 #[test]
