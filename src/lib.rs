@@ -74,7 +74,3 @@ pub use {
     stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot},
     transfer::{CopyKernel, Pinned, Region, TransferStats},
 };
-
-pub(crate) fn tune(name: &'static str, default: f64) -> f64 {
-    std::env::var(format!("TUNE_{name}")).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}

@@ -58,8 +58,7 @@ impl Guesser {
     /// it: by its scores, or else by earlier batches.
     pub fn plan(&mut self, contents: &Contents, fetch: &ExpertFetch, choices: &Choices, sent: u64) {
         self.guesses.settle(fetch.layer, |expert| choices.has(expert));
-        self.piece_size = (sent / PIECES_IN_FETCH)
-            .clamp(crate::tune("PIECE", SMALLEST_PIECE as f64) as u64, LARGEST_PIECE);
+        self.piece_size = (sent / PIECES_IN_FETCH).clamp(SMALLEST_PIECE, LARGEST_PIECE);
         let Some(next) = self.pools.layers.get(fetch.layer + 1) else { return };
         let directory = &contents.directories[next.pool];
         self.guesses.layer = fetch.layer + 1;
@@ -77,8 +76,7 @@ impl Guesser {
         let is_half_sent = self.begun.last().is_some_and(|guess| !guess.bytes.is_empty());
         if (self.guesses.waiting.is_empty() && !is_half_sent)
             || sender.express.is_staging()
-            || sender.express.in_flight()
-                >= crate::tune("FLIGHT", MOST_GUESSES_IN_FLIGHT as f64) as usize
+            || sender.express.in_flight() >= MOST_GUESSES_IN_FLIGHT
         {
             return Ok(false);
         }

@@ -49,8 +49,8 @@ impl Guesses {
         self.candidates.sort_unstable();
         self.candidates.dedup_by_key(|&mut (expert, _)| expert);
         self.candidates.sort_by_key(|&(_, rank)| rank);
-        let least = crate::tune("LEAST", LEAST_PRECISION as f64) as f32;
-        let pays = |&&(_, rank): &&(u32, usize)| self.precision[rank.min(RANKS - 1)] >= least;
+        let pays =
+            |&&(_, rank): &&(u32, usize)| self.precision[rank.min(RANKS - 1)] >= LEAST_PRECISION;
         self.waiting.extend(self.candidates.iter().filter(pays).map(|&(expert, _)| expert));
     }
 

@@ -181,7 +181,7 @@ impl Express {
                 Some(stagers) if self.in_flight() >= ENOUGH_IN_FLIGHT => {
                     stagers.capacity() as usize / 4
                 }
-                _ => crate::tune("GROUP", SMALLEST_GROUP as f64) as usize,
+                _ => SMALLEST_GROUP,
             };
             // SAFETY: the caller's contract.
             unsafe {

@@ -17,7 +17,7 @@ use crate::order::{Lap, Scheduler, Timing};
 const MOST_IN_FLIGHT: usize = 64;
 /// A DMA engine rests for some microseconds between regions, which a second one fills. From this many
 /// bytes on, that gains more than the wait for the second costs.
-const LEAST_SHARED: u64 = 4 << 20;
+const LEAST_SHARED: u64 = 2 << 20;
 
 /// What a call's submissions wait for, and its last one signals.
 #[derive(Clone, Copy, Default)]
@@ -160,8 +160,7 @@ impl Flights {
     ) -> Result<()> {
         self.wait_until_left(MOST_IN_FLIGHT - 1)?;
         let bytes: u64 = copies.iter().map(|copy| copy.range.size).sum();
-        let is_shared =
-            self.second.is_some() && bytes >= crate::tune("SHARED", LEAST_SHARED as f64) as u64;
+        let is_shared = self.second.is_some() && bytes >= LEAST_SHARED;
         let others = if is_shared { split_off(&mut copies, bytes / 2) } else { Vec::new() };
         let (work, mut lap) = ((bytes > 0).then_some((GpuWork::Transfer(c"upload"), bytes)), None);
         let (commands, number) = self.commands.record(|recorder| {

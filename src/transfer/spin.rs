@@ -8,7 +8,9 @@ use crate::os;
 /// Longer than a layer, and than the gap between two tokens.
 const LONGEST_SPIN: Duration = Duration::from_millis(3);
 /// A spinning thread offers its core this often, in case another has work.
-const SPINS_PER_YIELD: u32 = 256;
+const SPINS_PER_YIELD: u32 = 64;
+/// Up to about half a microsecond, in which the other thread of the core has it to itself.
+const PAUSES_PER_SPIN: u32 = 8;
 
 pub(crate) struct Spinner {
     limit: Duration,
@@ -35,7 +37,7 @@ impl Spinner {
         if self.spins.is_multiple_of(SPINS_PER_YIELD) {
             std::thread::yield_now();
         }
-        std::hint::spin_loop();
+        (0..PAUSES_PER_SPIN).for_each(|_| std::hint::spin_loop());
         self.since.elapsed() < self.limit
     }
 }

@@ -33,9 +33,12 @@ pub struct MemoryOptions {
 pub struct Options {
     #[command(flatten)]
     memory: MemoryOptions,
-    /// Print the bytes moved, the link's use and the time spent waiting, as each context ends
+    /// Print the bytes moved, the cache's hit rate and the time spent waiting, as each context ends
     #[arg(long)]
     report: bool,
+    /// Also print the cache's part this often while tokens come; with --report alone, every minute
+    #[arg(long, value_name = "SECONDS", default_value = "auto", hide_default_value = true, value_parser = auto_or(sluice::parse_count))]
+    report_every: Auto<usize>,
     /// Write a timeline of the uploads and of llama.cpp's GPU work, for Perfetto
     #[arg(long, value_name = "FILE", default_value = "auto", hide_default_value = true, value_parser = TraceFlag::parser())]
     trace: TraceFlag,
@@ -81,6 +84,7 @@ pub fn with_plug_in(words: &[OsString], memory: &MemoryOptions) -> Result<Comman
 fn prepare(options: &Options) -> Result<Command> {
     let mut command = with_plug_in(&options.command, &options.memory)?;
     command.envs(options.report.then_some(("SLUICE_REPORT", "1")));
+    command.envs(options.report_every.map(|seconds| ("SLUICE_REPORT_EVERY", seconds.to_string())));
     if let Some(path) = options.trace.path() {
         // Refused now, and not once the model has loaded.
         sluice::Trace::check_file(path)?;

@@ -68,26 +68,21 @@ impl Budget {
     }
 
     /// The size for a new cache, and the free memory below which it is to be evicted. With
-    /// `shares_budget`, there are other weights that need a ring.
+    /// `needs_ring`, there are other weights that need a ring.
     ///
     /// # Safety
     /// The device must be alive, and be `gpu`.
-    pub unsafe fn for_cache(&self, gpu: &Gpu, shares_budget: bool) -> (u64, u64) {
+    pub unsafe fn for_cache(&self, gpu: &Gpu, needs_ring: bool) -> (u64, u64) {
         // SAFETY: the caller's contract.
         let (free, is_known) = unsafe { self.free_memory(gpu) };
-        let Some(limit) = std::env::var("TUNE_MIB")
-            .ok()
-            .and_then(|it| it.parse::<u64>().ok())
-            .map(|it| it << 20)
-            .or(self.limit)
-        else {
+        let Some(limit) = self.limit else {
             let margin = self.margin.max(HEADROOM);
             return (
                 if is_known && !self.is_integrated { free.saturating_sub(margin) } else { 0 },
                 margin / 2,
             );
         };
-        let ring = if shares_budget { DEFAULT_RING.min(limit / 2) } else { 0 };
+        let ring = if needs_ring { DEFAULT_RING.min(limit / 2) } else { 0 };
         let allowed = limit.saturating_sub(ring + gpu.tenant_bytes());
         (allowed.min(free.saturating_sub(ring + HEADROOM)), HEADROOM / 2)
     }

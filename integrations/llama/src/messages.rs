@@ -127,7 +127,12 @@ pub fn say_once(message: impl Display) -> bool {
 }
 
 pub fn read_report_switch() -> sluice::Result<bool> {
-    Ok(sluice::from_environment("SLUICE_REPORT", sluice::parse_switch)?.unwrap_or(false))
+    let is_implied = read_report_seconds()?.is_some();
+    Ok(sluice::from_environment("SLUICE_REPORT", sluice::parse_switch)?.unwrap_or(is_implied))
+}
+
+pub fn read_report_seconds() -> sluice::Result<Option<usize>> {
+    sluice::from_environment("SLUICE_REPORT_EVERY", sluice::parse_count)
 }
 
 pub fn wants_report() -> bool {

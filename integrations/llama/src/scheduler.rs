@@ -118,8 +118,9 @@ impl Scheduler {
                     .filter(|_| snapshot.is_none())
                     .inspect(|_| messages::promise_cache());
             }
-            let stand_ins =
-                StandIns::new(ggml, &served, |backend| context.caches.place_on(backend));
+            let stand_ins = StandIns::new(ggml, &served, |backend| {
+                Some(context.caches.on(backend)?.any_place())
+            });
             let served = if stand_ins.is_some() { &served[..] } else { &[] };
             let is_planned = self.plan_offloads(context, graph, why, stock);
             drop(stand_ins);
@@ -183,6 +184,31 @@ impl Scheduler {
             }
         }
         is_planned
+    }
+
+    /// Gives whether the results are sound, or `None` if the graph must be planned again first.
+    unsafe fn run_planned(&self, context: &mut Context, stock: &mut dyn FnMut()) -> Option<bool> {
+        let (Context { caches, uploader, report, .. }, mut failure) = (&mut *context, None);
+        // SAFETY: the graph that `stock` computes is the planned one, and the backends are at rest.
+        let outcome = unsafe {
+            let mut run = |cuts: Option<&mut dyn Hooks>| {
+                failure = self.run_pass(uploader.as_mut(), report, cuts, stock);
+            };
+            match &self.experts {
+                Some(experts) => experts.compute(
+                    self.ggml,
+                    caches,
+                    (self.vulkan, self.arguments.cpu()),
+                    &mut run,
+                ),
+                None => {
+                    run(None);
+                    Some(true)
+                }
+            }
+        };
+        failure.into_iter().for_each(|obstacle| context.note_failure(obstacle));
+        outcome
     }
 
     /// Runs `stock` with the plan's weights going through Sluice, and with `splits` computing the first
@@ -285,29 +311,21 @@ impl Observer for Scheduler {
                 let can_run = experts.is_none_or(|experts| experts.snapshot.plan_again(allocate));
                 return can_run.then(stock).is_some();
             };
-            if let Some(stale) = self.experts.take_if(|it| !it.is_current(&mut context.caches)) {
-                let plan =
-                    || self.plan_with_cache(&mut context, graph, Planning::Allocate, &mut allocate);
-                if !stale.snapshot.plan_again(plan) {
-                    return false;
+            loop {
+                if let Some(stale) = self.experts.take_if(|it| !it.is_current(&mut context.caches))
+                {
+                    let why = Planning::Allocate;
+                    if !stale.snapshot.plan_again(|| {
+                        self.plan_with_cache(&mut context, graph, why, &mut allocate)
+                    }) {
+                        return false;
+                    }
+                }
+                if let Some(is_sound) = self.run_planned(&mut context, stock) {
+                    context.report_if_due();
+                    return is_sound;
                 }
             }
-            let (cpu, Context { caches, uploader, report, .. }) =
-                (self.arguments.cpu(), &mut *context);
-            let mut failure = None;
-            let mut run = |cuts: Option<&mut dyn Hooks>| {
-                failure = self.run_pass(uploader.as_mut(), report, cuts, &mut *stock);
-            };
-            let is_sound = match &self.experts {
-                Some(experts) => experts.compute(ggml, caches, (self.vulkan, cpu), &mut run),
-                None => {
-                    run(None);
-                    true
-                }
-            };
-            failure.into_iter().for_each(|obstacle| context.note_failure(obstacle));
-            context.report_if_due();
-            is_sound
         }
     }
 }

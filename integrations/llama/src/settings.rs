@@ -24,7 +24,7 @@ pub fn get() -> Result<&'static Settings, &'static str> {
     let read = || -> sluice::Result<_> {
         device_config().check()?;
         let wants_report = messages::read_report_switch()?;
-        let seconds = sluice::from_environment("SLUICE_REPORT_EVERY", sluice::parse_count)?;
+        let seconds = messages::read_report_seconds()?;
         let interval =
             seconds.map_or(REPORT_INTERVAL, |seconds| Duration::from_secs(seconds as u64));
         Ok(Settings {

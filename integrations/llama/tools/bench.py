@@ -87,6 +87,8 @@ def write_models(names: set[str], folder: Path, choices: routing.Routing) -> dic
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(write, names))
+    # Writing them back to the disk would disturb the first figures.
+    os.sync()
     return paths
 
 

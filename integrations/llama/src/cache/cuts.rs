@@ -15,10 +15,6 @@ use crate::layer;
 /// A longer part has several submissions, and the GPU is not kept waiting for its first.
 const MOST_NODES_HELD: usize = 160;
 
-pub fn tune(name: &'static str, default: f64) -> f64 {
-    std::env::var(format!("TUNE_{name}")).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
-
 /// One GPU's part in one pass.
 pub struct Cuts<'a> {
     ggml: &'static Ggml,
@@ -73,16 +69,7 @@ impl<'a> Cuts<'a> {
         cpu: Option<Backend>,
     ) -> Self {
         let (current, fetched, needs_flush, failure) = Default::default();
-        Self {
-            ggml,
-            served,
-            store,
-            cpu: cpu.filter(|_| tune("PAUSE", 1.0) > 0.0),
-            current,
-            fetched,
-            needs_flush,
-            failure,
-        }
+        Self { ggml, served, store, cpu, current, fetched, needs_flush, failure }
     }
 
     pub fn backend(&self) -> Backend {
@@ -146,9 +133,7 @@ impl<'a> Cuts<'a> {
                 _ => self
                     .store
                     .queue
-                    .join(nodes.len() <= tune("HELD", MOST_NODES_HELD as f64) as usize, || {
-                        ggml.with_part(split, nodes, compute)
-                    }),
+                    .join(nodes.len() <= MOST_NODES_HELD, || ggml.with_part(split, nodes, compute)),
             });
             if watched.submitted_to_compute.is_none() {
                 self.store.queue.join(false, || (ggml.backend_synchronize)(backend));

@@ -1,6 +1,6 @@
 //! Finds the layers of a graph whose experts are in host memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::ggml::{self, Backend, Ggml, Graph, Op, SchedulerArguments, Tensor};
 
@@ -39,6 +39,11 @@ impl ExpertLayer {
         self.matmuls[0].weight
     }
 
+    /// A small batch would lose more on its way to the GPU and back than it could gain there.
+    pub fn may_use_gpu(&self) -> bool {
+        self.is_at_home || self.is_offloaded
+    }
+
     /// The most experts that the batch can use.
     pub fn most_in_use(&self) -> u32 {
         self.experts.min(self.tokens.saturating_mul(self.experts_per_token))
@@ -52,6 +57,19 @@ impl ExpertLayer {
         // SAFETY: the caller's contract.
         self.matmuls.iter().map(|op| unsafe { ggml.strides(op.weight)[2] } as u64).collect()
     }
+}
+
+/// The size of a batch whose experts llama.cpp would leave to the CPU, between ops on a GPU.
+pub fn small_batch(layers: &[ExpertLayer]) -> Option<u32> {
+    let is_small =
+        layers.iter().any(|it| it.is_at_home) && !layers.iter().any(|it| it.is_offloaded);
+    layers.iter().map(|layer| layer.tokens).max().filter(|&tokens| is_small && tokens > 0)
+}
+
+pub fn by_backend(layers: &[ExpertLayer]) -> BTreeMap<Backend, Vec<&ExpertLayer>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    layers.iter().for_each(|layer| groups.entry(layer.backend).or_default().push(layer));
+    groups
 }
 
 /// In the graph's order.
@@ -72,7 +90,7 @@ pub unsafe fn find_layers(
                 && ggml.name(weight).ends_with(suffix)
                 && ggml.extents(weight)[3] == 1
         };
-        let (mut layers, mut by_choices) = (Vec::<ExpertLayer>::new(), HashMap::new());
+        let (mut layers, mut by_choices) = (Vec::<ExpertLayer>::new(), HashMap::<_, usize>::new());
         // Those since the last layer's experts, of which one is the router's.
         let mut matmuls = Vec::new();
         for &node in ggml.nodes(graph) {
@@ -85,7 +103,7 @@ pub unsafe fn find_layers(
                 {
                     let op = ExpertOp { node, weight };
                     if let Some(&index) = by_choices.get(&choices) {
-                        (&mut layers[index] as &mut ExpertLayer).matmuls.push(op);
+                        layers[index].matmuls.push(op);
                     } else if let Some(layer) = begin_layer(ggml, &gpus, op, choices, &matmuls) {
                         by_choices.insert(choices, layers.len());
                         layers.push(layer);

@@ -7,15 +7,16 @@
 mod caches;
 mod choice;
 mod cuts;
+mod gpu_cache;
 mod layers;
 mod planned;
 mod proof;
+mod report;
 mod served;
 mod store;
-mod tally;
 
-pub use caches::{Caches, can_be_served, small_batch};
-pub use cuts::tune;
-pub use layers::{ExpertLayer, find_layers};
+pub use caches::Caches;
+pub use gpu_cache::can_be_served;
+pub use layers::{ExpertLayer, find_layers, small_batch};
 pub use planned::Planned;
 pub use served::StandIns;

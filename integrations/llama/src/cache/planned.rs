@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::caches::{Caches, Conditions, by_backend, small_batch};
+use super::caches::{Caches, Conditions};
 use super::cuts::Cuts;
-use super::layers::ExpertLayer;
+use super::layers::{ExpertLayer, by_backend, small_batch};
 use super::served::Served;
 use super::store::StoreCell;
 use crate::ggml::{self, Backend, Ggml, Hooks, Snapshot};
@@ -37,7 +37,9 @@ impl Planned {
         let (small_batch, mut on_gpus) = (small_batch(all), Vec::new());
         let conditions = caches.conditions(small_batch);
         for (backend, layers) in by_backend(served) {
-            let Some(cell) = caches.cell_of(backend) else { return Err(snapshot.into()) };
+            let Some(cell) = caches.on(backend).map(|gpu| gpu.cell.clone()) else {
+                return Err(snapshot.into());
+            };
             // SAFETY: the caller's contract.
             let serve =
                 |store| unsafe { Served::new(ggml, snapshot.graph, &layers, store, buffers) };
@@ -67,7 +69,8 @@ impl Planned {
     }
 
     /// Has `run` compute the graph. That gets the hooks for the backend `first`, if it has any, and
-    /// the other GPUs are intercepted here. Gives `false` if the results are void.
+    /// the other GPUs are intercepted here. Gives whether the results are sound, or `None` if the
+    /// graph has not run, since it is no longer current.
     ///
     /// # Safety
     /// The graph must be current. The backends must be its scheduler's, and in no other use.
@@ -77,18 +80,15 @@ impl Planned {
         caches: &mut Caches,
         (first, cpu): (Option<Backend>, Backend),
         run: &mut dyn FnMut(Option<&mut dyn Hooks>),
-    ) -> bool {
+    ) -> Option<bool> {
         let (start, mut idle_cpu) = (Instant::now(), self.is_all_served.then_some(cpu));
         let mut stores: Vec<_> = self.served.iter().map(|(_, cell)| cell.store.lock()).collect();
-        let cuts_of = |((served, _), store): (_, Option<_>)| {
-            Some(Cuts::new(ggml, served, store?, idle_cpu.take()))
-        };
-        let each = self
-            .served
-            .iter()
-            .map(|(served, cell)| (served, cell))
-            .zip(stores.iter_mut().map(|it| it.as_mut()));
-        let Some(mut cuts) = each.map(cuts_of).collect::<Option<Vec<_>>>() else { return false };
+        let mut cuts = Vec::new();
+        for ((served, _), store) in self.served.iter().zip(&mut stores) {
+            // Another thread's allocation has only just evicted it.
+            let Some(store) = store.as_mut() else { return None };
+            cuts.push(Cuts::new(ggml, served, store, idle_cpu.take()));
+        }
         cuts.sort_by_key(|cuts| Some(cuts.backend()) == first);
         // SAFETY: the caller's contract.
         unsafe { intercept_all(ggml, &mut cuts, first, run) };
@@ -104,7 +104,7 @@ impl Planned {
         for (backend, cause) in &failures {
             caches.give_up(*backend, &format!("a batch is lost, since a transfer failed: {cause}"));
         }
-        failures.is_empty()
+        Some(failures.is_empty())
     }
 }
 

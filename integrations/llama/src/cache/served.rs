@@ -13,7 +13,8 @@ use crate::ring::{ALIGNMENT, locate};
 
 /// The next router is applied early only to batches this small. Larger ones use most experts anyway.
 const MOST_TOKENS_TO_GUESS_FOR: u32 = 8;
-/// With this much in the first tensors, computing on them early gains more than a second cut costs.
+/// In a larger batch, or with this much in the first tensors, computing on those while the last
+/// arrives gains more than a second cut costs.
 const LEAST_EARLY_BYTES: u64 = 32 << 20;
 const INTEGER: u64 = size_of::<i32>() as u64;
 
@@ -186,10 +187,8 @@ impl Served {
                 return Err("the experts of two routers are computed in turns".into());
             }
             let slots = match gpu.mapping_of(&own.vulkan) {
-                Some(address) if crate::cache::cuts::tune("BAR", 1.0) > 0.0 => {
-                    Integers::Mapped(address as *mut i32)
-                }
-                _ => Integers::Buffer(wrapped, 0),
+                Some(address) => Integers::Mapped(address as *mut i32),
+                None => Integers::Buffer(wrapped, 0),
             };
             let ids = Integers::Mapped(host.cast());
             Ok(Self { backend, cuts, readers, slots, ids, _tensors: arena })
@@ -211,7 +210,6 @@ unsafe fn scores_for(
     unsafe {
         let (input, router) = (ggml.source(layer.router?, 1)?, ggml.source(next.router?, 0)?);
         let fits = layer.tokens <= MOST_TOKENS_TO_GUESS_FOR
-            && crate::cache::cuts::tune("GUESS", 1.0) > 0.0
             && ggml.extents(input) == [ggml.extents(router)[0], layer.tokens as usize, 1, 1]
             && ggml.extents(router)[2..] == [1, 1]
             && [input, router].iter().all(|&it| ggml.is_private_to(layer.backend, it));
@@ -230,9 +228,5 @@ unsafe fn early_tensors(ggml: &Ggml, layer: &ExpertLayer) -> usize {
     // SAFETY: the caller's contract.
     let (sizes, count) = (unsafe { layer.expert_sizes(ggml) }, layer.matmuls.len() - 1);
     let bytes = sizes[..count].iter().sum::<u64>() * u64::from(layer.most_in_use());
-    if bytes >= crate::cache::cuts::tune("EARLY", LEAST_EARLY_BYTES as f64) as u64 {
-        count
-    } else {
-        0
-    }
+    if bytes >= LEAST_EARLY_BYTES || layer.tokens > MOST_TOKENS_TO_GUESS_FOR { count } else { 0 }
 }

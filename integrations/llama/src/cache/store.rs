@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use sluice::{DeviceConfig, ExpertTensor, Experts, ExpertsConfig, Pinned, Readback};
 
 use super::layers::ExpertLayer;
-use super::tally::Tally;
+use super::report::Tally;
 use crate::failure::Result;
 use crate::ggml::{Arena, Device, Ggml, Tensor};
 use crate::layer::{ComputeQueue, Tenant};
@@ -185,7 +185,7 @@ impl Drop for Store {
 
 /// # Safety
 /// The tensor must be alive.
-unsafe fn padded_size(ggml: &Ggml, tensor: Tensor) -> u64 {
+pub unsafe fn padded_size(ggml: &Ggml, tensor: Tensor) -> u64 {
     // SAFETY: the caller's contract.
     (unsafe { (ggml.nbytes)(tensor) } as u64).next_multiple_of(ALIGNMENT)
 }
@@ -231,10 +231,11 @@ pub struct StoreCell {
 }
 
 impl StoreCell {
-    /// Says what the cache now holds, and below how much free memory it is to go.
-    pub fn set_claim(&self, bytes: u64, least_free: u64) {
-        self.bytes.store(bytes, Ordering::Relaxed);
+    /// The cache is to go rather than leave ggml less than `least_free`.
+    pub fn put(&self, store: Store, least_free: u64) {
+        let mut place = self.store.lock();
         self.least_free.store(least_free, Ordering::Relaxed);
+        self.bytes.store(place.insert(store).gpu_bytes(), Ordering::Relaxed);
     }
 }
 
@@ -249,7 +250,7 @@ impl Tenant for StoreCell {
 
     fn evict(&self) -> bool {
         let Some(mut store) = self.store.try_lock() else { return false };
-        self.set_claim(0, 0);
+        self.bytes.store(0, Ordering::Relaxed);
         store
             .take()
             .iter()

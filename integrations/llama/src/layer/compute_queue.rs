@@ -75,9 +75,7 @@ impl ComputeQueue {
     pub unsafe fn wait_for(&mut self, points: &[Point]) -> Result<()> {
         self.flush()?;
         self.batch.waits.extend(points);
-        if crate::cache::tune("BARRIER", 1.0) > 0.0 {
-            self.batch.commands.push(self.barrier);
-        }
+        self.batch.commands.push(self.barrier);
         Ok(())
     }
 

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use sluice::{Device, Experts};
 
+use crate::messages;
+
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
-    pub moved_bytes: u64,
+    moved_bytes: u64,
     pinned_bytes: u64,
     hits: u64,
     misses: u64,
     guesses: u64,
     right_guesses: u64,
-    pub waited: Duration,
+    waited: Duration,
 }
 
 impl Tally {
@@ -29,7 +31,7 @@ impl Tally {
     }
 
     /// Adds what has happened from `earlier` to `later`.
-    pub fn add_between(&mut self, earlier: &Self, later: &Self) {
+    fn add_between(&mut self, earlier: &Self, later: &Self) {
         self.moved_bytes += later.moved_bytes - earlier.moved_bytes;
         self.pinned_bytes += later.pinned_bytes - earlier.pinned_bytes;
         self.hits += later.hits.saturating_sub(earlier.hits);
@@ -54,5 +56,58 @@ impl fmt::Display for Tally {
             self.right_guesses,
             self.guesses,
         )
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Batches {
+    pub tokens: u64,
+    /// From the start of each until its last experts were on their way.
+    pub time: Duration,
+}
+
+impl Batches {
+    pub fn add(&mut self, other: Self) {
+        self.tokens += other.tokens;
+        self.time += other.time;
+    }
+
+    fn milliseconds_each(&self, time: Duration) -> f64 {
+        1e3 * time.as_secs_f64() / self.tokens.max(1) as f64
+    }
+}
+
+impl fmt::Display for Batches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tokens at {:.2} ms each", self.tokens, self.milliseconds_each(self.time))
+    }
+}
+
+/// One GPU's prompts and generation since the last report.
+#[derive(Default)]
+pub struct GpuReport {
+    kinds: [(Batches, Tally); 2],
+    /// The tally after the last pass.
+    counted: Tally,
+}
+
+impl GpuReport {
+    pub fn add(&mut self, is_generation: bool, batch: Batches, tally: Tally) {
+        let (batches, sum) = &mut self.kinds[usize::from(is_generation)];
+        batches.add(batch);
+        sum.add_between(&std::mem::replace(&mut self.counted, tally), &tally);
+    }
+
+    pub fn say(&mut self, name: &str) {
+        for (kind, (batches, tally)) in
+            ["prompts", "generation"].iter().zip(std::mem::take(&mut self.kinds))
+        {
+            if tally.hits + tally.misses > 0 {
+                let waited = batches.milliseconds_each(tally.waited);
+                messages::say(format_args!(
+                    "{name}: {kind}: {batches}, {waited:.2} of them waiting for experts; {tally}"
+                ));
+            }
+        }
     }
 }

@@ -1,0 +1,169 @@
+//! One GPU's cache through a context's life: made when a graph needs it, and again after an eviction.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use sluice::format_size;
+
+use super::layers::ExpertLayer;
+use super::proof;
+use super::report::{GpuReport, Tally};
+use super::store::{Store, StoreCell, padded_size};
+use crate::device::ProvenDevice;
+use crate::ggml::{Backend, Ggml, Location};
+use crate::layer::Tenant;
+use crate::ring::GpuBuffer;
+use crate::{messages, placement, settings};
+
+pub struct GpuCache {
+    ggml: &'static Ggml,
+    backend: Backend,
+    pub name: String,
+    pub cell: Arc<StoreCell>,
+    device: Arc<ProvenDevice>,
+    anchor: Arc<GpuBuffer>,
+    pub has_failed: bool,
+    /// How many caches have been made here.
+    pub made: u64,
+    pub report: GpuReport,
+}
+
+/// Whether a GPU could have a cache under `--budget auto`.
+///
+/// # Safety
+/// The backends must be alive.
+pub unsafe fn can_be_served(ggml: &'static Ggml, vulkan: Backend, cpu: Backend) -> bool {
+    // SAFETY: the caller's contract, and the anchor keeps the device.
+    unsafe {
+        let Ok(device) = ProvenDevice::of(ggml, vulkan, cpu) else { return false };
+        device.anchor().is_ok_and(|anchor| device.budget.knows_spare_memory(&anchor.gpu))
+            && proof::prove(ggml, &device, vulkan, cpu).is_ok()
+    }
+}
+
+impl GpuCache {
+    /// `None` for a device that Sluice has left to llama.cpp.
+    ///
+    /// # Safety
+    /// The backends must be alive, and `backend` whenever a cache is made.
+    pub unsafe fn new(ggml: &'static Ggml, backend: Backend, cpu: Backend) -> Option<Self> {
+        // SAFETY: the caller's contract.
+        let (name, device, anchor, verdict) = unsafe {
+            let device = ProvenDevice::of(ggml, backend, cpu).ok()?;
+            let verdict = proof::prove(ggml, &device, backend, cpu);
+            (ggml.name_of(backend), device.clone(), device.anchor().ok()?, verdict)
+        };
+        let (cell, has_failed, made, report): (Arc<StoreCell>, _, _, _) = Default::default();
+        anchor.gpu.add_tenant(Arc::downgrade(&cell) as _);
+        let mut cache =
+            Self { ggml, backend, name, cell, device, anchor, has_failed, made, report };
+        verdict.err().iter().for_each(|cause| cache.give_up(cause));
+        Some(cache)
+    }
+
+    /// The number of the cache that is there now, if one is.
+    pub fn current(&self) -> Option<u64> {
+        self.anchor.gpu.evict_if_crowded();
+        (self.cell.bytes() > 0).then_some(self.made)
+    }
+
+    /// A place in a buffer of weights on this GPU.
+    pub fn any_place(&self) -> Location {
+        self.anchor.location_at(0)
+    }
+
+    /// Whether the cache that is there, or one made now, would serve these layers.
+    ///
+    /// # Safety
+    /// Their weights must be alive.
+    pub unsafe fn has_room_for(&self, layers: &[&ExpertLayer], needs_ring: bool) -> bool {
+        // SAFETY: the caller's contract, and the anchor keeps the device.
+        unsafe {
+            let (spare, _) = self.device.budget.for_cache(&self.anchor.gpu, needs_ring);
+            least_size(self.ggml, layers) <= self.cell.bytes() + spare
+        }
+    }
+
+    /// Makes the cache for these layers, if there is none and their batch would fit in it.
+    ///
+    /// # Safety
+    /// The backend must be in no other use, and the weights outlive the context's graphs.
+    pub unsafe fn provide(&mut self, layers: &[&ExpertLayer], needs_ring: bool) {
+        let (ggml, backend) = (self.ggml, self.backend);
+        if self.cell.bytes() > 0 {
+            return;
+        }
+        // SAFETY: the caller's contract, and the anchor keeps the device.
+        let (made, least_free) = unsafe {
+            let (size, least_free) = self.device.budget.for_cache(&self.anchor.gpu, needs_ring);
+            let weights = layers.iter().flat_map(|layer| &layer.matmuls).map(|op| op.weight);
+            if size < least_size(ggml, layers)
+                || self.device.reveal_pinned_memory(backend, weights).is_err()
+            {
+                return;
+            }
+            let (device, anchor) = ((ggml.backend_get_device)(backend), self.anchor.clone());
+            (Store::new(ggml, device, anchor, layers, size, settings::device_config()), least_free)
+        };
+        match made {
+            Ok(store) => {
+                self.announce(&store);
+                self.made += 1;
+                self.cell.put(store, least_free);
+            }
+            Err(cause) => self.give_up(&cause.to_string()),
+        }
+    }
+
+    fn announce(&self, store: &Store) {
+        let cached = store.experts.stats().map_or(0, |stats| stats.gpu_bytes);
+        let origin = if placement::has_moved_experts() { "that Sluice keeps " } else { "" };
+        messages::announce(&format!(
+            "{}: caches {:.0}% of the {} of experts {origin}in host memory, in {} of GPU memory, on the {} queue",
+            self.name,
+            100.0 * cached as f64 / store.expert_bytes as f64,
+            format_size(store.expert_bytes),
+            format_size(store.gpu_bytes()),
+            self.device.queue,
+        ));
+    }
+
+    /// Leaves this GPU's experts to llama.cpp for good.
+    pub fn give_up(&mut self, cause: &str) {
+        self.has_failed = true;
+        self.cell.evict();
+        let name = &self.name;
+        messages::say_once(format_args!(
+            "{name}: {cause}; llama.cpp goes on without the expert cache"
+        ));
+    }
+
+    /// What all the caches here have done.
+    pub fn tally(&self) -> Tally {
+        let store = self.cell.store.lock();
+        let mut tally = *self.cell.earlier.lock();
+        store.iter().for_each(|store| tally.add(&store.experts, &store.device));
+        tally
+    }
+}
+
+/// The GPU memory that it takes to serve this batch at all: one layer's worth of each shape.
+///
+/// # Safety
+/// The layers' weights must be alive.
+unsafe fn least_size(ggml: &Ggml, layers: &[&ExpertLayer]) -> u64 {
+    let (mut largest, mut biases) = (HashMap::new(), 0);
+    for layer in layers {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let sizes = layer.expert_sizes(ggml);
+            let bytes = sizes.iter().sum::<u64>() * u64::from(layer.most_in_use().max(1));
+            largest
+                .entry(sizes)
+                .and_modify(|most: &mut u64| *most = bytes.max(*most))
+                .or_insert(bytes);
+            biases += layer.biases.iter().map(|op| padded_size(ggml, op.weight)).sum::<u64>();
+        }
+    }
+    biases + largest.values().sum::<u64>()
+}
