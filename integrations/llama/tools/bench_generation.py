@@ -22,11 +22,11 @@ import numpy as np
 import routing
 from bench import EXPERTS, ON_GPU, SETTLING, SOURCES, say, write_models
 from programs import EXPERTS_ON_HOST, Llama
-from session import Session
+from session import DEFAULT_BATCH, Session
 
 # A cache is warmed up on this many tokens, and timed on the next as many.
 TOKENS = 150
-PROMPT, PROMPTS = 512, 3
+PROMPT, PROMPTS = DEFAULT_BATCH, 3
 
 
 @dataclass(frozen=True)
