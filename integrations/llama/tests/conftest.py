@@ -10,7 +10,7 @@ import pytest
 from convert_model import convert
 from hub import Repository
 from programs import Llama
-from support import MAIN_BUILDS, RELEASES, TOKENS, complaints, layered
+from support import MAIN_BUILDS, ON_HOST, RELEASES, TOKENS, compiled, complaints, layered, slots
 
 os.environ["GGML_VK_VISIBLE_DEVICES"] = "0"
 # Lavapipe compiles the plainest kernels several times faster than those with these features.
@@ -97,7 +97,8 @@ def same_logits(llama, model):
     """Runs drive.c with Sluice, checks its logits against stock Vulkan's, and gives the outcome.
 
     `name` is a tiny model's or a path. The stock run, which tests share, gets `options` and
-    `steps`, but not `also` or `variables`. The default is three passes of 32 tokens.
+    `steps`, but not `also`, `variables` or the steps that leave the logits alone. The default is
+    three passes of 32 tokens, without the expert cache.
     """
 
     @functools.cache
@@ -113,12 +114,15 @@ def same_logits(llama, model):
         devices="0",
         also=(),
         steps=(f"logits={TOKENS}",),
+        cache="off",
     ):
         named = ["-m", name] if isinstance(name, Path) else model(name)
         options = (*named, "-ub", "32", "-fa", "off", *options)
         variables = {"GGML_VK_VISIBLE_DEVICES": devices, **(variables or {})}
-        digest, outcome = program.logits([*options, *also, *steps], ["--budget", budget], variables)
-        assert digest == stock(program, (*options, *steps), devices), outcome.lines
+        sluice = ["--budget", budget, "--expert-cache", cache]
+        digest, outcome = program.logits([*options, *also, *steps], sluice, variables)
+        own_steps = [step for step in steps if not step.startswith(("hook=", "other=", "devices"))]
+        assert digest == stock(program, (*options, *own_steps), devices), outcome.lines
         assert complaints(outcome) == []
         return outcome
 
@@ -128,3 +132,21 @@ def same_logits(llama, model):
 @pytest.fixture(scope="session")
 def same_on_each_build(same_logits, each_build):
     return functools.partial(same_logits, program=each_build)
+
+
+@pytest.fixture(scope="session")
+def as_resident(same_logits):
+    """Like `same_logits`, but stock llama.cpp has on the GPU the experts that Sluice caches."""
+
+    def check(name, steps, budget=None, options=(), also=ON_HOST, **others):
+        budget = budget or slots(80)
+        return same_logits(name, options, budget, also=also, steps=steps, cache="on", **others)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def controlled(tmp_path_factory):
+    """Gives the variables for a run whose `hook=` steps reach the test layer."""
+    library = compiled("layer_control", tmp_path_factory.mktemp("mocks"), "-shared", "-fPIC")
+    return lambda settings="": layered(settings, validated=False) | {"LD_PRELOAD": str(library)}

@@ -1,5 +1,7 @@
 import os
 import re
+import subprocess
+from pathlib import Path
 
 import gguf
 
@@ -13,6 +15,15 @@ TOKENS = 32 * PASSES
 WRAPPING = "640K"
 # This holds five tensors of 64 experts, and such a model has nine.
 EXPERT_BUDGET = "3M"
+# The bytes of one expert of a tiny model, with all of its matrices.
+EXPERT = 3 * 8704
+ON_HOST = ["-ot", "_exps=CPU"]
+
+
+def compiled(name, folder, *options):
+    source = Path(__file__).parent / f"mocks/{name}.c"
+    subprocess.run(["cc", source, "-o", folder / name, *options], check=True)
+    return folder / name
 
 
 def layered(settings, *, validated=True):
@@ -24,6 +35,29 @@ def layered(settings, *, validated=True):
         # The hazards that `complaints` leaves out must not use up the limit on like messages.
         "VK_LAYER_ENABLE_MESSAGE_LIMIT": "0",
     }
+
+
+def layered_for_cache(settings):
+    """ggml binds whole banks, so validation would take each kernel for a reader of every slot."""
+    return layered(settings) | {"VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "0"}
+
+
+def slots(count):
+    """The budget for this many of a tiny model's experts."""
+    return str(count * EXPERT)
+
+
+def tokens_served(outcome):
+    """The tokens of prompts and of generation that have gone through a cache."""
+    kinds = ("prompts", "generation")
+    return tuple(sum(line.tokens for line in outcome.served(kind)) for kind in kinds)
+
+
+def counts(outcome, name):
+    """One of the test layer's counts, at each `hook=count` step."""
+    return [
+        int(value) for value in re.findall(rf"^count {name} (\d+)", outcome.stdout, re.MULTILINE)
+    ]
 
 
 def complaints(outcome):
@@ -38,9 +72,10 @@ def complaints(outcome):
 
 
 def streamed(outcome):
-    """The bytes that moved in a run in which Sluice has said that it streams, and nothing else."""
-    said = [re.match(r"Vulkan\d: (streams|moved) |", line)[1] for line in outcome.lines]
-    assert set(said) == {"streams", "moved"}, outcome.lines
+    """The bytes that moved in a run in which Sluice has said that it works, and nothing else."""
+    starts = [line for line in outcome.lines if line not in outcome.reports]
+    assert starts, outcome.lines
+    assert all(re.match(r"Vulkan\d: (streams|caches) ", line) for line in starts), outcome.lines
     return outcome.moved
 
 

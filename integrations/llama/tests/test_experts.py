@@ -1,4 +1,4 @@
-"""Which experts are sent, for each way in which an architecture uses them."""
+"""Which experts are sent without the cache, for each way in which an architecture uses them."""
 
 import re
 
@@ -13,21 +13,22 @@ def test_only_the_experts_in_use_are_sent(same_on_each_build, model, budget):
     assert 0 < outcome.moved < 0.6 * PASSES * bytes_of(model("many-experts"), "_exps")
 
 
-def test_whole_tensors_are_sent_for_a_router_that_uses_nearly_all(same_logits, model):
-    # Without a ring, exactly the experts in use are sent.
-    in_use = same_logits("most-experts", EXPERTS_ON_HOST, "0").moved
-    outcome = same_logits("most-experts", EXPERTS_ON_HOST, EXPERT_BUDGET, also=["--no-mmap"])
-    assert in_use < outcome.moved <= 1.01 * PASSES * bytes_of(model("most-experts"), "_exps")
+def test_whole_tensors_are_sent_from_64_choices_for_each_expert_on(same_logits, model):
+    # One batch of 128 tokens makes 1024 choices among 16 experts.
+    options, steps = [*EXPERTS_ON_HOST, "-ub", "128"], ["logits=128"]
+    outcome = same_logits("most-experts", options, EXPERT_BUDGET, also=["--no-mmap"], steps=steps)
+    assert outcome.pinned == bytes_of(model("most-experts"), "_exps")
 
 
-@pytest.mark.parametrize("source", ["--mmap", "--no-mmap"])
-def test_a_guess_at_recurring_experts_changes_no_logit(same_on_each_build, starved, source):
+@pytest.mark.parametrize(("source", "queue"), [("--mmap", "transfer"), ("--no-mmap", "compute")])
+def test_a_layers_later_tensors_follow_into_the_ring(same_on_each_build, starved, source, queue):
+    # Without a ring, each tensor's experts go to the scheduler's copy.
     in_use = same_on_each_build("half-experts", EXPERTS_ON_HOST, "0").moved
-    variables = starved("transfer")
     outcome = same_on_each_build(
-        "half-experts", EXPERTS_ON_HOST, EXPERT_BUDGET, variables, also=[source]
+        "half-experts", EXPERTS_ON_HOST, EXPERT_BUDGET, starved(queue), also=[source]
     )
-    assert in_use < outcome.moved < 1.1 * in_use
+    assert outcome.moved == in_use
+    assert outcome.pinned == (0 if source == "--mmap" else in_use)
 
 
 def test_some_layers_experts(same_on_each_build, model):
@@ -59,7 +60,11 @@ def test_beside_llama_cpps_own_cache(same_logits, source):
     # This cache has too few slots for a prompt's batch, so it serves only generation.
     options = [*EXPERTS_ON_HOST, "--moe-cache-mib", "1"]
     steps = ["logits=64", "generate=6", "logits=64", "generate=2"]
-    outcome = same_logits("many-experts", options, EXPERT_BUDGET, also=["-v", source], steps=steps)
+    also = ["-v", source]
+    outcome = same_logits(
+        "many-experts", options, EXPERT_BUDGET, also=also, steps=steps, cache="on"
+    )
+    assert not any("caches" in line for line in outcome.lines)
     assert re.search(r"moe_cache: .*hits = [1-9]", outcome.stderr)
     if source == "--mmap":
         assert streamed(outcome) > 0

@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from programs import ALL_LAYERS_ON_HOST
-from support import layered
+from support import compiled, layered
 
 HERE = Path(__file__).parent
 
@@ -21,12 +20,6 @@ def only_reason(outcome):
     assert reason != line
     assert outcome.reports == [f"moved 0 bytes: {reason}"]
     return reason
-
-
-def compiled(name, folder, *options):
-    source = HERE / f"mocks/{name}.c"
-    subprocess.run(["cc", source, "-o", folder / name, *options], check=True)
-    return folder / name
 
 
 def one_pass_as_without_sluice(llama, variables=None, wrapper=()):

@@ -8,18 +8,24 @@
 // These are its own:
 //   --logits FILE    Writes every logit that a step asks for.
 //   --read-weights   Prints a digest of each matmul's weight, as an evaluation callback sees it.
+//   --retry          Prints "failed" after a batch that cannot be decoded, and tries it once more.
 //
 // Each step prints a line with its name and the seconds that llama.cpp spent decoding:
 //   logits=N    Reads a prompt of N tokens, and asks for the logits of each.
 //   prompt=N    Reads a prompt of N tokens, and asks for the logits of the last.
 //   generate=N  Reads N tokens, one at a time.
+//   token=N     Goes on with this token.
 //   clear       Forgets the tokens that were read.
 //   batch=N     Goes on in a new context, with an -ub of N.
+//   other=N     Makes a second context with a -c of N, which only takes memory.
+//   hook=TEXT   Calls drive_hook(TEXT), which a preloaded library defines.
+//   abandon     Starts on a token and exits, without waiting for it or freeing anything.
 //   devices     Prints each device's name, free bytes and description first.
 //   -           Takes further steps from stdin.
 //
 // The tokens are 0, 1, 2 and so on, so that every run routes alike. The build defines
 // HAS_LOAD_MODE and HAS_MOE_CACHE where llama.h has those settings.
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <llama.h>
 #include <stdio.h>
@@ -38,8 +44,9 @@ struct run {
     float shares[MOST_DEVICES];
     FILE *logits;
     struct llama_model *model;
-    struct llama_context *context;
+    struct llama_context *context, *other;
     ggml_threadpool_t threads;
+    bool retries, abandons;
     int next_token;
     int64_t microseconds;
 };
@@ -148,6 +155,8 @@ static bool take_flag(struct run *run, const char *name) {
         run->context_params.op_offload = false;
     } else if (is(name, "--read-weights")) {
         run->context_params.cb_eval = read_weight;
+    } else if (is(name, "--retry")) {
+        run->retries = true;
     } else if (is(name, "-v")) {
         verbose = true;
     } else {
@@ -236,8 +245,16 @@ static void decode(struct run *run, int count, int outputs) {
     }
     batch.n_tokens = count;
     int64_t start = ggml_time_us();
-    if (llama_decode(context, batch) != 0) {
+    int status = llama_decode(context, batch);
+    if (status != 0 && run->retries) {
+        puts("failed");
+        status = llama_decode(context, batch);
+    }
+    if (status != 0) {
         fail("cannot decode with", run->path);
+    }
+    if (run->abandons) {
+        exit(0);
     }
     llama_synchronize(context);
     run->microseconds += ggml_time_us() - start;
@@ -257,9 +274,28 @@ static void print_devices(void) {
     }
 }
 
+static void make_other_context(struct run *run, int size) {
+    struct llama_context_params params = run->context_params;
+    params.n_ctx = size;
+    context_of(run);
+    llama_free(run->other);
+    run->other = llama_init_from_model(run->model, params);
+    if (!run->other) {
+        fail("cannot make a second context for", run->path);
+    }
+}
+
+static void call_hook(const char *text) {
+    void (*hook)(const char *) = dlsym(RTLD_DEFAULT, "drive_hook");
+    if (!hook) {
+        fail("no library defines", "drive_hook");
+    }
+    hook(text ? text : "");
+}
+
 static void take_step(struct run *run, char *text) {
     const char *name = strsep(&text, "=");
-    int count = text ? number(text) : 1;
+    int count = text && !is(name, "hook") ? number(text) : 1;
     run->microseconds = 0;
     if (is(name, "logits") || is(name, "prompt")) {
         decode(run, count, is(name, "logits") ? count : 1);
@@ -267,6 +303,15 @@ static void take_step(struct run *run, char *text) {
         for (int token = 0; token < count; token++) {
             decode(run, 1, 1);
         }
+    } else if (is(name, "token")) {
+        run->next_token = count;
+    } else if (is(name, "other")) {
+        make_other_context(run, count);
+    } else if (is(name, "hook")) {
+        call_hook(text);
+    } else if (is(name, "abandon")) {
+        run->abandons = true;
+        decode(run, 1, 1);
     } else if (is(name, "clear")) {
         llama_memory_clear(llama_get_memory(context_of(run)), false);
     } else if (is(name, "batch")) {
@@ -298,8 +343,8 @@ int main(int count, char **words) {
     run.context_params.n_threads = run.context_params.n_threads_batch = 1;
     for (int at = 1; at < count; at++) {
         if (is(words[at], "-")) {
-            char step[64];
-            while (scanf("%63s", step) == 1) {
+            char step[128];
+            while (scanf("%127s", step) == 1) {
                 take_step(&run, step);
             }
         } else if (words[at][0] != '-') {
@@ -309,6 +354,7 @@ int main(int count, char **words) {
             at++;
         }
     }
+    llama_free(run.other);
     llama_free(run.context);
     llama_model_free(run.model);
     llama_backend_free();

@@ -16,6 +16,17 @@ EXPERTS_ON_HOST = ["-ngl", "99", "-ot", "_exps=CPU"]
 
 
 @dataclass(frozen=True)
+class Served:
+    """One of the expert cache's lines in a report."""
+
+    device: str
+    tokens: int
+    moved: int
+    pinned: int
+    cached_percent: float
+
+
+@dataclass(frozen=True)
 class Outcome:
     stdout: str
     stderr: str
@@ -27,7 +38,7 @@ class Outcome:
 
     @property
     def reports(self) -> list[str]:
-        """The lines that `--report` adds, one for each context."""
+        """The lines that `--report` adds for each context, and for what its caches have served."""
         return [line for line in self.lines if re.search(r"moved \d+ bytes", line)]
 
     def total(self, pattern: str) -> int:
@@ -40,6 +51,14 @@ class Outcome:
     @property
     def pinned(self) -> int:
         return self.total(r"(\d+) from pinned memory")
+
+    def served(self, kind: str) -> list[Served]:
+        """`kind` is "prompts" or "generation"."""
+        pattern = rf"(\w+): {kind}: (\d+) tokens .* moved (\d+) bytes \((\d+) .*; ([\d.]+)% of the"
+        return [
+            Served(device, int(tokens), int(moved), int(pinned), float(cached))
+            for device, tokens, moved, pinned, cached in re.findall(pattern, self.stderr)
+        ]
 
 
 def digest_of_logits(path: Path, start: int = 0) -> str:
