@@ -15,6 +15,7 @@
 //
 // It may define `PARTNER`, a power of two: the distance between two runs of a block that share their
 // loads. That pays from 32 on; closer runs spread a subgroup's loads of x over more cache lines.
+// It may define `LATE_WEIGHTS`, for another order of loads in packed.comp. Only timing tells which is faster.
 
 layout(local_size_x_id = 0) in;
 // Whether rows have whole runs, and x and the weights allow loads of 16 bytes.

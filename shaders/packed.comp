@@ -11,22 +11,29 @@
 layout(binding = 3) readonly buffer Packed { vec4 packed_x[]; };
 
 const uint PARTS = DEPTH / K, SHARED_STEP = TILE_ROWS * STRIDE;
+// How many parts x is loaded ahead. The widest tile's sums fill half the registers, so either x is only
+// half a step ahead, or the weights are loaded late, after the barrier.
+#ifdef LATE_WEIGHTS
+const uint AHEAD = PARTS;
+#else
+const uint AHEAD = TOKEN_BLOCKS >= 4 && PARTS > 2 ? 2 : PARTS;
+#endif
 
 uint x_at[TOKEN_BLOCKS];
-// Each is loaded for the next step as soon as this one has used it.
-INPUTS x[PARTS * TOKEN_BLOCKS];
+// Each is loaded again as soon as it has been used.
+INPUTS x[AHEAD * TOKEN_BLOCKS];
 
 void load_block(uint k, uint part, uint t) {
-    coopMatLoad(x[part * TOKEN_BLOCKS + t], packed_x, x_at[t] + (k / K + part) * (M * K / 8), K / 8,
-                gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(x[part % AHEAD * TOKEN_BLOCKS + t], packed_x, x_at[t] + (k / K + part) * (M * K / 8),
+                K / 8, gl_CooperativeMatrixLayoutRowMajor);
 }
 
-void multiply_step(uint start, uint next_k) {
+void multiply_step(uint start, uint k, uint next_k) {
     [[unroll]] for (uint part = 0; part < PARTS; part++) {
         take_weights(start + part * K / 8);
         [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
-            add_products(x[part * TOKEN_BLOCKS + t], t);
-            load_block(next_k, part, t);
+            add_products(x[part % AHEAD * TOKEN_BLOCKS + t], t);
+            load_block(part + AHEAD < PARTS ? k : next_k, (part + AHEAD) % PARTS, t);
         }
     }
 }
@@ -39,19 +46,26 @@ void main() {
     [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
         // Blocks beyond the edge repeat the last one.
         x_at[t] = packed_at(min(tile.first_token + first_token + t * M, tokens - 1) / M * M, 0);
-        [[unroll]] for (uint part = 0; part < PARTS; part++) load_block(0, part, t);
+        [[unroll]] for (uint part = 0; part < AHEAD; part++) load_block(0, part, t);
     }
 
     load_weights(0);
     share_scalings(tile);
     share_weights(0, 0);
+#ifndef LATE_WEIGHTS
     load_weights(step_to_load(DEPTH));
+#endif
     barrier();
     for (uint k = 0, start = 0; k < columns; k += DEPTH) {
-        multiply_step(start, step_to_load(k + DEPTH));
+#ifdef LATE_WEIGHTS
+        load_weights(step_to_load(k + DEPTH));
+#endif
+        multiply_step(start, k, step_to_load(k + DEPTH));
         start = SHARED_STEP - start;
         share_weights(k + DEPTH, start);
+#ifndef LATE_WEIGHTS
         load_weights(step_to_load(k + 2 * DEPTH));
+#endif
         barrier();
     }
     store_tile(tile);

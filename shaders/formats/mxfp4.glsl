@@ -1,5 +1,7 @@
 // 32 weights in 17 bytes: an exponent, and 16 bytes of 4-bit floats whose lower halves come first.
 
+#define LATE_WEIGHTS
+
 struct Stored { uint exponent; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {
@@ -8,15 +10,16 @@ Stored fetch(uint row_at, uint k) {
 }
 
 mat4 decode(Stored stored, uint k) {
-    const uint ONES = 0x01010101;
-    uvec4 bits = nibbles(stored.bytes, k / 16 % 2), is_large = bits >> 2 & ONES;
-    // Doubled, the sizes 0 to 7 stand for 0, 1, 2, 3, 4, 6, 8 and 12.
-    uvec4 sizes = (bits & 7 * ONES) + (bits & is_large * 3) + (bits & bits >> 1 & is_large) * 2;
-    uvec4 codes = 16 * ONES + sizes - (sizes & (bits >> 3 & ONES) * 15) * 2;
+    uvec4 bits = stored.bytes >> k / 16 % 2 * 4;
+    // As the upper byte of an F16, each of these is its 4-bit float times 2^-14.
+    uvec4 tops = (bits & 0x07070707) << 1 | (bits & 0x08080808) << 4;
+    // 2^14 times the scale may be too large for F32, and the scale subnormal, so it comes in two factors.
     uint exponent = stored.exponent & 255;
-    // The scale may be too large for `scaled`. The two least are subnormal, so that takes a part of them.
-    float half_scale = uintBitsToFloat(max(exponent, 2) - 1 << 23);
-    return scaled(codes, 16, uintBitsToFloat(125 + min(exponent, 2) << 23)) * half_scale;
+    float first = uintBitsToFloat(140 + min(exponent, 2) << 23), second = uintBitsToFloat(max(exponent, 2) - 1 << 23);
+    precise mat4 run;
+    [[unroll]] for (uint i = 0; i < 4; i++)
+        run[i] = vec4(halves_in(tops[i] << 8 & 0xff00ff00), halves_in(tops[i] & 0xff00ff00)).xzyw * first * second;
+    return run;
 }
 
 // Half of the scale, from 2^-24 to 2^15, and infinity outside that.

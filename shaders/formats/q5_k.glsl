@@ -3,6 +3,7 @@
 #include "k_scales.glsl"
 
 #define PARTNER 32u
+#define LATE_WEIGHTS
 
 struct Stored { uvec4 head, fifth_bits, bytes; };
 

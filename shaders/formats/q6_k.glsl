@@ -3,6 +3,7 @@
 // byte, and those that are 32 apart an upper one.
 
 #define PARTNER 64u
+#define LATE_WEIGHTS
 
 struct Stored { uvec4 lower, upper; uint scale, factor; };
 

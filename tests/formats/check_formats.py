@@ -26,6 +26,7 @@ from formats import (
     Format,
     Scales,
     Weights,
+    every_mxfp4_weight,
     random_weights,
     without_first_block,
 )
@@ -377,6 +378,9 @@ class Checker:
             self.check_one_hot(self.random_weights(5, SHORT_ROW, scales="tiny"), batch, shifted)
         huge = self.random_weights(5, SHORT_ROW, scales="huge")
         self.check_one_hot(huge, MAX_VECTOR_BATCH, shifted)
+        if self.format.name == "MXFP4":
+            for batch in MAX_VECTOR_BATCH, WIDE_BATCH:
+                self.check_one_hot(every_mxfp4_weight(SHORT_ROW), batch, shifted)
 
         self.check_range(131, SHORT_ROW, [MAX_VECTOR_BATCH, NARROW_BATCH, WIDE_BATCH], shifted)
         self.check_range(140, MEDIUM_ROW, [WIDE_BATCH], ALIGNED)

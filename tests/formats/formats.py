@@ -95,6 +95,16 @@ def random_weights(
     return Weights(format, encoded, values)
 
 
+def every_mxfp4_weight(columns: int) -> Weights:
+    """A row for each exponent, with every code whose value is a normal F32."""
+    format = next(format for format in FORMATS if format.name == "MXFP4")
+    sizes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6] * 2) * 2.0 ** np.arange(-127, 129)[:, None]
+    codes = np.where((sizes >= 2.0**-126) & (sizes < 2.0**128), np.arange(16), 0)
+    blocks = np.column_stack([np.arange(256), codes | codes[:, ::-1] << 4]).astype(np.uint8)
+    encoded = np.tile(blocks, -(-columns // format.block_values))
+    return Weights(format, encoded, dequantize(encoded, GGMLQuantizationType[format.name]))
+
+
 def without_first_block(weights: Weights) -> Weights:
     """Every other row begins with a block of zeros, so that an outlier of x there adds nothing."""
     encoded, format = weights.encoded.copy(), weights.format
