@@ -128,6 +128,6 @@ impl Fetcher {
         self.sender.express.finish_staging()?;
         self.guesser.stop(contents, None);
         let reads = self.leases.end_all(&mut contents.directories);
-        Ok(Pending { writes: vec![self.sender.express.submitted()], reads })
+        Ok(Pending { writes: self.sender.express.last_points(), reads })
     }
 }

@@ -28,12 +28,14 @@ pub(super) struct Sender {
     pub express: Express,
     gpu: Arc<Gpu>,
     pools: Arc<Pools>,
-    /// For each pool and slot, the express point of the last copy into it.
-    written_at: Vec<Vec<Point>>,
+    /// For each pool and slot, the number of the last submission that copies into it.
+    written_at: Vec<Vec<u64>>,
+    /// What the last piece of a guess had to follow. So has the rest of an expert that it began.
+    guess_follows: u64,
     /// The last fetch's point, if the GPU signals that.
     queued_signal: Point,
-    /// The fetches whose copies are on their way: when their ids were there, and when they are done.
-    in_flight: VecDeque<(Instant, Point)>,
+    /// The fetches whose copies are on their way: when their ids were there, and their last submission.
+    in_flight: VecDeque<(Instant, u64)>,
 }
 
 impl Sender {
@@ -50,7 +52,8 @@ impl Sender {
             express,
             gpu: mover.scheduler.gpu.clone(),
             pools: pools.clone(),
-            written_at: pools.for_each_slot(Point::REACHED),
+            written_at: pools.for_each_slot(0),
+            guess_follows: 0,
             queued_signal: Point::REACHED,
             in_flight: VecDeque::new(),
         })
@@ -59,8 +62,8 @@ impl Sender {
     /// Notes the copies that have arrived.
     pub fn retire(&mut self, contents: &mut Contents) -> Result<()> {
         self.express.advance()?;
-        let finished = self.express.finished().value();
-        while let Some((start, _)) = self.in_flight.pop_front_if(|it| it.1.value() <= finished) {
+        let finished = self.express.finished();
+        while let Some((start, _)) = self.in_flight.pop_front_if(|it| it.1 <= finished) {
             contents.stats.waited += start.elapsed();
         }
         Ok(())
@@ -68,7 +71,7 @@ impl Sender {
 
     /// The point at which there is next something to retire.
     pub fn oldest_copy(&self) -> Option<Point> {
-        (self.express.in_flight() > 0).then(|| self.express.finished().next())
+        self.express.next_arrival()
     }
 
     /// Writes the slot numbers and sends the parts. Where no copy is needed, the CPU signals.
@@ -106,19 +109,19 @@ impl Sender {
                 |it: &Part| Part { bytes: clip(it.bytes.start)..clip(it.bytes.end), ..*it };
             parts.iter().map(clipped).collect()
         };
-        let after: Vec<_> = request.awaited().chain([self.last_write(layer, parts)]).collect();
-        let first = |signal| Ordering { after: &after, signal: Some(signal) };
+        let after: Vec<_> = request.awaited().collect();
+        let follows = self.last_write(layer, parts);
+        let signalling = |signal| Ordering { after: &after, follows, signal: Some(signal) };
         if request.early == request.ready || parts.is_empty() {
             // SAFETY: the caller's contract.
-            unsafe { self.upload(contents, layer, parts, words, first(request.ready)) }?;
+            unsafe { self.upload(contents, layer, parts, words, signalling(request.ready)) }?;
         } else {
             let cut = pools.bytes_of_first(layer, fetch.early_tensors);
             let (early, late) = (within(0..cut), within(cut..layer.expert_size));
-            let last = Ordering { after: &after, signal: Some(request.ready) };
             // SAFETY: the caller's contract.
             unsafe {
-                self.upload(contents, layer, &early, words, first(request.early))?;
-                self.upload(contents, layer, &late, None, last)?;
+                self.upload(contents, layer, &early, words, signalling(request.early))?;
+                self.upload(contents, layer, &late, None, signalling(request.ready))?;
             }
         }
         self.queued_signal = request.ready;
@@ -133,10 +136,11 @@ impl Sender {
         layer: &Layer,
         parts: &[Part],
     ) -> Result<()> {
-        let (uploads, after) = (self.pools.uploads(layer, parts), self.last_write(layer, parts));
+        let (uploads, follows) = (self.pools.uploads(layer, parts), self.last_write(layer, parts));
         contents.count_uploads(&uploads);
         // SAFETY: the creator keeps the tensors valid, and the banks outlive the express path's work.
-        let done = unsafe { self.express.send_ahead(&uploads, &[after]) }?;
+        let done = unsafe { self.express.send_ahead(&uploads, follows) }?;
+        self.guess_follows = follows;
         parts.iter().for_each(|part| self.written_at[layer.pool][part.slot as usize] = done);
         Ok(())
     }
@@ -144,15 +148,17 @@ impl Sender {
     /// Whether the CPU may signal: no guess is on its way into the slots, and no signal is in the queue.
     fn has_arrived(&self, layer: &Layer, slots: &[u32]) -> Result<bool> {
         let (written_at, finished) = (&self.written_at[layer.pool], self.express.finished());
-        let are_filled =
-            slots.iter().all(|&it| written_at[it as usize].value() <= finished.value());
+        let are_filled = slots.iter().all(|&it| written_at[it as usize] <= finished);
         Ok(are_filled && self.gpu.is_reached(self.queued_signal)?)
     }
 
     /// A wrong guess may still be on its way into a slot that gets a new expert.
-    fn last_write(&self, layer: &Layer, parts: &[Part]) -> Point {
-        let writes = parts.iter().map(|part| self.written_at[layer.pool][part.slot as usize]);
-        writes.max_by_key(|point| point.value()).unwrap_or(Point::REACHED)
+    fn last_write(&self, layer: &Layer, parts: &[Part]) -> u64 {
+        let last_of = |part: &Part| match part.bytes.start {
+            0 => self.written_at[layer.pool][part.slot as usize],
+            _ => self.guess_follows,
+        };
+        parts.iter().map(last_of).max().unwrap_or(0)
     }
 
     /// # Safety

@@ -266,13 +266,14 @@ impl Bypass for Server {
         // A guess that is left in staging would be submitted during the pause.
         let last = fetcher.as_mut().map(|Fetcher { sender, .. }| {
             sender.express.finish_staging().unwrap_or_else(|cause| self.scheduler.fail(cause));
-            sender.express.submitted()
+            sender.express.last_points()
         });
         drop(fetcher);
         let left =
             deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
         // A lost GPU runs nothing.
-        last.is_none_or(|last| self.scheduler.gpu.wait_for_all(&[last], left).unwrap_or(true))
+        last.filter(|it| !it.is_empty())
+            .is_none_or(|last| self.scheduler.gpu.wait_for_all(&last, left).unwrap_or(true))
     }
 
     fn close(&self) {

@@ -61,10 +61,6 @@ impl Point {
     pub(crate) fn next(self) -> Self {
         Self { value: self.value + 1, ..self }
     }
-
-    pub(crate) fn earlier_by(self, steps: u64) -> Self {
-        Self { value: self.value - steps, ..self }
-    }
 }
 
 /// A point implies the earlier ones on its timeline, so calls that pile up leave a short list.

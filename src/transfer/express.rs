@@ -34,7 +34,7 @@ pub(crate) struct Express {
     spinner: Spinner,
     posted: VecDeque<Posted>,
     /// How many of those [`Self::send_ahead`] has promised for the next submission, and what they follow.
-    ahead: (usize, Vec<Point>),
+    ahead: (usize, u64),
     /// What the posted copies need.
     held: Held,
 }
@@ -61,17 +61,27 @@ impl Express {
     }
 
     pub fn queue(&self) -> &Queue {
-        &self.flights.queue
+        self.flights.queue()
     }
 
-    /// The point at which all that has been submitted is done.
-    pub fn submitted(&self) -> Point {
-        self.flights.submitted
+    /// The number of the last submission.
+    pub fn submitted(&self) -> u64 {
+        self.finished() + self.in_flight() as u64
     }
 
-    /// The last of those points that [`Self::advance`] has seen reached.
-    pub fn finished(&self) -> Point {
-        self.submitted().earlier_by(self.in_flight() as u64)
+    /// The number of the last one that [`Self::advance`] has seen done, with all before it.
+    pub fn finished(&self) -> u64 {
+        self.flights.finished
+    }
+
+    /// The points at which all that has been submitted is done.
+    pub fn last_points(&self) -> Vec<Point> {
+        self.flights.points_up_to(self.submitted())
+    }
+
+    /// What to wait for before there is more to retire.
+    pub fn next_arrival(&self) -> Option<Point> {
+        self.flights.next_arrival()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -123,7 +133,7 @@ impl Express {
                 Vec::new(),
                 record,
                 self.held.clone(),
-                Ordering { after, signal: None },
+                Ordering { after, follows: self.submitted(), signal: None },
             )
         }?;
         self.flights.wait_until_left(0)
@@ -132,7 +142,7 @@ impl Express {
     /// Returns once the uploads are all submitted, and with them `words` for a buffer's offset.
     ///
     /// # Safety
-    /// The ranges must be valid and not empty, and stay so until [`Self::submitted`] is reached.
+    /// The ranges must be valid and not empty, and stay so until their submissions are done.
     /// The offset of the words must be a multiple of 4.
     pub unsafe fn send(
         &mut self,
@@ -144,21 +154,21 @@ impl Express {
         unsafe { self.send_rest(uploads.iter().copied().collect(), words, ordering) }
     }
 
-    /// Starts uploads without waiting for their staging, and gives the point at which they are done.
+    /// Starts uploads without waiting for their staging, and gives the number of their submission.
     /// Only one such call may be staging at a time.
     ///
     /// # Safety
-    /// The ranges must be valid and not empty, and stay so until that point is reached.
-    pub unsafe fn send_ahead(&mut self, uploads: &[Region<'_>], after: &[Point]) -> Result<Point> {
+    /// The ranges must be valid and not empty, and stay so until that is done.
+    pub unsafe fn send_ahead(&mut self, uploads: &[Region<'_>], follows: u64) -> Result<u64> {
         let mut unposted = uploads.iter().copied().collect();
         // SAFETY: the caller's contract.
         unsafe {
             self.post(&mut unposted)?;
             if unposted.is_empty() && self.ready() < self.posted.len() {
-                self.ahead = (self.posted.len(), after.to_vec());
-                return Ok(self.submitted().next());
+                self.ahead = (self.posted.len(), follows);
+                return Ok(self.submitted() + 1);
             }
-            self.send_rest(unposted, None, Ordering { after, signal: None })?;
+            self.send_rest(unposted, None, Ordering { follows, ..Ordering::default() })?;
         }
         Ok(self.submitted())
     }
@@ -169,7 +179,7 @@ impl Express {
         &mut self,
         mut unposted: VecDeque<Region<'_>>,
         mut words: Option<(&Buffer, u64, &[u32])>,
-        Ordering { after, signal }: Ordering<'_>,
+        ordering: Ordering<'_>,
     ) -> Result<()> {
         loop {
             self.flights.retire()?;
@@ -186,12 +196,12 @@ impl Express {
             // SAFETY: the caller's contract.
             unsafe {
                 if promised > 0 && ready >= promised {
-                    // They go alone, since `after` may be their point.
+                    // They go alone, since the rest may have to follow them.
                     self.submit(promised, None, Ordering::default())?;
                 } else if promised == 0 && is_all_ready && unposted.is_empty() {
-                    return self.submit(ready, words, Ordering { after, signal });
+                    return self.submit(ready, words, ordering);
                 } else if promised == 0 && ready > 0 && (is_all_ready || ready >= least) {
-                    self.submit(ready, words.take(), Ordering { after, signal: None })?;
+                    self.submit(ready, words.take(), Ordering { signal: None, ..ordering })?;
                 } else if self.posted.is_empty() {
                     self.flights.wait_until_left(self.in_flight().saturating_sub(1))?;
                 } else if !self.stagers.as_ref().is_some_and(Stagers::help) && !self.spinner.spin()
@@ -278,7 +288,7 @@ impl Express {
         let mut held = self.held.clone();
         held.buffers.extend(words.map(|(buffer, ..)| buffer.clone()));
         self.held.buffers.retain(|_| !self.posted.is_empty());
-        let after = [ordering.after, &std::mem::take(&mut self.ahead).1].concat();
+        let follows = ordering.follows.max(std::mem::take(&mut self.ahead).1);
         // SAFETY: the caller's contract. The flight holds the pinned memory, and staging is ours.
         unsafe {
             let write = |recorder: &mut Recorder<'_>| {
@@ -286,7 +296,7 @@ impl Express {
                     .iter()
                     .for_each(|&(buffer, at, words)| recorder.write(buffer.raw(), at, words));
             };
-            self.flights.submit(copies, write, held, Ordering { after: &after, ..ordering })
+            self.flights.submit(copies, write, held, Ordering { follows, ..ordering })
         }
     }
 

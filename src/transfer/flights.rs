@@ -1,4 +1,7 @@
-//! The express path's submissions, which finish in order on one timeline.
+//! The express path's submissions, numbered from 1, and the DMA engines that they take.
+//!
+//! An engine rests for some microseconds between regions and between submissions. Where there is a
+//! second one, that keeps the link busy meanwhile.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,15 +18,17 @@ use crate::gpu::{
 use crate::order::{Lap, Scheduler, Timing};
 
 const MOST_IN_FLIGHT: usize = 64;
-/// A DMA engine rests for some microseconds between regions, which a second one fills. From this many
-/// bytes on, that gains more than the wait for the second costs.
+/// From this many bytes on, a submission is shared between the engines.
 const LEAST_SHARED: u64 = 2 << 20;
 
 /// What a call's submissions wait for, and its last one signals.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ordering<'a> {
-    /// Points that are reached, or on the express path's own timeline: the queue must never block.
+    /// Points that are reached, so that the queue never blocks for long.
     pub after: &'a [Point],
+    /// The number of a submission that must be done first, as must all before it.
+    pub follows: u64,
+    /// Is signalled once all submissions so far are done.
     pub signal: Option<Point>,
 }
 
@@ -44,23 +49,37 @@ pub(super) struct Held {
     pub chunks_end: u64,
 }
 
-struct Flight {
-    command_buffers: Vec<usize>,
+struct Engine {
+    queue: Queue,
+    timing: Timing,
+    /// On its own timeline: the last point that was submitted, and the last that was retired.
+    last: Point,
+    retired: Point,
+}
+
+/// One engine's share of a submission.
+struct Part {
+    engine: usize,
+    done: Point,
+    command_buffer: usize,
     lap: Option<Lap>,
+}
+
+struct Flight {
+    parts: Vec<Part>,
     held: Held,
 }
 
 pub(super) struct Flights {
     scheduler: Arc<Scheduler>,
     gpu: Arc<Gpu>,
-    pub queue: Queue,
-    /// Another DMA engine of the same family, and the last point of its own timeline.
-    second: Option<(Queue, Point)>,
+    /// One, or two of one family.
+    engines: Vec<Engine>,
     commands: CommandPool,
-    timing: Timing,
     spinner: Spinner,
     flights: VecDeque<Flight>,
-    pub submitted: Point,
+    /// The number of the last submission that has been retired.
+    pub finished: u64,
     pub chunks_freed: u64,
 }
 
@@ -72,6 +91,10 @@ unsafe fn record_copies(recorder: &mut Recorder<'_>, copies: &[BufferCopy]) {
         // SAFETY: the caller's contract.
         unsafe { recorder.copy(alike[0].from, alike[0].to, &ranges) };
     }
+}
+
+fn size_of_all(copies: &[BufferCopy]) -> u64 {
+    copies.iter().map(|copy| copy.range.size).sum()
 }
 
 /// Takes away the copies beyond the first `bytes`, and gives them.
@@ -99,36 +122,60 @@ impl Flights {
         let (kind, queue) = gpu.queues[mover.lane()].clone();
         let second =
             gpu.second_dedicated_queue.clone().filter(|_| kind == TransferQueue::Dedicated);
-        let with_timeline = |queue| Ok((queue, scheduler.bypasses.take_timeline(&gpu)?));
-        Ok(Self {
-            commands: CommandPool::new(&gpu, queue.id.family)?,
-            timing: Timing::new(kind, queue.id, MOST_IN_FLIGHT as u32 + 1),
-            spinner: Spinner::new(&gpu),
-            second: second.map(with_timeline).transpose()?,
-            submitted: scheduler.bypasses.take_timeline(&gpu)?,
-            flights: VecDeque::new(),
-            chunks_freed: 0,
-            scheduler,
-            gpu,
-            queue,
-        })
+        let commands = CommandPool::new(&gpu, queue.id.family)?;
+        let engine = |queue: Queue| {
+            let timing = Timing::new(kind, queue.id, MOST_IN_FLIGHT as u32 + 1);
+            let last = scheduler.bypasses.take_timeline(&gpu)?;
+            Ok(Engine { queue, timing, last, retired: last })
+        };
+        let engines = [queue].into_iter().chain(second).map(engine).collect::<Result<_>>()?;
+        let (spinner, (flights, finished, chunks_freed)) = (Spinner::new(&gpu), Default::default());
+        Ok(Self { scheduler, gpu, engines, commands, spinner, flights, finished, chunks_freed })
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.engines[0].queue
     }
 
     pub fn count(&self) -> usize {
         self.flights.len()
     }
 
-    /// Lets go of what the finished submissions held.
+    /// The points at which a submission and all before it are done, at most one for each engine.
+    ///
+    /// Those that have been retired are among them. They are ordered already, by the CPU, but
+    /// synchronization validation can miss that, and would report hazards to the host.
+    pub fn points_up_to(&self, number: u64) -> Vec<Point> {
+        let mut points: Vec<_> = self.engines.iter().map(|engine| engine.retired).collect();
+        let flights = self.flights.iter().take(number.saturating_sub(self.finished) as usize);
+        flights.flat_map(|flight| &flight.parts).for_each(|part| points[part.engine] = part.done);
+        points.retain(|point| point.value() > 0);
+        points
+    }
+
+    /// A point of the oldest submission: one that is not reached, if there is such.
+    pub fn next_arrival(&self) -> Option<Point> {
+        let mut points = self.flights.front()?.parts.iter().map(|part| part.done);
+        points.clone().find(|&point| self.gpu.is_reached(point) != Ok(true)).or(points.next())
+    }
+
+    /// Lets go of what the finished submissions held, in their order.
     pub fn retire(&mut self) -> Result<()> {
-        if self.flights.is_empty() {
-            return Ok(());
-        }
-        let left = self.submitted.value().saturating_sub(self.gpu.counter(self.submitted)?);
-        for flight in self.flights.drain(..self.flights.len().saturating_sub(left as usize)) {
-            flight.lap.into_iter().for_each(|lap| self.timing.publish(lap));
+        while let Some(flight) = self.flights.front_mut() {
+            for part in &flight.parts {
+                if !self.gpu.is_reached(part.done)? {
+                    return Ok(());
+                }
+            }
+            for Part { engine, done, command_buffer, lap } in flight.parts.drain(..) {
+                self.engines[engine].retired = done;
+                lap.into_iter().for_each(|lap| self.engines[engine].timing.publish(lap));
+                // SAFETY: its submission is done.
+                unsafe { self.commands.recycle([command_buffer].into_iter()) };
+            }
             self.chunks_freed = flight.held.chunks_end;
-            // SAFETY: its submission is done.
-            unsafe { self.commands.recycle(flight.command_buffers.into_iter()) };
+            self.finished += 1;
+            self.flights.pop_front();
         }
         Ok(())
     }
@@ -137,8 +184,7 @@ impl Flights {
     pub fn wait_until_left(&mut self, count: usize) -> Result<()> {
         self.spinner.restart();
         while self.flights.len() > count {
-            if !self.spinner.spin() {
-                let point = self.submitted.earlier_by(count as u64);
+            if let Some(point) = self.next_arrival().filter(|_| !self.spinner.spin()) {
                 self.gpu.wait_for_all(&[point], Duration::from_secs(1))?;
             }
             self.retire()?;
@@ -156,83 +202,79 @@ impl Flights {
         mut copies: Vec<BufferCopy>,
         record: impl FnOnce(&mut Recorder<'_>),
         held: Held,
-        ordering: Ordering<'_>,
+        Ordering { after, follows, signal }: Ordering<'_>,
     ) -> Result<()> {
         self.wait_until_left(MOST_IN_FLIGHT - 1)?;
-        let bytes: u64 = copies.iter().map(|copy| copy.range.size).sum();
-        let is_shared = self.second.is_some() && bytes >= LEAST_SHARED;
-        let others = if is_shared { split_off(&mut copies, bytes / 2) } else { Vec::new() };
-        let (work, mut lap) = ((bytes > 0).then_some((GpuWork::Transfer(c"upload"), bytes)), None);
-        let (commands, number) = self.commands.record(|recorder| {
+        let mut waits = self.points_up_to(follows);
+        waits.extend(after.iter().filter(|point| point.value() > 0));
+        let backlog =
+            |&at: &usize| self.engines[at].last.value() - self.engines[at].retired.value();
+        let idlest = (0..self.engines.len()).min_by_key(backlog).unwrap_or(0);
+        let (bytes, other) = (size_of_all(&copies), (idlest + 1) % self.engines.len());
+        // It is on record from here on, so that a half that was submitted is waited for.
+        self.flights.push_back(Flight { parts: Vec::new(), held });
+        // SAFETY: the caller's contract.
+        unsafe {
+            if other == idlest || bytes < LEAST_SHARED {
+                return self.submit_part(idlest, &copies, record, &waits, signal);
+            }
+            let rest = split_off(&mut copies, bytes / 2);
+            self.submit_part(idlest, &rest, |_| {}, &waits, None)?;
+            self.submit_part(other, &copies, record, &waits, signal)
+        }
+    }
+
+    /// Adds to the last flight.
+    ///
+    /// # Safety
+    /// As for `submit`.
+    unsafe fn submit_part(
+        &mut self,
+        at: usize,
+        copies: &[BufferCopy],
+        record: impl FnOnce(&mut Recorder<'_>),
+        waits: &[Point],
+        signal: Option<Point>,
+    ) -> Result<()> {
+        let (engine, bytes, mut lap) = (&self.engines[at], size_of_all(copies), None);
+        let work = (bytes > 0).then_some((GpuWork::Transfer(c"upload"), bytes));
+        let (commands, command_buffer) = self.commands.record(|recorder| {
             let body = |recorder: &mut Recorder<'_>| {
                 // SAFETY: the caller's contract.
-                unsafe { record_copies(recorder, &copies) };
+                unsafe { record_copies(recorder, copies) };
                 record(recorder);
                 Ok(())
             };
-            self.timing.record(&self.gpu, recorder, work, body).map(|timed| lap = timed)
+            engine.timing.record(&self.gpu, recorder, work, body).map(|timed| lap = timed)
         })?;
-        let (device, done, mut command_buffers) =
-            (&self.gpu.device, self.submitted.next(), vec![number]);
-        let signals: Vec<_> = ordering.signal.into_iter().chain([done]).collect();
-        let waits = self.waits_for(ordering.after);
-        // SAFETY: the caller's contract. `done` follows the second queue's part too.
-        unsafe {
-            if let Some((second, progress)) = self.second.as_mut().filter(|_| is_shared) {
-                let (other_commands, number) = self.commands.record(|recorder| {
-                    record_copies(recorder, &others);
-                    Ok(())
-                })?;
-                command_buffers.push(number);
-                let (half, none) = ([progress.next()], vk::CommandBuffer::null());
-                second.submit(
-                    device,
-                    &[Submission { waits: &waits, commands: other_commands, signals: &half }],
-                )?;
-                *progress = half[0];
-                let own = Submission { waits: &waits, commands, signals: &[] };
-                self.queue.submit(
-                    device,
-                    &[own, Submission { waits: &half, commands: none, signals: &signals }],
-                )
-            } else {
-                self.queue
-                    .submit(device, &[Submission { waits: &waits, commands, signals: &signals }])
-            }
-        }
-        .inspect_err(|_| self.outwait_second())?;
-        self.submitted = done;
-        self.flights.push_back(Flight { command_buffers, lap, held });
+        let (done, none) = (engine.last.next(), vk::CommandBuffer::null());
+        let signals: Vec<_> = signal.into_iter().chain([done]).collect();
+        let other = &self.engines[(at + 1) % self.engines.len()];
+        let batches: &[_] = match signal {
+            Some(_) if self.engines.len() > 1 && other.last.value() > 0 => &[
+                Submission { waits, commands, signals: &[] },
+                Submission { waits: &[other.last], commands: none, signals: &signals },
+            ],
+            _ => &[Submission { waits, commands, signals: &signals }],
+        };
+        // SAFETY: the caller's contract.
+        unsafe { engine.queue.submit(&self.gpu.device, batches) }?;
+        self.engines[at].last = done;
+        let flight = self.flights.back_mut().expect("the caller has added it");
+        flight.parts.push(Part { engine: at, done, command_buffer, lap });
         Ok(())
-    }
-
-    /// What has finished is ordered already, by the CPU. But synchronization validation can miss that,
-    /// and would report hazards to the host; a wait for it never blocks.
-    fn waits_for(&self, after: &[Point]) -> Vec<Point> {
-        let (own, mut waits): (Vec<_>, _) =
-            after.iter().partition(|it| it.raw() == self.submitted.raw());
-        let finished = self.submitted.earlier_by(self.flights.len() as u64);
-        waits.extend(own.into_iter().chain([finished]).max_by_key(|point| point.value()));
-        waits.retain(|point| point.value() > 0);
-        waits
-    }
-
-    /// For a half whose other half was refused, so that no flight covers it.
-    fn outwait_second(&self) {
-        if let Some((_, progress)) = &self.second {
-            while self.gpu.wait_for_all(&[*progress], Duration::from_secs(1)) == Ok(false) {}
-        }
     }
 }
 
 impl Drop for Flights {
     fn drop(&mut self) {
         // A lost GPU touches nothing.
-        _ = self.wait_until_left(0);
-        _ = self.queue.outwait_driver(&self.gpu);
-        let timelines = self.second.iter().map(|&(_, progress)| progress).chain([self.submitted]);
-        for last in timelines.filter(|_| self.flights.is_empty()) {
-            self.scheduler.bypasses.give_back_timeline(last);
+        let is_done = self.wait_until_left(0).is_ok();
+        for engine in &self.engines {
+            _ = engine.queue.outwait_driver(&self.gpu);
+            if is_done {
+                self.scheduler.bypasses.give_back_timeline(engine.last);
+            }
         }
     }
 }

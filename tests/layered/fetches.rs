@@ -97,7 +97,8 @@ fn a_miss_waits_on_the_gpu_for_the_wrong_guess_that_it_overwrites() {
             let waits = device.flush(ready, LONG).map(|()| layer.count("gpu_waits") - before);
             layer.set("hold=none");
             cache.check(&routing, ready);
-            assert_eq!(waits, Ok(1));
+            // The other is that of the fetch's signal, for all on the guess's queue.
+            assert_eq!(waits, Ok(2));
         });
     }
 }

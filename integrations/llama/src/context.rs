@@ -17,6 +17,9 @@ use crate::report::Report;
 use crate::settings;
 use crate::uploader::Uploader;
 
+/// After each router the link rests until the first pieces are staged, and this keeps those small.
+const STAGING_FOR_EXPERTS: u64 = 64 << 20;
+
 static CONTEXTS: Mutex<BTreeMap<Backend, Weak<Mutex<Context>>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Default)]
@@ -99,10 +102,18 @@ impl Context {
     ///
     /// # Safety
     /// The device must be alive, and be this context's.
-    pub unsafe fn prepare(&mut self, device: &ProvenDevice) -> Result<(), Obstacle> {
+    pub unsafe fn prepare(
+        &mut self,
+        device: &ProvenDevice,
+        is_for_experts: bool,
+    ) -> Result<(), Obstacle> {
         if self.uploader.is_none() {
+            let mut config = settings::device_config();
+            if is_for_experts {
+                settings::limit_staging(&mut config, STAGING_FOR_EXPERTS);
+            }
             // SAFETY: the caller's contract.
-            let made = Uploader::new(unsafe { device.anchor() }?, &settings::device_config());
+            let made = Uploader::new(unsafe { device.anchor() }?, &config);
             let made = made.map_err(|cause| Obstacle::UnusableDevice(cause.to_string()))?;
             self.uploader.insert(made).time_splits();
         }

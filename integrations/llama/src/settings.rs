@@ -52,3 +52,10 @@ pub fn device_config() -> DeviceConfig {
     });
     config
 }
+
+/// Gives a device less staging memory than its default, unless the user has chosen a size.
+pub fn limit_staging(config: &mut DeviceConfig, size: u64) {
+    if sluice::from_environment("SLUICE_STAGING", sluice::parse_size) == Ok(None) {
+        config.staging_size.get_or_insert(size);
+    }
+}

@@ -132,7 +132,11 @@ impl Work {
             return Err(Obstacle::NoRoomToPrefetch);
         }
         // SAFETY: the caller's contract.
-        unsafe { context.prepare(device) }.inspect_err(|cause| device.step_aside(cause.clone()))?;
+        let has_experts =
+            self.offloads.iter().any(|used| unsafe { used.experts(self.ggml) }.is_some());
+        // SAFETY: as above.
+        unsafe { context.prepare(device, has_experts) }
+            .inspect_err(|cause| device.step_aside(cause.clone()))?;
         let memory = match (device.budget.for_ring(&gpu), room / MEBIBYTE) {
             (0, _) => "as they are needed, with no ring".to_owned(),
             (all, _) if all == room => format!("through up to {} of GPU memory", format_size(all)),

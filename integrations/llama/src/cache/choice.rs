@@ -80,7 +80,7 @@ impl Choice {
         let grant = if is_cpu { patience * FIRST_CREDIT * own } else { 0.0 };
         let trial_cost =
             f64::from(UNCOUNTED + CPU_TRIAL) * (other - own).max(0.0) + FIRST_CREDIT * own;
-        if self.credit < 0.0 && own > other {
+        if own > other && self.credit < own - other {
             self.change(FIRST_CREDIT * other);
         } else if TRIAL_SHARE * self.elapsed > patience * trial_cost {
             self.trials += 1;

@@ -12,8 +12,8 @@ use super::report::Tally;
 use crate::failure::Result;
 use crate::ggml::{Arena, Device, Ggml, Tensor};
 use crate::layer::{ComputeQueue, Tenant};
-use crate::plan;
 use crate::ring::{ALIGNMENT, GpuBuffer};
+use crate::{plan, settings};
 
 /// ggml's kernels count a tensor's elements in 32 bits.
 const MOST_ELEMENTS: u64 = u32::MAX as u64;
@@ -71,7 +71,7 @@ impl Store {
         mut config: DeviceConfig,
     ) -> Result<Self> {
         let gpu = anchor.gpu.clone();
-        config.staging_size = config.staging_size.or(Some(STAGING));
+        settings::limit_staging(&mut config, STAGING);
         let weights: Vec<_> =
             layers.iter().flat_map(|it| &it.matmuls).map(|op| op.weight).collect();
         let biases: Vec<_> = layers.iter().flat_map(|it| &it.biases).map(|op| op.weight).collect();
