@@ -139,11 +139,18 @@ impl Gpu {
                 resets == Some(vk::TRUE),
             )
         };
+        // ggml leaves its own DMA queue idle nearly always, so the expert cache may have that as its second.
+        let mut transfer_queues = wanted.requirements.transfer_queues().to_vec();
+        let best = transfer_queues.first().map(|it| it.family);
+        let is_spare = |id: &QueueId| {
+            Some(id.family) == best && id.family != wanted.adapter.compute_queue.family
+        };
+        transfer_queues.extend(queues.iter().map(|queue| queue.id).filter(is_spare));
         let families: BTreeSet<_> = requests.iter().map(|request| request.family).collect();
         GPUS.lock().push(Arc::new(Self {
             functions,
             adapter: wanted.adapter,
-            transfer_queues: wanted.requirements.transfer_queues().to_vec(),
+            transfer_queues,
             requests,
             families: families.into_iter().collect(),
             queues,
