@@ -139,7 +139,13 @@ check_llama() {
     install_llama "$llama_without_vulkan"
     prepare_llama_tests
     run_llama_tests main "$llama_tests" --ignore "$llama_tests/test_releases.py" \
-        --ignore "$llama_tests/test_hosts.py" -k 'not newest_server'
+        --ignore "$llama_tests/test_hosts.py" -k 'not newest_server' -m 'not slow'
+}
+
+check_llama_cache() {
+    use_llamas "$newest_llama" "$reference_llama" "${older_llamas[@]}"
+    prepare_llama_tests
+    run_llama_tests cache "$llama_tests" -m slow -k 'not newest_server'
 }
 
 check_llama_releases() {
@@ -166,7 +172,7 @@ check_llama_hosts() {
     fill_once "$newest/server" "$llama_tools/build_server.sh" "$newest" "$newest/server"
     fill_once "$PYTHON_BINDING" "$llama_tools/build_binding.sh" "$llama_cpp_python" "$PYTHON_BINDING"
     run_llama_tests hosts "$llama_tests/test_hosts.py" "$llama_tests/test_placement.py" \
-        -k 'test_hosts or newest_server'
+        "$llama_tests/test_cache_server.py" -k 'test_hosts or newest_server'
 }
 
 # Runs the script $1 of the tools on the newest build.

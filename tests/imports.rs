@@ -42,7 +42,9 @@ fn names_after<'a>(code: &'a str, prefix: &str) -> impl Iterator<Item = &'a str>
 #[test]
 fn no_files_of_the_plug_in_import_each_other_in_a_circle() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("integrations/llama/src");
-    for (folder, prefix) in [(".", "crate::"), ("ggml", "super::"), ("layer", "super::")] {
+    for (folder, prefix) in
+        [(".", "crate::"), ("cache", "super::"), ("ggml", "super::"), ("layer", "super::")]
+    {
         let mut imports = BTreeMap::new();
         for path in source.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let (module, text) = (path.file_stem().unwrap().to_str().unwrap(), text_under(&path));

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from dataclasses import replace
 
 import bench
+import bench_generation
 import make_model
 import numpy as np
 import pytest
@@ -28,6 +29,41 @@ def test_routers_replay_the_routing():
     routers, embeddings = routing.replay(choices, 240, 256)
     scores = np.einsum("lew,tw->tle", routers, embeddings.astype(np.float32))
     assert (np.sort(np.argsort(scores)[..., -8:]) == np.sort(choices)).all()
+
+
+def test_blurred_norms_foretell_as_much_as_a_real_models_and_route_alike():
+    choices = routing.generate(layers=3)
+    routers, embeddings = routing.replay(choices, 240, 256)
+    inputs = (
+        embeddings.astype(np.float32)
+        * routing.blurring_norms(choices, routers, embeddings)[:, None]
+    )
+
+    def recall(layer, input_layer):
+        best = np.argsort(inputs[input_layer] @ routers[layer].T)[:, -8:]
+        return (best[:, :, None] == choices[:, layer, None, :]).any(axis=2).mean()
+
+    assert [recall(layer, layer) for layer in range(3)] == [1] * 3
+    assert [recall(1, 0), recall(2, 1)] == pytest.approx([routing.FORESEEN] * 2, abs=0.01)
+
+
+@pytest.mark.slow
+def test_the_generation_benchmark_compares_all_sides(llama, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(make_model.SHAPES, bench.EXPERTS, make_model.SHAPES["many-experts-tiny"])
+    for name, value in {"TOKENS": 4, "PROMPT": 32, "PROMPTS": 1, "SETTLING": 0}.items():
+        monkeypatch.setattr(bench_generation, name, value)
+    choices = routing.generate(8, layers=3, experts=64, used=2)
+    np.save(tmp_path / "routing.npy", choices)
+    options = [f"--prefix={llama.prefix}", f"--sluice={llama.sluice}", f"--models={tmp_path}"]
+    options += [f"--routing={tmp_path}/routing.npy", "--rounds=1", "--threads=1", "50"]
+    monkeypatch.setattr("sys.argv", ["bench_generation", *options])
+    with pytest.raises(SystemExit) as ended:
+        bench_generation.main()
+    assert not ended.value.code
+    rows = json.loads(capsys.readouterr().out)["generation"]
+    cached = [(row["source"], row["same_logits"]) for row in rows if row["side"] == "Sluice"]
+    assert cached == [("pinned", True), ("mapped", True)]
+    assert all(row["generation"] > 0 < row["prompt"] for row in rows)
 
 
 def test_the_benchmark_compares_both_sides(llama, tmp_path, monkeypatch, capsys):

@@ -132,6 +132,18 @@ def test_a_model_that_fits_stays_on_the_gpu(server):
     assert server.place(["-c", "256", *server.short_by(-1)], []) == server.resident
 
 
+@pytest.mark.slow
+def test_where_the_cpu_is_in_use_whole_layers_stay_on_the_gpu(server):
+    # `auto` starts with the CPU.
+    request = {"prompt": [3], "n_predict": 2, "grammar": 'root ::= "ok"'}
+    arguments = [*COMMON, "-m", server.model, *server.tight]
+    _, outcome = serve(server.llama, arguments, [], [request], STEADY)
+    assert "of experts that Sluice keeps in host memory" in outcome.lines[0]
+    assert "on the CPU, which is in use now" in outcome.lines[-1]
+    [served] = outcome.served("generation")
+    assert served.moved > 0
+
+
 def test_a_users_own_overrides_are_followed(server):
     placement = server.places_as_stock([*server.tight, "--n-cpu-moe", "9"])
     assert not server.has_moved_experts(placement)
@@ -287,8 +299,9 @@ def test_the_answers_are_those_of_the_same_placement_by_flag(newest):
     request = {"prompt": [3, 4], "n_predict": 2, "temperature": 0, "n_probs": 8}
     request |= {"grammar": 'root ::= "ok"'}
     arguments = [*COMMON, "-m", newest.model, *newest.tight]
-    [moved], outcome = serve(newest.llama, arguments, [], [request], STEADY)
-    [by_flag], _ = serve(newest.llama, [*arguments, "--cpu-moe"], [], [request], STEADY)
+    sluice = ["--expert-cache", "on"]
+    [moved], outcome = serve(newest.llama, arguments, sluice, [request], STEADY)
+    [by_flag], _ = serve(newest.llama, [*arguments, "--cpu-moe"], sluice, [request], STEADY)
     assert newest.has_moved_experts(next(real_loads(outcome)))
     assert moved["completion_probabilities"] == by_flag["completion_probabilities"]
 

@@ -2,7 +2,16 @@
 
 import pytest
 from programs import ALL_LAYERS_ON_HOST, EXPERTS_ON_HOST
-from support import EXPERT_BUDGET, PASSES, RELEASES, WRAPPING, bytes_of, layered, streamed
+from support import (
+    EXPERT_BUDGET,
+    PASSES,
+    RELEASES,
+    WRAPPING,
+    bytes_of,
+    layered,
+    streamed,
+    tokens_served,
+)
 
 pytestmark = pytest.mark.parametrize("release", RELEASES)
 
@@ -24,3 +33,9 @@ def test_an_expert_model(same_logits, build, model, release):
         also=["--no-mmap"],
     )
     assert 0 < streamed(outcome) < 0.6 * PASSES * bytes_of(model("many-experts"), "_exps")
+
+
+def test_the_expert_cache(as_resident, build, release):
+    others = {"variables": layered("starve=transfer", validated=False), "program": build(release)}
+    outcome = as_resident("many-experts", ["generate=2", "logits=32", "generate=2"], **others)
+    assert tokens_served(outcome) == (32, 4)

@@ -46,6 +46,8 @@ SHAPES = {
     "most-experts-tiny": tiny("qwen3moe", 16, 8),
     "half-experts-tiny": tiny("qwen3moe", 32, 4),
     "many-experts-tiny": tiny("qwen3moe", 64, 2),
+    # Every second layer has larger experts, as with Q4_K_M.
+    "mixed-experts-tiny": replace(tiny("qwen3moe", 64, 2), types=(Type.Q8_0, Type.F16)),
     # Its experts have biases, which the router's choice also indexes.
     "biased-experts-tiny": tiny("gpt-oss", 64, 2),
     # It has recurrent layers, a shared expert, and gate and up in one tensor.

@@ -38,7 +38,7 @@ fn release_starved(
 ) -> Option<Instant> {
     let starved: Vec<&mut Batch> = (device.queues.iter().zip(&mut schedule.queues))
         .filter(|(queue, _)| {
-            settings.starve == Some(queue.role) && settings.hold != settings.starve
+            settings.starves(queue.role, queue.index) && settings.hold != settings.starve
         })
         .flat_map(|(_, batches)| batches.iter_mut().filter(|batch| !batch.released))
         .collect();
@@ -57,7 +57,7 @@ fn release_starved(
 fn next_slot(device: &Device, schedule: &Schedule, settings: &Settings) -> Option<usize> {
     let candidates = device.queues.iter().filter_map(|queue| {
         let batch = schedule.queues[queue.slot].front()?;
-        let starved = settings.starve == Some(queue.role);
+        let starved = settings.starves(queue.role, queue.index);
         let held = settings.hold == Some(queue.role) || (starved && !batch.released);
         let ready = !held && batch.waits.iter().all(|wait| schedule.is_reached(wait));
         ready.then_some((starved, batch.arrived, queue.slot))
@@ -86,7 +86,7 @@ fn run(
             schedule.discard_held();
         }
     }
-    if device.scope.settings().starve != Some(queue.role) {
+    if !device.scope.settings().starves(queue.role, queue.index) {
         schedule.last_activity = Instant::now();
     }
     device.has_progressed.notify_all();

@@ -47,6 +47,7 @@ impl QueueLayout {
 pub enum MemoryLayout {
     Discrete,
     Uncached,
+    NoBar,
     Single,
     Native,
 }
@@ -93,9 +94,11 @@ impl MemoryLayout {
             (mappable, 2),
             (mappable | Flags::HOST_CACHED, 2),
         ];
+        let without_bar = [1, 2, 3].map(|at| (types[at].0, types[at].1 - 1));
         let (heaps, types) = match self {
             Self::Discrete => (&heaps[..], &types[..]),
             Self::Uncached => (&heaps[..], &types[..3]),
+            Self::NoBar => (&heaps[1..], &without_bar[..]),
             Self::Single => (&[Heap::Device][..], &types[..1]),
             Self::Native => return None,
         };
@@ -122,6 +125,7 @@ impl MemoryLayout {
         match self {
             Self::Discrete => 0b1100,
             Self::Uncached => 0b100,
+            Self::NoBar => 0b110,
             Self::Single => 0b1,
             Self::Native => driver_bits,
         }

@@ -116,7 +116,7 @@ impl Device {
             batch.arrived = Instant::now();
             schedule.queues[queue.slot].push_back(batch);
         }
-        if self.scope.settings().starve != Some(queue.role) {
+        if !self.scope.settings().starves(queue.role, queue.index) {
             schedule.last_activity = Instant::now();
         }
         let mut counts = self.scope.counts.lock();

@@ -19,8 +19,11 @@ pub struct Settings {
     /// The vendor ID to show in place of the driver's.
     pub vendor: Option<u32>,
     pub starve: Option<Role>,
+    /// The index of the only queue in its family that `starve` holds.
+    pub starve_queue: Option<u64>,
     pub hold: Option<Role>,
     pub quiet: Duration,
+    pub heap_budget: u64,
     pub heap_limit: u64,
     pub host_limit: u64,
     pub max_allocation: u64,
@@ -43,8 +46,10 @@ impl Default for Settings {
             import: Import::Ok,
             vendor: None,
             starve: None,
+            starve_queue: None,
             hold: None,
             quiet: Duration::from_millis(15),
+            heap_budget: u64::MAX,
             heap_limit: u64::MAX,
             host_limit: u64::MAX,
             max_allocation: u64::MAX,
@@ -63,6 +68,7 @@ const QUEUES: &[(&str, QueueLayout)] =
 const MEMORIES: &[(&str, MemoryLayout)] = &[
     ("discrete", MemoryLayout::Discrete),
     ("uncached", MemoryLayout::Uncached),
+    ("no_bar", MemoryLayout::NoBar),
     ("single", MemoryLayout::Single),
     ("native", MemoryLayout::Native),
 ];
@@ -92,6 +98,10 @@ impl Settings {
         Ok(self)
     }
 
+    pub fn starves(&self, role: Role, index: u32) -> bool {
+        self.starve == Some(role) && self.starve_queue.is_none_or(|only| only == index.into())
+    }
+
     fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key {
             "queues" => self.queues = choice(value, QUEUES)?,
@@ -99,8 +109,10 @@ impl Settings {
             "import" => self.import = choice(value, IMPORTS)?,
             "vendor" => self.vendor = choice(value, VENDORS)?,
             "starve" => self.starve = choice(value, ROLES)?,
+            "starve_queue" => self.starve_queue = countdown(value)?,
             "hold" => self.hold = choice(value, ROLES)?,
             "quiet_ms" => self.quiet = Duration::from_millis(number(value)?),
+            "heap_budget" => self.heap_budget = limit(value)?,
             "heap_limit" => self.heap_limit = limit(value)?,
             "host_limit" => self.host_limit = limit(value)?,
             "max_allocation" => self.max_allocation = limit(value)?,

@@ -84,13 +84,13 @@ impl GpuCache {
         }
     }
 
-    /// Makes the cache for these layers, if there is none and their batch would fit in it.
+    /// Makes the cache for these layers, if there is none and it could serve their batch.
     ///
     /// # Safety
     /// The backend must be in no other use, and the weights outlive the context's graphs.
     pub unsafe fn provide(&mut self, layers: &[&ExpertLayer], needs_ring: bool) {
         let (ggml, backend) = (self.ggml, self.backend);
-        if self.cell.bytes() > 0 {
+        if self.cell.bytes() > 0 || !layers.iter().any(|layer| layer.may_use_gpu()) {
             return;
         }
         // SAFETY: the caller's contract, and the anchor keeps the device.
@@ -144,6 +144,13 @@ impl GpuCache {
         let mut tally = *self.cell.earlier.lock();
         store.iter().for_each(|store| tally.add(&store.experts, &store.device));
         tally
+    }
+}
+
+impl Drop for GpuCache {
+    /// A planned graph shares the cell, and at an exit it outlives the driver.
+    fn drop(&mut self) {
+        self.cell.evict();
     }
 }
 

@@ -169,6 +169,8 @@ impl Store {
                 // SAFETY: the anchor keeps the device.
                 let buffer = unsafe { GpuBuffer::allocate(self.ggml, self.ggml_device, size) };
                 let buffer = buffer.ok_or("there is no GPU memory for slot numbers")?;
+                // After a void fetch, the kernels read what was here before.
+                buffer.clear();
                 Exchange { readback: self.device.create_readback((size / 4).try_into()?)?, buffer }
             }
         };

@@ -201,8 +201,12 @@ impl Gpu {
 
     /// Evicts the tenants that were in use when ggml needed their memory.
     pub fn evict_if_crowded(&self) {
-        // SAFETY: a device with tenants is alive, and without any nothing is asked of it.
-        unsafe { self.tenants.make_room(self.physical_device(), None) };
+        if self.tenants.take_crowded() {
+            // The ring may be all that was in the way.
+            self.give_back_spare_memory();
+            // SAFETY: a device with tenants is alive, and without any nothing is asked of it.
+            unsafe { self.tenants.make_room(self.physical_device(), None) };
+        }
     }
 
     pub fn give_back_spare_memory(&self) {

@@ -93,13 +93,13 @@ unsafe extern "system" fn allocate_memory(
                 .iter()
                 .for_each(|it| it.tenants.make_room(gpu.physical_device(), Some(info)));
             let allocate = || gpu.functions.allocate_memory(info, allocator.as_ref());
-            let is_unsure = |it: &&Arc<Gpu>| !it.tenants.knows_free_memory();
-            match allocate() {
-                Err(_) if neighbours.iter().filter(is_unsure).any(|it| it.tenants.evict_all()) => {
-                    allocate()
+            let mut outcome = allocate();
+            for neighbour in &neighbours {
+                if outcome.is_err() && neighbour.tenants.evict_for(gpu.physical_device(), info) {
+                    outcome = allocate();
                 }
-                outcome => outcome,
             }
+            outcome
         }?;
         // SAFETY: as above, by which the chain is valid.
         let import = unsafe { raw::find::<vk::ImportMemoryHostPointerInfoEXT<'_>>(info.p_next) };

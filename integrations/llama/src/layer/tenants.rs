@@ -75,6 +75,11 @@ impl Tenants {
             .for_each(|at| usage[at] = usage[at].saturating_sub(self.bytes()));
     }
 
+    /// Whether an allocation has found a tenant in use since the last call.
+    pub fn take_crowded(&self) -> bool {
+        self.is_crowded.swap(false, Ordering::Relaxed)
+    }
+
     /// Makes room for an allocation of ggml's, or with `None` for those that found a tenant in use.
     ///
     /// # Safety
@@ -84,11 +89,7 @@ impl Tenants {
         physical: vk::PhysicalDevice,
         wanted: Option<&vk::MemoryAllocateInfo<'_>>,
     ) {
-        let is_due = match wanted {
-            Some(_) => !IS_OWN.get(),
-            None => self.is_crowded.swap(false, Ordering::Relaxed),
-        };
-        for tenant in if is_due { self.present() } else { Vec::new() } {
+        for tenant in if IS_OWN.get() { Vec::new() } else { self.present() } {
             // SAFETY: the caller's contract.
             let left = unsafe { self.left_after(physical, wanted) };
             if left.is_some_and(|left| left < tenant.least_free() as i64) && !tenant.evict() {
@@ -128,8 +129,19 @@ impl Tenants {
         Some(budget.heap_budget[heap] as i64 - budget.heap_usage[heap] as i64 - size as i64)
     }
 
-    /// Gives whether any memory was freed.
-    pub fn evict_all(&self) -> bool {
-        !IS_OWN.get() && self.present().iter().filter(|tenant| tenant.evict()).count() > 0
+    /// Evicts all for an allocation that has failed, as one may within the driver's budget too. ggml
+    /// also tries heaps in which no tenant is. Gives whether any memory was freed.
+    ///
+    /// # Safety
+    /// The physical device must be alive.
+    pub unsafe fn evict_for(
+        &self,
+        physical: vk::PhysicalDevice,
+        failed: &vk::MemoryAllocateInfo<'_>,
+    ) -> bool {
+        // SAFETY: the caller's contract.
+        let is_in_main_heap = || unsafe { self.left_after(physical, Some(failed)) }.is_some();
+        let may_help = !IS_OWN.get() && (!self.knows_free_memory() || is_in_main_heap());
+        may_help && self.present().iter().filter(|tenant| tenant.evict()).count() > 0
     }
 }

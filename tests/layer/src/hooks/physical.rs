@@ -147,10 +147,13 @@ pub unsafe extern "system" fn memory2(
         let Some(memory) = instance.advertised.memory.properties() else { return };
         (*out).memory_properties = memory;
         raw::edit(out, |budget: &mut vk::PhysicalDeviceMemoryBudgetPropertiesEXT<'_>| {
+            let most = instance.scope.settings().heap_budget;
             let counts = instance.scope.counts.lock();
             (budget.heap_budget, budget.heap_usage) = Default::default();
             for (index, &heap) in memory.memory_heaps_as_slice().iter().enumerate() {
-                budget.heap_budget[index] = heap.size;
+                let is_lowered = Heap::of(heap) == Heap::Device;
+                budget.heap_budget[index] =
+                    if is_lowered { heap.size.min(most) } else { heap.size };
                 budget.heap_usage[index] = counts.bytes_in(Heap::of(heap));
             }
         });
