@@ -24,7 +24,7 @@ pub enum ErrorKind {
     DeviceFailed,
     /// A fault in Sluice.
     Internal,
-    /// A file could not be written.
+    /// A file could not be read or written.
     Io,
 }
 

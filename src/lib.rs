@@ -23,6 +23,8 @@ mod embedding;
 mod error;
 pub mod ffi;
 #[cfg(feature = "vulkan")]
+mod file;
+#[cfg(feature = "vulkan")]
 mod gpu;
 mod locks;
 #[cfg(feature = "vulkan")]
@@ -61,6 +63,7 @@ pub use {
     calibrate::Calibration,
     config::DeviceConfig,
     device::{Device, DeviceInfo},
+    file::WeightFile,
     gpu::{
         AdapterInfo, AdapterKind, Buffer, GpuWork, HostAdapter, HostDevice, MemoryTypeInfo, Point,
         QueueFamily, QueueId, QueueLock, Requirements, Stopwatch, TransferQueue, VulkanHandles,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 const LEAVES: [&str; 7] = ["error", "locks", "log", "os", "panics", "settings", "trace"];
 /// Each may use those after it, and the leaves.
-const VULKAN_HALF: [&str; 6] = ["offload", "cache", "stream", "transfer", "order", "gpu"];
+const VULKAN_HALF: [&str; 7] = ["offload", "cache", "stream", "transfer", "order", "gpu", "file"];
 const ABOVE: [&str; 6] = ["ffi", "device", "embedding", "calibrate", "config", "perf"];
 
 fn text_under(path: &Path) -> String {

@@ -25,6 +25,8 @@ mod experts;
 #[cfg(feature = "vulkan")]
 mod fetch;
 #[cfg(feature = "vulkan")]
+mod file;
+#[cfg(feature = "vulkan")]
 mod host;
 #[cfg(feature = "vulkan")]
 mod matmul;
@@ -48,7 +50,7 @@ mod version;
 
 #[cfg(feature = "vulkan")]
 pub use {
-    adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, fetch::*, host::*,
-    matmul::*, pinned::*, point::*, sharing::*, stream::*, transfer::*,
+    adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, fetch::*, file::*,
+    host::*, matmul::*, pinned::*, point::*, sharing::*, stream::*, transfer::*,
 };
 pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*, version::*};

@@ -33,7 +33,7 @@ pub const SLUICE_ERROR_UNSUPPORTED: sluice_status = 8;
 pub const SLUICE_ERROR_DEVICE_FAILED: sluice_status = 9;
 /// A fault in Sluice.
 pub const SLUICE_ERROR_INTERNAL: sluice_status = 10;
-/// A file could not be written.
+/// A file could not be read or written.
 pub const SLUICE_ERROR_IO: sluice_status = 11;
 
 thread_local! {

@@ -1,20 +1,52 @@
-//! Tells from the process's memory map whether a driver would pin a range.
-//!
-//! Asking the driver is not safe: after one refusal, NVIDIA's refuses ranges that it would have taken.
+//! What the process's memory map says: whether a driver would pin a range, and which file is there.
 
+use std::ffi::OsStr;
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// One line of the map.
+struct Mapping<'a> {
+    addresses: Range<usize>,
+    permissions: &'a str,
+    offset: u64,
+    inode: u64,
+    path: &'a Path,
+}
+
+fn parse(maps: &[u8]) -> impl Iterator<Item = Mapping<'_>> {
+    maps.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let ((start, end), permissions) = (text()?.split_once('-')?, text()?);
+        let (offset, _device, inode) = (text()?, text()?, text()?);
+        Some(Mapping {
+            addresses: usize::from_str_radix(start, 16).ok()?
+                ..usize::from_str_radix(end, 16).ok()?,
+            permissions,
+            offset: u64::from_str_radix(offset, 16).ok()?,
+            inode: inode.parse().ok()?,
+            path: OsStr::from_bytes(fields.next().unwrap_or(b"").trim_ascii_start()).as_ref(),
+        })
+    })
+}
 
 /// The reason not to offer `range` to a driver, if there is one.
+///
+/// Asking the driver is not safe: after one refusal, NVIDIA's refuses ranges that it would have taken.
 pub(crate) fn why_not_pinnable(range: Range<usize>) -> Option<String> {
     match std::fs::read("/proc/self/maps") {
-        Ok(maps) => obstacle(&String::from_utf8_lossy(&maps), range),
+        Ok(maps) => obstacle(&maps, range),
         Err(cause) => Some(format!("/proc/self/maps cannot be read ({cause})")),
     }
 }
 
-fn obstacle(maps: &str, range: Range<usize>) -> Option<String> {
+fn obstacle(maps: &[u8], range: Range<usize>) -> Option<String> {
     let mut checked = range.start;
-    for (extent, permissions, path) in maps.lines().filter_map(parse_line) {
+    for Mapping { addresses: extent, permissions, path, .. } in parse(maps) {
+        let path = path.to_string_lossy();
         if !extent.contains(&checked) {
             continue;
         }
@@ -34,24 +66,51 @@ fn obstacle(maps: &str, range: Range<usize>) -> Option<String> {
     Some(format!("nothing is mapped at {checked:#x}"))
 }
 
-fn parse_line(line: &str) -> Option<(Range<usize>, &str, &str)> {
-    let mut fields = line.splitn(6, ' ');
-    let (start, end) = fields.next()?.split_once('-')?;
-    let extent = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-    Some((extent, fields.next()?, fields.nth(3).unwrap_or("").trim_start()))
+/// The file that is mapped at `address`, with the mapping's addresses and its offset in the file.
+pub(crate) fn file_mapped_at(address: usize) -> Option<(File, Range<usize>, u64)> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let Mapping { addresses, offset, inode, path, .. } = shared_file_at(&maps, address)?;
+    // Another file may have taken its name.
+    let file = super::open_to_read(path).ok()?;
+    (file.metadata().ok()?.ino() == inode).then_some((file, addresses, offset))
+}
+
+/// Only a shared mapping is sure to have its file's bytes. Locks and advice cut one into several lines.
+fn shared_file_at(maps: &[u8], address: usize) -> Option<Mapping<'_>> {
+    let is_of_file = |it: &Mapping<'_>| it.permissions == "r--s" && it.path.is_absolute();
+    let mut mappings: Vec<_> = parse(maps).filter(is_of_file).collect();
+    mappings.dedup_by(|next, last| {
+        let end = (last.addresses.end, last.offset + last.addresses.len() as u64, last.path);
+        let follows = (next.addresses.start, next.offset, next.path) == end;
+        last.addresses.end = if follows { next.addresses.end } else { last.addresses.end };
+        follows
+    });
+    mappings.into_iter().find(|mapping| mapping.addresses.contains(&address))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::obstacle;
+    use super::*;
 
-    const MAPS: &str = "\
+    const MAPS: &[u8] = b"\
 1000-3000 rw-p 00000000 00:00 0
 3000-4000 rw-p 00000000 00:00 0      [heap]
 4000-5000 r--s 00000000 fe:00 12     /models/a.gguf
 5000-6000 rw-p 00000000 fe:00 13     /models/my model.gguf
 6000-7000 rw-s 00000000 00:01 14     /memfd:weights (deleted)
-8000-9000 rw-p 00000000 00:00 0 ";
+8000-9000 rw-p 00000000 00:00 0
+a000-b000 r--s 00002000 fe:00 15     /mod\xe8les/b c.gguf
+b000-d000 r--s 00003000 fe:00 15     /mod\xe8les/b c.gguf
+d000-e000 r--s 00000000 fe:00 15     /mod\xe8les/b c.gguf";
+
+    #[test]
+    fn a_shared_mapping_is_found_whole() {
+        let found = |address| shared_file_at(MAPS, address).map(|it| (it.addresses, it.offset));
+        assert_eq!([found(0x1000), found(0x5000), found(0x6000)], [None, None, None]);
+        assert_eq!(found(0xc000), Some((0xa000..0xd000, 0x2000)));
+        let path = shared_file_at(MAPS, 0xd000).unwrap().path;
+        assert_eq!(path.as_os_str().as_bytes(), b"/mod\xe8les/b c.gguf");
+    }
 
     #[test]
     fn only_writable_ram_is_offered() {

@@ -11,9 +11,13 @@ mod libraries;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod mappings;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
+mod memory;
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod pages;
 #[cfg(target_os = "linux")]
 mod process;
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
+mod reads;
 
 #[cfg(target_os = "linux")]
 pub(crate) use {
@@ -23,7 +27,13 @@ pub(crate) use {
     process::{Process, at_exit, spawn, thread_name},
 };
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
-pub(crate) use {libraries::keeping_libraries, mappings::why_not_pinnable, pages::Pages};
+pub(crate) use {
+    libraries::keeping_libraries,
+    mappings::{file_mapped_at, why_not_pinnable},
+    memory::spare_memory,
+    pages::Pages,
+    reads::{DIRECT_ALIGNMENT, OpenFile, is_in_page_cache, name_of, open_to_read},
+};
 
 /// The CPUs that this thread's affinity and the cgroup quota leave to it.
 pub(crate) fn usable_cpus() -> usize {

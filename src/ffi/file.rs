@@ -1,0 +1,47 @@
+//! Files as sources of weights.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
+
+use super::pointers::{self, destroy, non_zero};
+use super::status::{guard, sluice_status};
+use crate::WeightFile;
+use crate::error::ensure;
+
+/// A range of a file. Uploads, streams and expert caches of every device recognise its bytes by
+/// their addresses, and read them from the file.
+pub struct sluice_file {
+    _file: WeightFile,
+}
+
+/// Makes a source of `size` bytes from `offset` on in a regular file, or with a size of 0 of all the
+/// rest. The descriptor may be closed afterwards. The file must not be written while it is in use.
+///
+/// `data` gets the address that stands for the first byte. Give it, or an address further in,
+/// wherever a call takes weights in host memory. A read that fails makes that work void, with
+/// `SLUICE_ERROR_IO`, and the device stays usable. The address is also a read-only mapping of the
+/// range, which Sluice never touches.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_file_create(
+    descriptor: c_int,
+    offset: u64,
+    size: u64,
+    data: *mut *const c_void,
+    out: *mut *mut sluice_file,
+) -> sluice_status {
+    // SAFETY: the header's contract. A descriptor that is not open is refused by the kernel.
+    guard(|| unsafe {
+        let (data, out) = (pointers::out(data, "data")?, pointers::out(out, "out")?);
+        ensure!(descriptor >= 0, InvalidArgument, "{descriptor} is no file descriptor");
+        let file = WeightFile::new(BorrowedFd::borrow_raw(descriptor), offset, non_zero(size))?;
+        data.set(file.data().cast())?;
+        out.set_handle(sluice_file { _file: file })
+    })
+}
+
+/// Gives up the addresses. Transfers, streams and expert caches that have them keep the file open.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_file_destroy(file: *mut sluice_file) {
+    // SAFETY: the header's contract.
+    unsafe { destroy(file, |_| {}) }
+}

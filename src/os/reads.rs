@@ -1,0 +1,135 @@
+//! Reads from a file, through the page cache or past it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use rustix::fs::{Advice, Mode, OFlags};
+use rustix::io::{Errno, retry_on_intr};
+
+/// A direct read's address, offset and size are multiples of this, which suits every disk.
+pub(crate) const DIRECT_ALIGNMENT: u64 = 4096;
+
+/// A regular file. All who open the same one share its two descriptors.
+pub(crate) struct OpenFile {
+    pub plain: File,
+    pub path: PathBuf,
+    /// Opened for the first direct read.
+    direct: OnceLock<Option<File>>,
+    refuses_direct: AtomicBool,
+}
+
+/// By device and inode.
+static OPEN_FILES: Mutex<BTreeMap<(u64, u64), Weak<OpenFile>>> = Mutex::new(BTreeMap::new());
+
+/// Opens a file to read, without waiting for the writer if it is a pipe.
+pub(crate) fn open_to_read(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file)
+}
+
+fn link_to(descriptor: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
+}
+
+fn reopen(descriptor: &impl AsRawFd, flags: OFlags) -> io::Result<File> {
+    let flags = flags | OFlags::RDONLY | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(link_to(descriptor), flags, Mode::empty())?.into())
+}
+
+/// The file's path, or failing that the descriptor's number.
+pub(crate) fn name_of(descriptor: BorrowedFd<'_>) -> PathBuf {
+    let number = || format!("descriptor {}", descriptor.as_raw_fd()).into();
+    std::fs::read_link(link_to(&descriptor)).unwrap_or_else(|_| number())
+}
+
+impl OpenFile {
+    pub fn of(descriptor: BorrowedFd<'_>) -> io::Result<Arc<Self>> {
+        let copy = File::from(descriptor.try_clone_to_owned()?);
+        let (about, flags) = (copy.metadata()?, rustix::fs::fcntl_getfl(&copy)?);
+        if !about.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        } else if flags.intersects(OFlags::WRONLY | OFlags::PATH) {
+            return Err(io::Error::other("it is not open for reading"));
+        }
+        let mut all = OPEN_FILES.lock();
+        all.retain(|_, file| file.strong_count() > 0);
+        let known = all.entry((about.dev(), about.ino())).or_default();
+        Ok(known.upgrade().unwrap_or_else(|| {
+            // A copy would share the host's flags, and the host would share this advice.
+            let own = reopen(&copy, OFlags::empty());
+            let plain = own.inspect(|it| _ = rustix::fs::fadvise(it, 0, None, Advice::Random));
+            let (plain, path) = (plain.unwrap_or(copy), name_of(descriptor));
+            let (direct, refuses_direct) = Default::default();
+            let file = Arc::new(Self { plain, path, direct, refuses_direct });
+            *known = Arc::downgrade(&file);
+            file
+        }))
+    }
+
+    /// Fills `bytes` through the page cache. Gives how many there were before the file's end.
+    pub fn read(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut done = 0;
+        while done < bytes.len() {
+            let at = offset + done as u64;
+            match retry_on_intr(|| rustix::io::pread(&self.plain, &mut bytes[done..], at))? {
+                0 => break,
+                count => done += count,
+            }
+        }
+        Ok(done)
+    }
+
+    /// The same past the page cache, where the file system allows that. All must be aligned.
+    pub fn read_direct(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        let direct = self.direct.get_or_init(|| reopen(&self.plain, OFlags::DIRECT).ok());
+        let mut done = 0;
+        if let Some(file) = direct.as_ref().filter(|_| !self.refuses_direct.load(Ordering::Relaxed))
+        {
+            match retry_on_intr(|| rustix::io::pread(file, &mut *bytes, offset)) {
+                Ok(count) => done = count,
+                Err(Errno::INVAL | Errno::FAULT | Errno::OPNOTSUPP) => {
+                    self.refuses_direct.store(true, Ordering::Relaxed);
+                }
+                Err(cause) => return Err(cause.into()),
+            }
+        }
+        // What follows a short read need not be aligned.
+        Ok(done + self.read(&mut bytes[done..], offset + done as u64)?)
+    }
+
+    /// Asks the kernel to drop a range from the page cache. It is mapped at `addresses`.
+    pub fn drop_from_page_cache(&self, offset: u64, addresses: Range<usize>) {
+        let (size, pages) = (addresses.len() as u64, whole_pages(addresses));
+        // SAFETY: this advice changes the contents of no memory, whatever is mapped there.
+        unsafe { libc::madvise(pages.start as _, pages.len(), libc::MADV_PAGEOUT) };
+        _ = rustix::fs::fadvise(&self.plain, offset, size.try_into().ok(), Advice::DontNeed);
+    }
+}
+
+fn whole_pages(addresses: Range<usize>) -> Range<usize> {
+    let page = rustix::param::page_size();
+    addresses.start / page * page..addresses.end.next_multiple_of(page)
+}
+
+/// Whether all of a mapped file's bytes at these addresses are in the page cache. Linux says so of
+/// any file that the user neither owns nor may write.
+pub(crate) fn is_in_page_cache(addresses: Range<usize>) -> bool {
+    let (page, pages, mut states) =
+        (rustix::param::page_size(), whole_pages(addresses), [0u8; 1024]);
+    pages.clone().step_by(states.len() * page).all(|start| {
+        let size = (pages.end - start).min(states.len() * page);
+        // SAFETY: there is a byte for each page, and the kernel checks the addresses.
+        let is_known = unsafe { libc::mincore(start as _, size, states.as_mut_ptr()) } == 0;
+        is_known && states[..size / page].iter().all(|state| state & 1 == 1)
+    })
+}
