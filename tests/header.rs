@@ -12,6 +12,7 @@ const TOPICS: [(&str, &str); 20] = [
     ("point", "Points"),
     ("buffer", "Memory"),
     ("pinned", ""),
+    ("file", "Files"),
     ("transfer", "Transfers"),
     ("stream", "The weight stream"),
     ("matmul", "Matmuls"),
