@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// The files of `src/ffi` in the order of reading, each under its heading or the one before.
-const TOPICS: [(&str, &str); 20] = [
+const TOPICS: [(&str, &str); 21] = [
     ("version", "Version"),
     ("status", "Errors"),
     ("adapter", "Devices"),
