@@ -3,6 +3,7 @@
 use crate::error::{Result, ensure};
 use crate::gpu::{GpuOptions, TransferQueue};
 use crate::log::Log;
+use crate::ram::RamCache;
 use crate::settings::{from_environment, is_auto, is_off, parse_count, parse_size, parse_switch};
 use crate::transfer::{CopyKernel, MoverOptions};
 
@@ -18,6 +19,12 @@ pub struct DeviceConfig {
     pub workers: Option<usize>,
     /// The bytes of staging memory. `SLUICE_STAGING`.
     pub staging_size: Option<u64>,
+    /// The most pinned memory for weights from files, or 0 for none. It never takes more than the
+    /// machine can spare, which is also the default. `SLUICE_RAM`.
+    pub ram_size: Option<u64>,
+    /// The RAM cache of another device that has adopted the same Vulkan device, to use in place of
+    /// one of its own. This one's work must have ended before that device is dropped.
+    pub ram_cache: Option<RamCache>,
     /// How workers copy. `SLUICE_COPY`.
     pub copy_kernel: Option<CopyKernel>,
     /// Whether to skip copies on a GPU that shares the host's memory. `SLUICE_UNIFIED_MEMORY`.
@@ -101,6 +108,8 @@ impl DeviceConfig {
                 staging_size: setting(self.staging_size, "SLUICE_STAGING", parse_staging)?
                     .filter(|&size| size > 0),
                 kernel: setting(self.copy_kernel, "SLUICE_COPY", parse_copy_kernel)?,
+                ram_size: setting(self.ram_size, "SLUICE_RAM", parse_size)?,
+                ram_cache: self.ram_cache.clone(),
             },
         })
     }

@@ -18,6 +18,7 @@ use crate::offload::{
 };
 use crate::order::Scheduler;
 use crate::os;
+use crate::ram::RamCache;
 use crate::stream::{Stream, StreamConfig, Weight};
 use crate::trace::totals::{self, Total};
 use crate::trace::{self, Activity, SpanKind};
@@ -160,9 +161,14 @@ impl Device {
         }
     }
 
-    /// The bytes moved so far, by direction and by route.
+    /// The bytes moved so far, by direction, by route and by where files' bytes were found.
     pub fn stats(&self) -> TransferStats {
         self.mover.stats()
+    }
+
+    /// What holds weights from files between the disk and the GPU.
+    pub fn ram_cache(&self) -> &RamCache {
+        &self.mover.ram
     }
 
     /// Sends later transfers over another of the device's queues.

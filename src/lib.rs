@@ -36,6 +36,8 @@ mod order;
 mod os;
 mod panics;
 mod perf;
+#[cfg(feature = "vulkan")]
+mod ram;
 mod settings;
 #[cfg(feature = "vulkan")]
 mod stream;
@@ -74,6 +76,7 @@ pub use {
         Decision, ExpertMatmul, Matmul, OffloadQuery, Op, Readback, Table, WeightLocation,
         WeightType, Weights,
     },
+    ram::{KeptInRam, RamCache, RamInfo, available_ram},
     stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot},
-    transfer::{CopyKernel, Pinned, Region, TransferStats},
+    transfer::{CopyKernel, Pinned, Region, TierStats, TransferStats},
 };

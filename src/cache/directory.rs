@@ -167,6 +167,9 @@ impl Directory {
 
     pub fn release(&mut self, slot: u32) {
         self.slots[slot as usize].holds -= 1;
+        if let Slot { owner: None, holds: 0 } = self.slots[slot as usize] {
+            self.free.push(Reverse(slot));
+        }
         self.update(slot);
     }
 
@@ -180,12 +183,15 @@ impl Directory {
         Some(slot)
     }
 
-    /// Frees a slot that is not held.
+    /// Takes a slot from its expert. It is free once it is not held.
     pub fn forget(&mut self, slot: u32) {
-        debug_assert_eq!(self.slots[slot as usize].holds, 0);
-        if self.vacate(slot) {
+        if self.vacate(slot) && self.slots[slot as usize].holds == 0 {
             self.free.push(Reverse(slot));
         }
+    }
+
+    pub fn forget_all(&mut self) {
+        (0..self.slots.len() as u32).for_each(|slot| self.forget(slot));
     }
 
     /// Notes a visit: each distinct expert, with how many of the batch's tokens chose it.

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use ash::vk::BufferUsageFlags as Usage;
 use parking_lot::Mutex;
 
+use super::contents::Contents;
 use super::lender::{Lender, Loan, PlacedExpert};
-use super::pools::{Contents, Pools};
+use super::pools::Pools;
+use super::residents::Residents;
 use super::server::Server;
 use super::types::{ExpertBank, ExpertFetch, ExpertStats, ExpertTensor, ExpertsConfig, Fetched};
 use crate::error::{Result, error};
 use crate::gpu::{Buffer, Point};
 use crate::order::{Bypass, Scheduler};
+use crate::ram::KeptInRam;
 use crate::transfer::Mover;
 
 /// Tensors of experts in host memory, and a cache of them in GPU memory.
@@ -25,6 +28,7 @@ pub struct Experts {
     /// Locked before `contents`.
     users: Mutex<Users>,
     contents: Arc<Mutex<Contents>>,
+    _kept: KeptInRam,
 }
 
 /// The two ways into the cache, of which one at a time holds slots.
@@ -53,13 +57,19 @@ impl Experts {
         })?;
         let pools = Arc::new(pools);
         let lender = Lender::new(mover, &pools, !config.no_resident);
-        let stats = ExpertStats { gpu_bytes: pools.gpu_bytes(), ..ExpertStats::default() };
+        let mut kept = KeptInRam::new(&mover.ram, false);
+        tensors
+            .iter()
+            .try_for_each(|it| kept.add(it.weight.data, it.weight.size, it.expert_count))?;
+        let residents =
+            (kept.has_files() && !config.no_resident).then(|| Residents::new(&mover.ram, &pools));
         Ok(Self {
             mover: mover.clone(),
             config: config.clone(),
-            contents: Arc::new(Mutex::new(Contents { directories: pools.directories(), stats })),
+            contents: Arc::new(Mutex::new(Contents::new(&pools, residents))),
             users: Mutex::new(Users { server: None, lender, unsubmitted: Vec::new() }),
             pools,
+            _kept: kept,
         })
     }
 

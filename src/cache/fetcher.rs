@@ -1,11 +1,13 @@
 //! Serves one fetch: from its ids to slots, and from those to copies.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::choices::{ChoiceReader, Choices};
+use super::contents::Contents;
 use super::guesser::Guesser;
 use super::leases::Leases;
-use super::pools::{Contents, Layer, Part, Pending, Pools};
+use super::pools::{Layer, Part, Pending, Pools};
 use super::requests::Request;
 use super::sender::{Delivery, Sender};
 use super::types::ExpertsConfig;
@@ -35,11 +37,16 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(mover: &Arc<Mover>, pools: &Arc<Pools>, config: &ExpertsConfig) -> Result<Self> {
+    pub fn new(
+        mover: &Arc<Mover>,
+        pools: &Arc<Pools>,
+        config: &ExpertsConfig,
+        has_failed_read: Arc<AtomicBool>,
+    ) -> Result<Self> {
         Ok(Self {
-            sender: Sender::new(mover, pools)?,
+            sender: Sender::new(mover, pools, has_failed_read)?,
             leases: Leases::default(),
-            guesser: Guesser::new(pools),
+            guesser: Guesser::new(mover, pools),
             reader: ChoiceReader::new(&mover.scheduler.gpu, pools, config.allows_padding),
             scheduler: mover.scheduler.clone(),
             pools: pools.clone(),
@@ -69,6 +76,11 @@ impl Fetcher {
         if let Some(cause) = self.scheduler.why_void(request.after).or(choices.fault.take()) {
             self.scheduler.void_all(&[request.early, request.ready], cause);
         }
+        if contents.has_failed_read.load(Ordering::SeqCst) {
+            // The rest of a guess must not go to a slot that has been taken from it.
+            self.guesser.stop(contents, None);
+            contents.recover_from_failed_read();
+        }
         let (slots, parts) = self.take_slots(contents, index, &choices);
         let (known_at, numbers) = (choices.known_at, &choices.slot_numbers(&slots));
         let delivery = Delivery { known_at, slots: &slots, parts: &parts, numbers };
@@ -88,6 +100,7 @@ impl Fetcher {
     ) {
         let (fetch, layer) = (&request.fetch, &self.pools.layers[request.fetch.layer]);
         contents.directories[layer.pool].record(layer.in_pool, &choices.uses, fetch.tokens);
+        contents.update_residents();
         if self.keeps_experts {
             self.guesser.plan(contents, fetch, choices, sent);
         }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::choices::Choices;
+use super::contents::Contents;
 use super::guesses::Guesses;
-use super::pools::{Contents, Part, Pools};
+use super::pools::{Part, Pools};
 use super::sender::Sender;
 use super::types::ExpertFetch;
 use crate::error::Result;
+use crate::transfer::Mover;
 
 /// Guesses go in pieces, since a miss has to wait for those that are in the queue.
 const MOST_GUESSES_IN_FLIGHT: usize = 2;
@@ -17,6 +19,7 @@ const LARGEST_PIECE: u64 = 16 << 20;
 const PIECES_IN_FETCH: u64 = 16;
 
 pub(super) struct Guesser {
+    mover: Arc<Mover>,
     pools: Arc<Pools>,
     guesses: Guesses,
     /// The guesses that hold slots, each with the bytes that are still to be sent.
@@ -25,9 +28,15 @@ pub(super) struct Guesser {
 }
 
 impl Guesser {
-    pub fn new(pools: &Arc<Pools>) -> Self {
+    pub fn new(mover: &Arc<Mover>, pools: &Arc<Pools>) -> Self {
         let (guesses, begun) = Default::default();
-        Self { pools: pools.clone(), guesses, begun, piece_size: SMALLEST_PIECE }
+        Self {
+            mover: mover.clone(),
+            pools: pools.clone(),
+            guesses,
+            begun,
+            piece_size: SMALLEST_PIECE,
+        }
     }
 
     /// Lets go of the guesses' slots. Gives what the chosen ones still lack, and drops any other
@@ -94,6 +103,10 @@ impl Guesser {
                 continue;
             }
             let Some(expert) = self.guesses.waiting.pop_front() else { break };
+            // A miss would have to wait for the read, however wrong the guess.
+            if !self.pools.addresses_of(layer, expert).all(|it| self.mover.is_in_memory(it)) {
+                continue;
+            }
             let Some(slot) = directory.admit(layer.in_pool, expert) else {
                 self.guesses.waiting.clear();
                 break;

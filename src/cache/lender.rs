@@ -3,10 +3,11 @@
 //! The experts go in waves, hits first, so that one wave is multiplied while the next arrives. A batch
 //! may so use more experts than there are slots.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::pools::{Contents, Layer, Part, Pending, Pools};
+use super::contents::Contents;
+use super::pools::{Layer, Part, Pending, Pools};
 use crate::error::Result;
 use crate::gpu::{Buffer, Point, keep_last};
 use crate::order::{After, Draft, end_of};
@@ -105,6 +106,7 @@ impl Lender {
     ) -> Result<()> {
         let (pools, scheduler) = (self.pools.clone(), self.mover.scheduler.clone());
         let layer = &pools.layers[pools.layer_of(loan.tensor)?];
+        contents.recover_from_failed_read();
         while self.is_oldest_wave_read() && self.end_oldest_wave(contents) {}
         let (directory, mut hits, mut missing) =
             (&mut contents.directories[layer.pool], Vec::new(), VecDeque::new());
@@ -159,6 +161,7 @@ impl Lender {
         }
         draft.into_iter().for_each(Draft::commit);
         contents.count_visit(layer, kept, loan.uses.len() as u64 - kept);
+        contents.update_residents();
         Ok(())
     }
 
@@ -211,7 +214,11 @@ impl Lender {
         placed.sort_unstable_by_key(|expert| expert.offset);
         let work = &mut self.work[layer.pool];
         let mut ready: Vec<_> = wave.iter().map(|part| work[part.slot as usize].ready).collect();
-        keep_last_unfinished(&self.mover, &mut ready);
+        // A later point of the same timeline would not pass on that an upload is void.
+        let (scheduler, mut seen) = (&self.mover.scheduler, HashSet::new());
+        ready.retain(|&it| {
+            seen.insert(it) && (!scheduler.is_done(it) || scheduler.why_void(it).is_some())
+        });
         let done = read(&placed, &[&ready[..], &self.inherited.writes].concat())?;
         for part in wave {
             let users = &mut work[part.slot as usize].users;
@@ -234,6 +241,7 @@ impl Lender {
         let request = Request {
             owner: Some(self.pinned.clone() as _),
             reason: After::LastUsers,
+            has_failed_read: Some(contents.has_failed_read.clone()),
             ..Request::new(Direction::Upload, &uploads, &after)
         };
         // SAFETY: the creator keeps the tensors valid and unchanged.

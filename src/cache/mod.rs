@@ -1,6 +1,7 @@
 //! The expert cache: slots in GPU memory that hold the experts a router has chosen.
 
 mod choices;
+mod contents;
 mod directory;
 mod experts;
 mod fetcher;
@@ -11,6 +12,7 @@ mod leases;
 mod lender;
 mod pools;
 mod requests;
+mod residents;
 mod sender;
 mod server;
 mod types;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::directory::Directory;
 use super::layout::{Shape, lay_out};
-use super::types::{ExpertBank, ExpertStats, ExpertTensor, ExpertsConfig};
+use super::types::{ExpertBank, ExpertTensor, ExpertsConfig};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Gpu, Point};
 use crate::transfer::{Region, host_range};
@@ -161,6 +161,15 @@ impl Pools {
         self.tensors[layer.tensors.clone()][..count].iter().map(ExpertTensor::expert_size).sum()
     }
 
+    /// Where one expert is in each of its layer's tensors.
+    pub fn addresses_of(&self, layer: &Layer, expert: u32) -> impl Iterator<Item = Range<usize>> {
+        self.tensors[layer.tensors.clone()].iter().map(move |tensor| {
+            let size = tensor.expert_size() as usize;
+            let start = tensor.weight.data as usize + expert as usize * size;
+            start..start + size
+        })
+    }
+
     /// A value for each pool and slot.
     pub fn for_each_slot<T: Clone>(&self, value: T) -> Vec<Vec<T>> {
         self.banks.iter().map(|banks| vec![value.clone(); banks[0].slots as usize]).collect()
@@ -191,26 +200,6 @@ impl Pools {
             start += size;
         }
         uploads
-    }
-}
-
-/// What both ways into the cache change.
-pub(super) struct Contents {
-    /// One for each pool.
-    pub directories: Vec<Directory>,
-    pub stats: ExpertStats,
-}
-
-impl Contents {
-    pub fn count_visit(&mut self, layer: &Layer, hits: u64, misses: u64) {
-        self.stats.hits += hits;
-        self.stats.misses += misses;
-        self.stats.saved_bytes += (u64::from(layer.experts) - misses) * layer.expert_size;
-    }
-
-    pub fn count_uploads(&mut self, uploads: &[Region<'_>]) {
-        self.stats.copies += uploads.len() as u64;
-        self.stats.sent_bytes += uploads.iter().map(|upload| upload.size).sum::<u64>();
     }
 }
 

@@ -3,15 +3,20 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic;
+use std::sync::atomic::{self, AtomicBool};
 use std::time::{Duration, Instant};
 
-use super::pools::{Contents, Layer, Part, Pools};
+use super::contents::Contents;
+use super::pools::{Layer, Part, Pools};
 use super::requests::Request;
 use super::types::{ExpertTensor, Integers};
 use crate::error::Result;
 use crate::gpu::{Buffer, Gpu, Point};
+use crate::ram::Reuse;
 use crate::transfer::{Express, Mover, Ordering};
+
+/// A larger batch uses so many experts that it says little about any of them.
+const MOST_TOKENS_THAT_CHOOSE: u32 = 8;
 
 /// What a fetch needs to have sent.
 pub(super) struct Delivery<'a> {
@@ -39,8 +44,12 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub fn new(mover: &Arc<Mover>, pools: &Arc<Pools>) -> Result<Self> {
-        let mut express = Express::new(mover)?;
+    pub fn new(
+        mover: &Arc<Mover>,
+        pools: &Arc<Pools>,
+        has_failed_read: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let mut express = Express::new(mover, has_failed_read)?;
         let is_pinned = |tensor: &ExpertTensor| {
             let parts = mover.pinned_parts(tensor.weight.data, tensor.weight.size);
             parts.iter().map(|(_, part)| part.end - part.start).sum::<u64>() == tensor.weight.size
@@ -86,6 +95,8 @@ impl Sender {
     ) -> Result<()> {
         let (pools, fetch) = (self.pools.clone(), &request.fetch);
         let layer = &pools.layers[fetch.layer];
+        self.express.reuse =
+            if fetch.tokens <= MOST_TOKENS_THAT_CHOOSE { Reuse::Chosen } else { Reuse::InTurn };
         let words = match &fetch.slots {
             _ if numbers.is_empty() => None,
             Integers::Buffer(buffer, offset) => Some((buffer, *offset, numbers)),
@@ -112,16 +123,19 @@ impl Sender {
         let after: Vec<_> = request.awaited().collect();
         let follows = self.last_write(layer, parts);
         let signalling = |signal| Ordering { after: &after, follows, signal: Some(signal) };
+        let both = [request.early, request.ready];
         if request.early == request.ready || parts.is_empty() {
             // SAFETY: the caller's contract.
-            unsafe { self.upload(contents, layer, parts, words, signalling(request.ready)) }?;
+            unsafe {
+                self.upload(contents, layer, parts, words, (signalling(request.ready), &both))
+            }?;
         } else {
             let cut = pools.bytes_of_first(layer, fetch.early_tensors);
             let (early, late) = (within(0..cut), within(cut..layer.expert_size));
             // SAFETY: the caller's contract.
             unsafe {
-                self.upload(contents, layer, &early, words, signalling(request.early))?;
-                self.upload(contents, layer, &late, None, signalling(request.ready))?;
+                self.upload(contents, layer, &early, words, (signalling(request.early), &both))?;
+                self.upload(contents, layer, &late, None, (signalling(request.ready), &both[1..]))?;
             }
         }
         self.queued_signal = request.ready;
@@ -169,12 +183,12 @@ impl Sender {
         layer: &Layer,
         parts: &[Part],
         words: Option<(&Buffer, u64, &[u32])>,
-        ordering: Ordering<'_>,
+        (ordering, at_stake): (Ordering<'_>, &[Point]),
     ) -> Result<()> {
         let uploads = self.pools.uploads(layer, parts);
         contents.count_uploads(&uploads);
         // SAFETY: the creator keeps the tensors valid, and the banks outlive the express path's work.
-        unsafe { self.express.send(&uploads, words, ordering) }?;
+        unsafe { self.express.send(&uploads, words, ordering, at_stake) }?;
         for part in parts {
             self.written_at[layer.pool][part.slot as usize] = self.express.submitted();
         }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::contents::Contents;
 use super::fetcher::{Fetcher, Outcome};
-use super::pools::{Contents, Pending, Pools};
+use super::pools::{Pending, Pools};
 use super::requests::{Request, Requests};
 use super::types::{ExpertFetch, ExpertsConfig, Fetched, Integers};
 use crate::error::{Error, Result, ensure, error};
@@ -54,7 +55,9 @@ impl Server {
         contents: &Arc<Mutex<Contents>>,
         config: &ExpertsConfig,
     ) -> Result<Arc<Self>> {
-        let (scheduler, fetcher) = (&mover.scheduler, Fetcher::new(mover, pools, config)?);
+        let (scheduler, has_failed_read) =
+            (&mover.scheduler, contents.lock().has_failed_read.clone());
+        let fetcher = Fetcher::new(mover, pools, config, has_failed_read)?;
         let queue = fetcher.sender.express.queue().id;
         pools
             .banks

@@ -30,6 +30,8 @@ pub const SLUICE_FEATURE_UNIFIED_MEMORY: u32 = 1;
 pub const SLUICE_FEATURE_HOST_IMPORT: u32 = 2;
 /// Matmuls of 16-bit and quantised weights use cooperative matrices.
 pub const SLUICE_FEATURE_COOPERATIVE_MATRICES: u32 = 4;
+/// Weights from files are kept in pinned memory.
+pub const SLUICE_FEATURE_RAM_CACHE: u32 = 8;
 
 /// The device has failed.
 pub const SLUICE_LOG_ERROR: u32 = 1;
@@ -71,6 +73,9 @@ pub struct sluice_device_desc {
     pub log: sluice_log_fn,
     /// Passed to `log`.
     pub log_user: *mut c_void,
+    /// The most pinned memory for weights from files. It never takes more than the machine can spare,
+    /// which is also the default. `SLUICE_RAM`.
+    pub ram_size: u64,
 }
 
 /// What a device uses, and why.
@@ -108,6 +113,14 @@ pub struct sluice_device_stats {
     pub staged_bytes: u64,
     /// Of both, those that the CPU copied in unified memory.
     pub in_place_bytes: u64,
+    /// The uploads from files, by where their bytes were found. A hit is one tensor of an expert, or
+    /// a piece of a weight.
+    pub ram_cache_hits: u64,
+    pub ram_cache_bytes: u64,
+    pub page_cache_hits: u64,
+    pub page_cache_bytes: u64,
+    pub disk_hits: u64,
+    pub disk_bytes: u64,
 }
 
 // SAFETY: integers, pointers and a nullable function pointer, after the size.
@@ -142,7 +155,8 @@ pub(super) unsafe fn read_config(desc: *const sluice_device_desc) -> Result<Devi
     let desc = unsafe { read_optional(desc, "desc") }?;
     let all = SLUICE_FEATURE_UNIFIED_MEMORY
         | SLUICE_FEATURE_HOST_IMPORT
-        | SLUICE_FEATURE_COOPERATIVE_MATRICES;
+        | SLUICE_FEATURE_COOPERATIVE_MATRICES
+        | SLUICE_FEATURE_RAM_CACHE;
     check_flags(desc.disabled_features, all)?;
     let switch = |feature| (desc.disabled_features & feature != 0).then_some(false);
     let user = desc.log_user as usize;
@@ -163,6 +177,8 @@ pub(super) unsafe fn read_config(desc: *const sluice_device_desc) -> Result<Devi
         transfer_queue: non_zero(desc.transfer_queue).map(queue_from_c).transpose()?,
         workers: non_zero(desc.workers as usize),
         staging_size: non_zero(desc.staging_size),
+        ram_size: switch(SLUICE_FEATURE_RAM_CACHE).map(|_| 0).or(non_zero(desc.ram_size)),
+        ram_cache: None,
         copy_kernel: None,
         unified_memory: switch(SLUICE_FEATURE_UNIFIED_MEMORY),
         cooperative_matrices: switch(SLUICE_FEATURE_COOPERATIVE_MATRICES),
@@ -224,6 +240,7 @@ pub unsafe extern "C" fn sluice_device_get_info(
         let value = sluice_device_info {
             struct_size: 0,
             features: bit(now.unified_memory, SLUICE_FEATURE_UNIFIED_MEMORY)
+                | bit(handle.device.ram_cache().has_cells(), SLUICE_FEATURE_RAM_CACHE)
                 | bit(now.host_import, SLUICE_FEATURE_HOST_IMPORT)
                 | bit(!now.cooperative_types.is_empty(), SLUICE_FEATURE_COOPERATIVE_MATRICES),
             compute_family: now.compute_queue.family,
@@ -249,7 +266,7 @@ pub unsafe extern "C" fn sluice_device_get_info(
     })
 }
 
-/// Gives the bytes moved so far, by direction and by route.
+/// Gives the bytes moved so far, by direction, by route and by where files' bytes were found.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_device_get_stats(
     device: *const sluice_device,
@@ -266,6 +283,12 @@ pub unsafe extern "C" fn sluice_device_get_stats(
             direct_bytes: moved.direct_bytes,
             staged_bytes: moved.staged_bytes,
             in_place_bytes: moved.in_place_bytes,
+            ram_cache_hits: moved.from_ram_cache.hits,
+            ram_cache_bytes: moved.from_ram_cache.bytes,
+            page_cache_hits: moved.from_page_cache.hits,
+            page_cache_bytes: moved.from_page_cache.bytes,
+            disk_hits: moved.from_disk.hits,
+            disk_bytes: moved.from_disk.bytes,
         };
         // SAFETY: the header's contract.
         unsafe { write_versioned(stats, "stats", value) }

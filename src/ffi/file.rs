@@ -1,12 +1,13 @@
-//! Files as sources of weights.
+//! Files as sources of weights, and the RAM cache that holds them.
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::BorrowedFd;
 
-use super::pointers::{self, destroy, non_zero};
+use super::device::{live, sluice_device};
+use super::pointers::{self, Versioned, destroy, non_zero, write_versioned};
 use super::status::{guard, sluice_status};
-use crate::WeightFile;
 use crate::error::ensure;
+use crate::{RamInfo, WeightFile};
 
 /// A range of a file. Uploads, streams and expert caches of every device recognise its bytes by
 /// their addresses, and read them from the file.
@@ -44,4 +45,43 @@ pub unsafe extern "C" fn sluice_file_create(
 pub unsafe extern "C" fn sluice_file_destroy(file: *mut sluice_file) {
     // SAFETY: the header's contract.
     unsafe { destroy(file, |_| {}) }
+}
+
+/// What a device's RAM cache has taken and holds.
+#[repr(C)]
+pub struct sluice_ram_info {
+    pub struct_size: u32,
+    /// 1 while it is still filling in the background.
+    pub is_filling: u32,
+    /// The pinned memory that it has taken.
+    pub pinned_bytes: u64,
+    /// The bytes of files that streams and expert caches send again and again.
+    pub wanted_bytes: u64,
+    /// Those of them that it holds.
+    pub cached_bytes: u64,
+}
+
+// SAFETY: integers, after the size.
+unsafe impl Versioned for sluice_ram_info {}
+
+/// Says what the RAM cache has taken and holds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_device_get_ram_info(
+    device: *const sluice_device,
+    info: *mut sluice_ram_info,
+) -> sluice_status {
+    // SAFETY: the header's contract.
+    guard(|| unsafe {
+        let RamInfo { pinned_bytes, wanted_bytes, cached_bytes, is_filling } =
+            live(device)?.device.ram_cache().info();
+        let is_filling = is_filling.into();
+        let value = sluice_ram_info {
+            struct_size: 0,
+            is_filling,
+            pinned_bytes,
+            wanted_bytes,
+            cached_bytes,
+        };
+        write_versioned(info, "info", value)
+    })
 }

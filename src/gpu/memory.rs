@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::budget::Budget;
 use super::features::Features;
 use super::instance::Instance;
-use super::{AdapterInfo, During, Gpu, memory_choice};
+use super::{AdapterInfo, AdapterKind, During, Gpu, memory_choice};
 use crate::error::{Result, ensure, error};
 use crate::os::Pages;
 
@@ -165,6 +165,14 @@ impl Gpu {
         let is_cached =
             |index: u32| types[index as usize].flags.contains(vk::MemoryPropertyFlags::HOST_CACHED);
         memory_choice::for_host(types, !0).is_some_and(is_cached)
+    }
+
+    /// The most host memory that a cache should pin. The rest of the driver's heap is for others.
+    pub fn most_to_pin(&self) -> u64 {
+        let kind = self.memory_type(!0, Placement::Host);
+        let size = kind.map_or(0, |index| self.adapter.memory_types[index as usize].heap_size);
+        // A CPU driver makes its heap's size up.
+        if self.adapter.kind == AdapterKind::Cpu { u64::MAX } else { size - size / 8 }
     }
 
     /// Pages to import or to map over, if the budget for host memory has room for `size` bytes.

@@ -122,7 +122,7 @@ impl Scheduler {
         self.update(|graph| graph.fail(cause));
     }
 
-    /// Makes a point void that no job follows yet. Waiting for it gives `cause`.
+    /// Makes a point void whose followers have not started. Waiting for it gives `cause`.
     pub fn make_void(&self, point: Point, cause: Error) {
         self.graph.lock().make_void(point, cause);
         self.has_void_points.store(true, Ordering::SeqCst);

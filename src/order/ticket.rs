@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::graph::JobId;
 use super::{Commands, LaneId, Position, Priority, Scheduler};
-use crate::error::error;
+use crate::error::{Error, error};
 use crate::gpu::Point;
 
 /// The job ends when this is dropped, so its point is signalled on every path, failures included.
@@ -54,6 +54,11 @@ impl Ticket {
         let ticket = self.expecting(1, true);
         ticket.clone().submit(lane, Priority::Now, commands);
         ticket.scheduler.update(|graph| graph.mark_queued(ticket.job, lane));
+    }
+
+    /// Makes the job's results void, while the device goes on. Its last batch must be yet to come.
+    pub fn make_void(&self, cause: Error) {
+        self.scheduler.make_void(self.done, cause);
     }
 
     /// Whether the device has failed, so that further work is pointless.

@@ -32,7 +32,7 @@ pub(crate) use {
     mappings::{file_mapped_at, why_not_pinnable},
     memory::spare_memory,
     pages::Pages,
-    reads::{DIRECT_ALIGNMENT, OpenFile, is_in_page_cache, name_of, open_to_read},
+    reads::{DIRECT_ALIGNMENT, OpenFile, name_of, open_to_read},
 };
 
 /// The CPUs that this thread's affinity and the cgroup quota leave to it.

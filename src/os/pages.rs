@@ -33,6 +33,18 @@ impl Pages {
         }
     }
 
+    /// Has the kernel provide every page now, as huge pages if it can.
+    pub fn populate(&self) {
+        // SAFETY: the mapping is ours, and is still all zeros.
+        unsafe {
+            libc::madvise(self.mapping as *mut libc::c_void, self.mapped_size, libc::MADV_HUGEPAGE);
+            // One call for all of them would hold up each `mmap` of the host's meanwhile.
+            for at in (0..self.mapped_size).step_by(rustix::param::page_size()) {
+                ((self.mapping + at) as *mut u8).write_volatile(0);
+            }
+        }
+    }
+
     /// The aligned address of the first byte.
     pub fn start(&self) -> usize {
         self.start

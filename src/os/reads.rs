@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
+use memmap2::MmapOptions;
 use parking_lot::Mutex;
 use rustix::fs::{Advice, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -21,6 +22,8 @@ pub(crate) const DIRECT_ALIGNMENT: u64 = 4096;
 pub(crate) struct OpenFile {
     pub plain: File,
     pub path: PathBuf,
+    /// Linux hides the page cache for a file that the user neither owns nor may write.
+    shows_page_cache: bool,
     /// Opened for the first direct read.
     direct: OnceLock<Option<File>>,
     refuses_direct: AtomicBool,
@@ -69,8 +72,9 @@ impl OpenFile {
             let own = reopen(&copy, OFlags::empty());
             let plain = own.inspect(|it| _ = rustix::fs::fadvise(it, 0, None, Advice::Random));
             let (plain, path) = (plain.unwrap_or(copy), name_of(descriptor));
+            let shows_page_cache = shows_page_cache(&plain, about.len());
             let (direct, refuses_direct) = Default::default();
-            let file = Arc::new(Self { plain, path, direct, refuses_direct });
+            let file = Arc::new(Self { plain, path, shows_page_cache, direct, refuses_direct });
             *known = Arc::downgrade(&file);
             file
         }))
@@ -107,6 +111,11 @@ impl OpenFile {
         Ok(done + self.read(&mut bytes[done..], offset + done as u64)?)
     }
 
+    /// Whether all of its bytes that are mapped at these addresses are in the page cache, if that is known.
+    pub fn is_in_page_cache(&self, addresses: Range<usize>) -> Option<bool> {
+        self.shows_page_cache.then(|| are_resident(addresses))
+    }
+
     /// Asks the kernel to drop a range from the page cache. It is mapped at `addresses`.
     pub fn drop_from_page_cache(&self, offset: u64, addresses: Range<usize>) {
         let (size, pages) = (addresses.len() as u64, whole_pages(addresses));
@@ -121,9 +130,15 @@ fn whole_pages(addresses: Range<usize>) -> Range<usize> {
     addresses.start / page * page..addresses.end.next_multiple_of(page)
 }
 
-/// Whether all of a mapped file's bytes at these addresses are in the page cache. Linux says so of
-/// any file that the user neither owns nor may write.
-pub(crate) fn is_in_page_cache(addresses: Range<usize>) -> bool {
+/// Where the kernel hides it, it calls every page resident, even one far past the end.
+fn shows_page_cache(file: &File, length: u64) -> bool {
+    // SAFETY: the mapping is never read.
+    let mapped =
+        unsafe { MmapOptions::new().offset(length + (1 << 30)).len(1).map_copy_read_only(file) };
+    mapped.is_ok_and(|page| !are_resident(page.as_ptr() as usize..page.as_ptr() as usize + 1))
+}
+
+fn are_resident(addresses: Range<usize>) -> bool {
     let (page, pages, mut states) =
         (rustix::param::page_size(), whole_pages(addresses), [0u8; 1024]);
     pages.clone().step_by(states.len() * page).all(|start| {

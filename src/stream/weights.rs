@@ -14,6 +14,7 @@ use super::types::{StreamConfig, StreamInfo, Weight, WeightSlot};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point};
 use crate::order::{After, Priority};
+use crate::ram::KeptInRam;
 use crate::transfer::{Direction, Mover, Region, Request, host_range};
 
 /// Weights that pass through a bounded amount of GPU memory, again and again.
@@ -22,6 +23,7 @@ pub struct Stream {
     ring_buffers: Vec<Buffer>,
     /// The pinned memory under the weights, which the host may give up before the stream.
     pinned: Arc<Vec<Buffer>>,
+    _kept: KeptInRam,
     /// For each entry, the index of the host's weight that it is, or is a piece of.
     numbers: Vec<usize>,
     info: StreamInfo,
@@ -174,6 +176,13 @@ impl Stream {
                 entry.home = Home::Fixed { buffer: resident[buffer].clone(), offset, ready: None };
             }
         }
+        let mut kept = KeptInRam::new(&mover.ram, false);
+        for &Entry { weight: Weight { data, size }, ref home, .. } in &entries {
+            match home {
+                Home::Ring => kept.add(data, size, 1)?,
+                Home::Fixed { .. } => _ = kept.open_files(data, size),
+            }
+        }
         let streamed: Vec<_> =
             (0..entries.len()).filter(|&index| matches!(entries[index].home, Home::Ring)).collect();
         for (&earlier, &index) in streamed.iter().zip(streamed.iter().cycle().skip(1)) {
@@ -197,6 +206,7 @@ impl Stream {
             mover: mover.clone(),
             ring_buffers,
             pinned: Arc::new(pinned),
+            _kept: kept,
             numbers,
             info,
             state: Mutex::new(state),
@@ -397,7 +407,12 @@ impl Stream {
     fn send(&self, state: &mut State, index: usize, place: Option<Place>) -> Result<Visit> {
         let Entry { weight: Weight { size, .. }, ref home, .. } = state.entries[index];
         let ready = match (home, place) {
-            (&Home::Fixed { ready: Some(ready), .. }, _) => ready,
+            // After a failed read it is sent again.
+            (&Home::Fixed { ready: Some(ready), .. }, _)
+                if self.mover.scheduler.why_void(ready).is_none() =>
+            {
+                ready
+            }
             (_, None) => self.upload(state, index, None, &[])?,
             (_, Some(place)) => {
                 let hazards: Vec<_> = state.ring.hazards(place, size).flatten().collect();

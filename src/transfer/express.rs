@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use ash::vk;
 
@@ -10,19 +12,28 @@ use super::flights::{BufferCopy, Flights, Held, Ordering};
 use super::plan::Region;
 use super::spin::Spinner;
 use super::stagers::{CHUNK, Stagers};
+use super::unposted::{Unposted, Way};
 use crate::error::Result;
+use crate::file::{Arrival, Read, Urgency};
 use crate::gpu::{Buffer, Point, Queue, Recorder};
+use crate::ram::{Lease, Reuse};
 
 const LARGEST_STAGING: u64 = 64 << 20;
 /// Staged chunks go in small groups while fewer submissions than this keep the link busy. Otherwise
 /// they gather.
 const ENOUGH_IN_FLIGHT: usize = 2;
 const SMALLEST_GROUP: usize = 6;
+/// A disk is faster with fewer and larger reads.
+const CHUNKS_IN_READ: u64 = 8;
+/// How long a wait for one read keeps the thread from starting others.
+const READ_WAIT: Duration = Duration::from_micros(500);
 
-/// A copy that can be submitted once its chunk, if it has one, is staged.
+/// A copy that can be submitted once its chunk is staged and its read has ended, if it has those.
 struct Posted {
     copy: BufferCopy,
     chunk: Option<u64>,
+    read: Option<Arc<Arrival>>,
+    lease: Option<Lease>,
 }
 
 /// The fields are dropped in this order, so that staging outlives the copies from it.
@@ -37,13 +48,30 @@ pub(crate) struct Express {
     ahead: (usize, u64),
     /// What the posted copies need.
     held: Held,
+    /// How the uploads count in the RAM cache.
+    pub reuse: Reuse,
+    /// The points that a failed read makes void: those of the call that is under way.
+    at_stake: Vec<Point>,
+    /// Is set once a copy has been submitted whose read had failed.
+    has_failed_read: Arc<AtomicBool>,
 }
 
 impl Express {
-    pub fn new(mover: &Arc<Mover>) -> Result<Self> {
-        let (stagers, posted, ahead, held) = Default::default();
+    pub fn new(mover: &Arc<Mover>, has_failed_read: Arc<AtomicBool>) -> Result<Self> {
+        let ((stagers, posted, ahead, held, at_stake), reuse) = (Default::default(), Reuse::InTurn);
         let (flights, spinner) = (Flights::new(mover)?, Spinner::new(&mover.scheduler.gpu));
-        Ok(Self { flights, stagers, mover: mover.clone(), spinner, posted, ahead, held })
+        Ok(Self {
+            flights,
+            stagers,
+            mover: mover.clone(),
+            spinner,
+            posted,
+            ahead,
+            held,
+            reuse,
+            at_stake,
+            has_failed_read,
+        })
     }
 
     /// Takes the staging memory and threads now, so that a lack of them is the caller's error.
@@ -107,7 +135,9 @@ impl Express {
 
     /// Returns once what was sent ahead has been submitted.
     pub fn finish_staging(&mut self) -> Result<()> {
-        self.stagers.iter().filter(|_| self.is_staging()).for_each(Stagers::drain);
+        if self.is_staging() {
+            self.finish_posted();
+        }
         self.advance()
     }
 
@@ -140,6 +170,7 @@ impl Express {
     }
 
     /// Returns once the uploads are all submitted, and with them `words` for a buffer's offset.
+    /// A read that fails, also for what was sent ahead, makes the points `at_stake` void.
     ///
     /// # Safety
     /// The ranges must be valid and not empty, and stay so until their submissions are done.
@@ -149,9 +180,13 @@ impl Express {
         uploads: &[Region<'_>],
         words: Option<(&Buffer, u64, &[u32])>,
         ordering: Ordering<'_>,
+        at_stake: &[Point],
     ) -> Result<()> {
+        self.at_stake.extend(at_stake);
         // SAFETY: the caller's contract.
-        unsafe { self.send_rest(uploads.iter().copied().collect(), words, ordering) }
+        let sent = unsafe { self.send_rest(Unposted::new(uploads), words, ordering) };
+        self.at_stake.clear();
+        sent
     }
 
     /// Starts uploads without waiting for their staging, and gives the number of their submission.
@@ -160,7 +195,7 @@ impl Express {
     /// # Safety
     /// The ranges must be valid and not empty, and stay so until that is done.
     pub unsafe fn send_ahead(&mut self, uploads: &[Region<'_>], follows: u64) -> Result<u64> {
-        let mut unposted = uploads.iter().copied().collect();
+        let mut unposted = Unposted::new(uploads);
         // SAFETY: the caller's contract.
         unsafe {
             self.post(&mut unposted)?;
@@ -177,7 +212,7 @@ impl Express {
     /// As for `send`.
     unsafe fn send_rest(
         &mut self,
-        mut unposted: VecDeque<Region<'_>>,
+        mut unposted: Unposted<'_>,
         mut words: Option<(&Buffer, u64, &[u32])>,
         ordering: Ordering<'_>,
     ) -> Result<()> {
@@ -206,7 +241,10 @@ impl Express {
                     self.flights.wait_until_left(self.in_flight().saturating_sub(1))?;
                 } else if !self.stagers.as_ref().is_some_and(Stagers::help) && !self.spinner.spin()
                 {
-                    std::thread::yield_now();
+                    match self.reads().find(|read| !read.has_ended()) {
+                        Some(read) => read.wait_for(READ_WAIT),
+                        None => std::thread::yield_now(),
+                    }
                 }
             }
         }
@@ -216,44 +254,85 @@ impl Express {
     fn ready(&self) -> usize {
         let is_there = |it: &&Posted| {
             it.chunk.zip(self.stagers.as_ref()).is_none_or(|(chunk, all)| all.is_staged(chunk))
+                && it.read.as_ref().is_none_or(|read| read.has_ended())
         };
         self.posted.iter().take_while(is_there).count()
+    }
+
+    fn reads(&self) -> impl Iterator<Item = &Arc<Arrival>> {
+        self.posted.iter().flat_map(|posted| &posted.read)
+    }
+
+    /// Returns once no thread writes for a posted copy any more.
+    fn finish_posted(&self) {
+        self.stagers.iter().for_each(Stagers::drain);
+        self.reads().for_each(|read| read.wait());
     }
 
     /// Turns uploads into copies, as far as there is staging memory for them.
     ///
     /// # Safety
     /// As for `send`.
-    unsafe fn post(&mut self, unposted: &mut VecDeque<Region<'_>>) -> Result<()> {
-        let mut has_staged = false;
-        while let Some(upload) = unposted.front_mut() {
-            let stretch = self.mover.pinned.first_stretch(upload.host as usize, upload.size);
-            let (from, offset, size, chunk) = if let Some((buffer, offset)) = stretch.pinned {
-                let raw = buffer.raw();
-                if !self.held.buffers.iter().any(|known| known.raw() == raw) {
-                    self.held.buffers.push(buffer);
-                }
-                (raw, offset, stretch.size, None)
-            } else {
-                let freed = self.flights.chunks_freed;
-                let (stagers, size) = (self.stagers()?, stretch.size.min(CHUNK));
-                if stagers.posted() - freed == stagers.capacity() {
-                    break;
-                }
-                // SAFETY: the caller's contract, and the cell is free.
-                let chunk = unsafe { stagers.post(upload.host as usize, size) };
-                let (buffer, offset) = stagers.place_of(chunk);
-                has_staged = true;
-                (buffer.raw(), offset, size, Some(chunk))
+    unsafe fn post(&mut self, unposted: &mut Unposted<'_>) -> Result<()> {
+        let staged_before = self.stagers.as_ref().map(Stagers::posted);
+        while let Some((upload, way)) = unposted.first(&self.mover, self.reuse) {
+            let copy = |from: &Buffer, src_offset, at, size| BufferCopy {
+                from: from.raw(),
+                to: upload.buffer.raw(),
+                range: vk::BufferCopy { src_offset, dst_offset: upload.offset + at, size },
             };
-            let range = vk::BufferCopy { src_offset: offset, dst_offset: upload.offset, size };
-            let copy = BufferCopy { from, to: upload.buffer.raw(), range };
-            self.posted.push_back(Posted { copy, chunk });
-            upload.host = upload.host.wrapping_add(size as usize);
-            (upload.offset, upload.size) = (upload.offset + size, upload.size - size);
-            unposted.pop_front_if(|upload| upload.size == 0);
+            let (freed, (chunk, read, lease)) = (self.flights.chunks_freed, Default::default());
+            let size = match way {
+                Way::Pinned(buffer, offset) => {
+                    let copy = copy(buffer, *offset, 0, upload.size);
+                    if !self.held.buffers.iter().any(|known| known.raw() == copy.from) {
+                        self.held.buffers.push(buffer.clone());
+                    }
+                    self.posted.push_back(Posted { copy, chunk, read, lease });
+                    upload.size
+                }
+                Way::Cell(lease) => {
+                    let copy = copy(lease.buffer(), lease.offset, 0, upload.size);
+                    let (read, lease) = (Some(lease.arrival.clone()), Some(lease.clone()));
+                    self.posted.push_back(Posted { copy, chunk, read, lease });
+                    upload.size
+                }
+                Way::Staged(source) => {
+                    let stagers = self.stagers()?;
+                    let most =
+                        source.as_ref().map_or(1, |_| stagers.side_by_side().min(CHUNKS_IN_READ));
+                    let (size, from) = (upload.size.min(most * CHUNK), upload.host as usize);
+                    let count = size.div_ceil(CHUNK);
+                    if stagers.posted() + count - freed > stagers.capacity() {
+                        break;
+                    }
+                    // SAFETY: the caller's contract. The cells are free, and `drain` outwaits the read.
+                    let (first, read) = unsafe {
+                        match source.clone() {
+                            None => (stagers.post(from, size), None),
+                            Some((file, access)) => {
+                                let (first, to) = stagers.reserve(count);
+                                let read = Read { file, from, to, size, access };
+                                (
+                                    first,
+                                    Some(self.mover.ram.readers().start(&read, Urgency::Demand)),
+                                )
+                            }
+                        }
+                    };
+                    for (chunk, at) in (first..).zip((0..size).step_by(CHUNK as usize)) {
+                        let (buffer, offset) = self.stagers()?.place_of(chunk);
+                        let copy = copy(buffer, offset, at, CHUNK.min(size - at));
+                        let (chunk, read) = (Some(chunk), read.clone());
+                        self.posted.push_back(Posted { copy, chunk, read, lease: None });
+                    }
+                    size
+                }
+            };
+            unposted.advance(size);
         }
-        if let Some(stagers) = self.stagers.as_ref().filter(|_| has_staged) {
+        if let Some(stagers) = self.stagers.as_ref().filter(|it| Some(it.posted()) != staged_before)
+        {
             stagers.wake();
             self.spinner.restart();
         }
@@ -271,7 +350,13 @@ impl Express {
         ordering: Ordering<'_>,
     ) -> Result<()> {
         let (mut copies, mut direct, mut staged) = (Vec::new(), 0, 0);
-        for Posted { copy, chunk } in self.posted.drain(..count) {
+        let mut leases = Vec::new();
+        for Posted { copy, chunk, read, lease } in self.posted.drain(..count) {
+            if let Some(cause) = read.as_ref().and_then(|read| read.failure()) {
+                self.has_failed_read.store(true, SeqCst);
+                self.mover.scheduler.void_all(&std::mem::take(&mut self.at_stake), cause.clone());
+            }
+            leases.extend(lease);
             *if chunk.is_some() { &mut staged } else { &mut direct } += copy.range.size;
             self.held.chunks_end = chunk.map_or(self.held.chunks_end, |chunk| chunk + 1);
             copies.push(copy);
@@ -285,7 +370,7 @@ impl Express {
             follows
         });
         self.mover.count_uploads(direct, staged);
-        let mut held = self.held.clone();
+        let mut held = Held { _leases: leases, ..self.held.clone() };
         held.buffers.extend(words.map(|(buffer, ..)| buffer.clone()));
         self.held.buffers.retain(|_| !self.posted.is_empty());
         let follows = ordering.follows.max(std::mem::take(&mut self.ahead).1);
@@ -302,7 +387,7 @@ impl Express {
 
     /// Returns once neither the GPU nor a thread touches the copies' memory, also after a failure.
     pub fn drain(&mut self) -> Result<()> {
-        self.stagers.iter().for_each(Stagers::drain);
+        self.finish_posted();
         let submitted = self.finish_staging();
         self.flights.wait_until_left(0).and(submitted)
     }
@@ -310,6 +395,6 @@ impl Express {
 
 impl Drop for Express {
     fn drop(&mut self) {
-        self.stagers.iter().for_each(Stagers::drain);
+        self.finish_posted();
     }
 }

@@ -16,6 +16,7 @@ use crate::gpu::{
     Buffer, CommandPool, Gpu, GpuWork, Point, Queue, Recorder, Submission, TransferQueue,
 };
 use crate::order::{Lap, Scheduler, Timing};
+use crate::ram::Lease;
 
 const MOST_IN_FLIGHT: usize = 64;
 /// From this many bytes on, a submission is shared between the engines.
@@ -45,6 +46,7 @@ pub(super) struct BufferCopy {
 pub(super) struct Held {
     /// Pinned memory, and other buffers that the host may give up.
     pub buffers: Vec<Buffer>,
+    pub _leases: Vec<Lease>,
     /// The staged chunks before this one.
     pub chunks_end: u64,
 }

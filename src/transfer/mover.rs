@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use ash::vk;
@@ -11,16 +11,19 @@ use parking_lot::Mutex;
 
 use super::CopyKernel;
 use super::between::GpuCopy;
+use super::origin::{self, Origin};
 use super::piece::{Piece, Transfer};
 use super::pinned::PinnedRanges;
 use super::plan::{self, Direction, Plan, Region, Route, Spans};
 use super::staging::{self, Staging};
+use super::stats::TransferStats;
 use super::workers::Workers;
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Placement, Point, TransferQueue};
 use crate::log::LogLevel;
 use crate::order::{After, LaneId, Need, Priority, Scheduler, Ticket, Work};
 use crate::os;
+use crate::ram::{RamCache, Reuse, Tier};
 use crate::settings::format_size;
 
 /// Enough to fill a PCIe 5 link. More only take cores from the host.
@@ -29,25 +32,12 @@ const DEFAULT_STAGING: u64 = 256 << 20;
 /// With unified memory, little passes through staging.
 const DEFAULT_UNIFIED_STAGING: u64 = 32 << 20;
 
-/// Bytes of the transfers that have started, since the device was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TransferStats {
-    /// To the GPU.
-    pub uploaded_bytes: u64,
-    /// From the GPU.
-    pub downloaded_bytes: u64,
-    /// Of both, those that the GPU copied from or to pinned memory.
-    pub direct_bytes: u64,
-    /// Of both, those that went through staging.
-    pub staged_bytes: u64,
-    /// Of both, those that the CPU copied in unified memory.
-    pub in_place_bytes: u64,
-}
-
 pub(crate) struct MoverOptions {
     pub staging_size: Option<u64>,
     pub kernel: Option<CopyKernel>,
+    pub ram_size: Option<u64>,
+    /// Another device's, to use in place of one of that size.
+    pub ram_cache: Option<RamCache>,
 }
 
 /// One call's worth of copying.
@@ -61,12 +51,24 @@ pub(crate) struct Request<'a> {
     pub owner: Option<Arc<dyn Any + Send + Sync>>,
     /// Whether exclusive buffers are borrowed from their family. If not, the work runs on it.
     pub handovers: bool,
+    /// Is set before the upload's point becomes void, if a file cannot be read.
+    pub has_failed_read: Option<Arc<AtomicBool>>,
 }
 
 impl<'a> Request<'a> {
     pub fn new(direction: Direction, regions: &'a [Region<'a>], after: &'a [Point]) -> Self {
         let (priority, reason) = (Priority::Now, After::Results);
-        Self { direction, priority, regions, after, reason, owner: None, handovers: true }
+        let (owner, has_failed_read) = (None, None);
+        Self {
+            direction,
+            priority,
+            regions,
+            after,
+            reason,
+            owner,
+            handovers: true,
+            has_failed_read,
+        }
     }
 }
 
@@ -74,8 +76,10 @@ pub(crate) struct Mover {
     pub scheduler: Arc<Scheduler>,
     pub(super) workers: Arc<Workers>,
     pub(super) pinned: PinnedRanges,
+    pub ram: RamCache,
+    owns_ram: bool,
     lane: AtomicUsize,
-    stats: Arc<Mutex<TransferStats>>,
+    pub(super) stats: Arc<Mutex<TransferStats>>,
 }
 
 impl Mover {
@@ -96,7 +100,16 @@ impl Mover {
         let available = CopyKernel::available();
         let kernel = options.kernel.unwrap_or(available[0]);
         ensure!(available.contains(&kernel), Unsupported, "this CPU cannot run the {kernel} copy");
+        ensure!(
+            options.ram_cache.as_ref().is_none_or(|it| it.is_on_the_device_of(&scheduler.gpu)),
+            InvalidArgument,
+            "the RAM cache belongs to another Vulkan device"
+        );
         Ok(Arc::new(Self {
+            owns_ram: options.ram_cache.is_none(),
+            ram: options
+                .ram_cache
+                .unwrap_or_else(|| RamCache::new(&scheduler.gpu, options.ram_size)),
             workers: Workers::new(Staging::allocate(&scheduler.gpu, size)?, kernel),
             pinned: PinnedRanges::default(),
             lane: AtomicUsize::new(scheduler.compute_lane()),
@@ -109,6 +122,9 @@ impl Mover {
     pub fn close(&self) {
         self.scheduler.close();
         _ = self.workers.resize(&self.scheduler, 0);
+        if self.owns_ram {
+            self.ram.close();
+        }
     }
 
     pub fn lane(&self) -> LaneId {
@@ -178,6 +194,30 @@ impl Mover {
         stats.staged_bytes += staged;
     }
 
+    /// See [`origin::first_stretch`].
+    pub(super) fn first_stretch(
+        &self,
+        address: usize,
+        size: u64,
+        reuse: Option<Reuse>,
+    ) -> (u64, Origin) {
+        origin::first_stretch((&self.pinned, &self.ram), address, size, reuse)
+    }
+
+    /// Whether a host range could be sent without waiting for a disk.
+    pub fn is_in_memory(&self, mut range: Range<usize>) -> bool {
+        while !range.is_empty() {
+            let (size, origin) = self.first_stretch(range.start, range.len() as u64, None);
+            let end = range.start + size as usize;
+            if matches!(origin, Origin::File(file) if !self.ram.is_in_page_cache(&file, range.start..end))
+            {
+                return false;
+            }
+            range.start = end;
+        }
+        true
+    }
+
     /// The pinned buffers under a host range, each with the part of it that the range covers.
     pub fn pinned_parts(&self, data: *const u8, size: u64) -> Vec<(Buffer, Range<u64>)> {
         let (mut parts, mut done) = (Vec::new(), 0);
@@ -220,8 +260,11 @@ impl Mover {
                 .collect(),
             _buffers: plan.buffers,
             _owner: request.owner.clone(),
+            ram: self.ram.clone(),
+            stats: self.stats.clone(),
+            has_failed_read: request.has_failed_read.clone(),
         };
-        let job = Job { pieces: plan.pieces, transfer, ends_on_gpu, stats: self.stats.clone() };
+        let job = Job { pieces: plan.pieces, transfer, ends_on_gpu };
         let need = if cpu_goes_first { Need::Reached } else { Need::Submitted };
         self.scheduler.add(after, reason, need, Some(Box::new(job)))
     }
@@ -303,7 +346,6 @@ struct Job {
     pieces: Vec<Spans>,
     transfer: Transfer,
     ends_on_gpu: bool,
-    stats: Arc<Mutex<TransferStats>>,
 }
 
 impl Job {
@@ -320,7 +362,7 @@ impl Job {
 impl Work for Job {
     fn start(self: Box<Self>, ticket: Ticket) {
         let direction = self.transfer.direction;
-        self.pieces.iter().for_each(|piece| self.stats.lock().count(direction, piece));
+        self.pieces.iter().for_each(|piece| self.transfer.stats.lock().count(direction, piece));
         let ticket = ticket.expecting(self.submissions(), self.ends_on_gpu);
         let transfer = Arc::new(self.transfer);
         for spans in self.pieces {
@@ -349,5 +391,7 @@ impl TransferStats {
             Route::Staged => &mut self.staged_bytes,
             Route::InPlace => &mut self.in_place_bytes,
         } += bytes;
+        let cached = piece.list.iter().filter(|span| span.lease.is_some());
+        cached.for_each(|span| self.count_found(Tier::RamCache, span.size));
     }
 }

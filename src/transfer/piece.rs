@@ -2,14 +2,19 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ash::vk;
+use parking_lot::Mutex;
 
 use super::plan::{Direction, Route, Span, Spans};
+use super::stats::TransferStats;
 use super::workers::{Slot, Workers};
 use crate::error::Result;
+use crate::file::{Arrival, Read, Urgency};
 use crate::gpu::{Buffer, GpuWork, Handover, Recorder};
 use crate::order::{Commands, LaneId, Position, Priority, Ticket};
+use crate::ram::{RamCache, Supply};
 use crate::trace::totals::Total;
 use crate::trace::{Activity, SpanKind};
 
@@ -24,12 +29,33 @@ pub(super) struct Transfer {
     /// Kept alive for the spans, which name them by handle.
     pub _buffers: Vec<Buffer>,
     pub _owner: Option<Arc<dyn Any + Send + Sync>>,
+    pub ram: RamCache,
+    pub stats: Arc<Mutex<TransferStats>>,
+    pub has_failed_read: Option<Arc<AtomicBool>>,
 }
 
 pub(super) struct Piece {
     pub spans: Spans,
     pub slot: Option<Slot>,
     pub transfer: Arc<Transfer>,
+}
+
+/// A piece whose reads are under way. The last of them drops this, which sends the piece on.
+struct Reading {
+    piece: Option<(Piece, Arc<Ticket>)>,
+    reads: Vec<Arc<Arrival>>,
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        let Some((piece, ticket)) = self.piece.take() else { return };
+        if let Some(cause) = self.reads.iter().find_map(|read| read.failure()) {
+            piece.transfer.has_failed_read.iter().for_each(|it| it.store(true, Ordering::SeqCst));
+            ticket.make_void(cause.clone());
+        }
+        // A void piece goes on too, since it may be the one that hands a buffer back to its owner.
+        piece.end_on_cpu(ticket);
+    }
 }
 
 impl Piece {
@@ -44,17 +70,48 @@ impl Piece {
     }
 
     /// A worker's part, for a piece that now has the slot that it needs.
-    pub fn begin_on_cpu(self, ticket: Arc<Ticket>) {
+    pub fn begin_on_cpu(mut self, ticket: Arc<Ticket>) {
+        let mut reads = Vec::new();
         if self.transfer.direction == Direction::Upload {
             let _staging = Activity::begin(SpanKind::Staging, c"copy in", self.spans.bytes());
-            let kernel = self.transfer.workers.kernel;
-            for span in &self.spans.list {
-                // SAFETY: the host lends its memory until `done`, and the slot or range is this piece's alone.
-                unsafe {
-                    kernel.copy(span.host as *const u8, self.cpu_side(span), span.size as usize)
-                };
+            reads.extend((0..self.spans.list.len()).filter_map(|at| self.bring_in(at)));
+        }
+        if reads.is_empty() {
+            return self.end_on_cpu(ticket);
+        }
+        let reading = Arc::new(Reading { piece: Some((self, ticket)), reads: reads.clone() });
+        reads.iter().for_each(|read| read.hold(reading.clone()));
+    }
+
+    /// Copies one span of an upload, or gives the read that it has to wait for.
+    fn bring_in(&mut self, at: usize) -> Option<Arc<Arrival>> {
+        let Transfer { ram, stats, priority, workers, .. } = &*self.transfer;
+        let to = self.cpu_side(&self.spans.list[at]);
+        let span @ &mut Span { host: from, size, .. } = &mut self.spans.list[at];
+        let urgency = if *priority == Priority::Now { Urgency::Demand } else { Urgency::Prefetch };
+        if let Some(file) = span.file.clone() {
+            let (supply, tier) = ram.supply(&file, from..from + size as usize, urgency);
+            stats.lock().count_found(tier, size);
+            match supply {
+                Supply::Cell(lease) => {
+                    let arrival = lease.arrival.clone();
+                    span.copy_from(lease);
+                    return Some(arrival);
+                }
+                Supply::Read(access) => {
+                    let read = Read { file, from, to: to as usize, size, access };
+                    // SAFETY: the slot or range is this piece's alone, and the read holds the piece.
+                    return Some(unsafe { ram.readers().start(&read, urgency) });
+                }
+                Supply::Mapping => {}
             }
         }
+        // SAFETY: the host lends its memory until `done`, and the slot or range is this piece's alone.
+        unsafe { workers.kernel.copy(from as *const u8, to, size as usize) };
+        None
+    }
+
+    fn end_on_cpu(self, ticket: Arc<Ticket>) {
         if self.spans.route == Route::Staged {
             self.submit(ticket);
         } else {
@@ -88,7 +145,7 @@ impl Piece {
 
     /// The source, the destination and the range of the GPU's copy.
     fn gpu_copy(&self, span: &Span) -> (vk::Buffer, vk::Buffer, vk::BufferCopy) {
-        let pinned = match &self.slot {
+        let pinned = match self.slot.as_ref().filter(|_| span.lease.is_none()) {
             Some(slot) => {
                 (self.transfer.workers.staging.buffer.raw(), slot.range.start + span.via_offset)
             }

@@ -5,8 +5,11 @@ use std::ops::Range;
 use ash::vk;
 
 use super::Mover;
+use super::origin::Origin;
 use crate::error::{Result, ensure};
+use crate::file::WeightFile;
 use crate::gpu::Buffer;
+use crate::ram::{Lease, Reuse};
 
 /// Short enough that an urgent transfer can get between two, long enough to cost nothing.
 const DIRECT_PIECE: u64 = 32 << 20;
@@ -50,10 +53,20 @@ pub(super) struct Span {
     pub size: u64,
     pub buffer: vk::Buffer,
     pub offset: u64,
-    /// For a direct span, the pinned buffer.
+    /// The pinned buffer that the GPU copies from or to, unless that is the piece's slot.
     pub via: vk::Buffer,
-    /// By route: the offset in `via`, the offset in the slot, or the mapped address.
+    /// The offset in `via` or in the slot, or for a span in place the mapped address.
     pub via_offset: u64,
+    /// The file that `host` stands for, if the bytes were not ready in the RAM cache.
+    pub file: Option<WeightFile>,
+    pub lease: Option<Lease>,
+}
+
+impl Span {
+    pub fn copy_from(&mut self, lease: Lease) {
+        (self.via, self.via_offset) = (lease.buffer().raw(), lease.offset);
+        self.lease = Some(lease);
+    }
 }
 
 pub(super) struct Spans {
@@ -82,6 +95,14 @@ pub(crate) fn host_range(data: *const u8, size: u64) -> Result<Range<usize>> {
     ensure!(!data.is_null() || size == 0, InvalidArgument, "the host pointer is NULL");
     let end = usize::try_from(size).ok().and_then(|size| (data as usize).checked_add(size));
     ensure!(end.is_some(), InvalidArgument, "{size} bytes at {data:p} overflow the address space");
+    if let (inside, Some(file)) = WeightFile::first_stretch(data as usize, size) {
+        ensure!(
+            inside == size || file.is_mapped_by_host(),
+            InvalidArgument,
+            "{size} bytes run past the end of what was opened of {}, which has {inside} from there on",
+            file.path().display()
+        );
+    }
     Ok(data as usize..end.unwrap_or_default())
 }
 
@@ -97,6 +118,11 @@ pub(super) fn check(mover: &Mover, direction: Direction, regions: &[Region<'_>])
         let host = inside.and_then(|()| host_range(region.host, region.size)).map_err(|cause| {
             if regions.len() > 1 { cause.within(format_args!("region {index}")) } else { cause }
         })?;
+        ensure!(
+            direction == Direction::Upload || WeightFile::first_stretch(host.start, 1).1.is_none(),
+            InvalidArgument,
+            "the host memory of region {index} stands for a file, which cannot be downloaded to"
+        );
         let (space, start) = match direction {
             Direction::Upload => (region.buffer.raw(), region.offset),
             Direction::Download => (vk::Buffer::null(), host.start as u64),
@@ -144,24 +170,32 @@ impl Plan {
             let mut done = 0;
             while done < region.size {
                 let (host, offset) = (region.host as usize + done as usize, region.offset + done);
-                let stretch = mover.pinned.first_stretch(host, region.size - done);
-                let (route, limit, via, via_offset) = match (&stretch.pinned, mapped) {
-                    (Some((pinned, at)), _) => (Route::Direct, DIRECT_PIECE, pinned.raw(), *at),
-                    (None, Some(base)) => {
-                        (Route::InPlace, cpu_piece, vk::Buffer::null(), base as u64 + offset)
+                let (size, origin) =
+                    mover.first_stretch(host, region.size - done, Some(Reuse::InTurn));
+                let (via, via_offset, file, lease) = Default::default();
+                let mut span =
+                    Span { host, size, buffer: buffer.raw(), offset, via, via_offset, file, lease };
+                let mut mapped = mapped;
+                match origin {
+                    Origin::Pinned(pinned, at) => {
+                        (span.via, span.via_offset) = (pinned.raw(), at);
+                        plan.hold(&pinned);
                     }
-                    (None, None) => (Route::Staged, cpu_piece, vk::Buffer::null(), 0),
-                };
-                if let Some((pinned, _)) = &stretch.pinned {
-                    plan.hold(pinned);
+                    Origin::Cached(lease) => span.copy_from(lease),
+                    Origin::File(file) => {
+                        span.file = Some(file);
+                        // The bytes may come by way of a cell, from which only the GPU copies.
+                        mapped = mapped.filter(|_| !mover.ram.has_cells());
+                    }
+                    Origin::Memory => {}
                 }
-                let span = Span {
-                    host,
-                    size: stretch.size,
-                    buffer: buffer.raw(),
-                    offset,
-                    via,
-                    via_offset,
+                let (route, limit) = match mapped {
+                    _ if span.via != vk::Buffer::null() => (Route::Direct, DIRECT_PIECE),
+                    Some(base) => {
+                        span.via_offset = base as u64 + offset;
+                        (Route::InPlace, cpu_piece)
+                    }
+                    None => (Route::Staged, cpu_piece),
                 };
                 done += plan.add(route, limit, span);
             }

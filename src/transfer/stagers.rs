@@ -133,6 +133,21 @@ impl Stagers {
         chunk
     }
 
+    /// Takes the next `count` cells for a read to fill, and gives the first one's chunk and address.
+    /// They must be free, and lie [side by side](Self::side_by_side).
+    pub fn reserve(&mut self, count: u64) -> (u64, usize) {
+        let first = self.posted();
+        let address = self.shared.address + self.place_of(first).1 as usize;
+        // SAFETY: no byte is copied.
+        (0..count).for_each(|_| _ = unsafe { self.post(address, 0) });
+        (first, address)
+    }
+
+    /// How many of the next cells follow each other in memory.
+    pub fn side_by_side(&self) -> u64 {
+        self.capacity() - self.shared.cell_of(self.posted()) as u64
+    }
+
     pub fn wake(&self) {
         if self.shared.sleepers.load(SeqCst) > 0 {
             self.threads.iter().for_each(|thread| thread.thread().unpark());

@@ -17,13 +17,16 @@ const PLUG_IN: &str = "libsluice_llama.so";
 /// From the program's folder: a build tree first, then an install.
 const PLUG_IN_FOLDERS: [&str; 3] = [".", "../lib/sluice", "../lib64/sluice"];
 
-/// What decides how the plug-in uses the GPU. `sluice doctor` takes these too.
+/// What decides how the plug-in uses memory. `sluice doctor` takes these too.
 #[derive(clap::Args)]
 pub struct MemoryOptions {
     /// The most GPU memory for the expert cache and the ring together; auto takes what is spare
     /// beyond llama.cpp's margin
     #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = auto_or(sluice::parse_size))]
     budget: Auto<u64>,
+    /// The most pinned RAM for weights from a mapped file, for each GPU; auto takes what is spare
+    #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = auto_or(sluice::parse_size))]
+    ram: Auto<u64>,
     /// Keep recently used experts on the GPU; auto does so where that is faster
     #[arg(long, value_name = "auto|on|off", default_value = "auto", value_parser = auto_or(sluice::parse_switch))]
     expert_cache: Auto<bool>,
@@ -68,6 +71,7 @@ pub fn with_plug_in(words: &[OsString], memory: &MemoryOptions) -> Result<Comman
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     command.envs(memory.budget.map(|bytes| ("SLUICE_BUDGET", bytes.to_string())));
+    command.envs(memory.ram.map(|bytes| ("SLUICE_RAM", bytes.to_string())));
     let switch = |is_on| if is_on { "on" } else { "off" };
     command.envs(memory.expert_cache.map(|is_on| ("SLUICE_EXPERT_CACHE", switch(is_on))));
 

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use crate::cache::Caches;
 use crate::device::ProvenDevice;
 use crate::ggml::Backend;
+use crate::mapped::{self, RamTier};
 use crate::messages::{self, Obstacle};
 use crate::report::Report;
 use crate::settings;
@@ -106,6 +107,7 @@ impl Context {
         &mut self,
         device: &ProvenDevice,
         is_for_experts: bool,
+        ram: Option<Arc<RamTier>>,
     ) -> Result<(), Obstacle> {
         if self.uploader.is_none() {
             let mut config = settings::device_config();
@@ -113,7 +115,7 @@ impl Context {
                 settings::limit_staging(&mut config, STAGING_FOR_EXPERTS);
             }
             // SAFETY: the caller's contract.
-            let made = Uploader::new(unsafe { device.anchor() }?, &config);
+            let made = Uploader::new(unsafe { device.anchor() }?, ram, config);
             let made = made.map_err(|cause| Obstacle::UnusableDevice(cause.to_string()))?;
             self.uploader.insert(made).time_splits();
         }
@@ -132,7 +134,7 @@ impl Context {
         match uploader.filter(|uploader| uploader.device.stats().uploaded_bytes > 0) {
             Some(uploader) if messages::wants_report() => {
                 uploader.gpu().give_back_spare_memory();
-                report.say(&self.name, &uploader.device);
+                report.say(&self.name, &uploader.device, uploader.ram.as_deref());
             }
             Some(_) => {}
             None if caches.is_in_use() => {}
@@ -165,6 +167,7 @@ fn end_all_at_exit() {
         let all = CONTEXTS.try_lock().map(|all| all.values().filter_map(Weak::upgrade).collect());
         let all: Vec<_> = all.unwrap_or_default();
         all.iter().filter_map(|context| context.try_lock()).for_each(|mut context| context.end());
+        mapped::forget_all();
     }
     if PROCESS.set(std::process::id()).is_ok() {
         // SAFETY: the library is never unloaded.

@@ -302,14 +302,12 @@ impl Hooks for Pass<'_> {
         // SAFETY: the scheduler is computing this graph on the backend.
         let status = unsafe {
             let _placed = self.supply(ggml.nodes(graph));
-            let mut compute = || {
-                let status = self.compute.as_mut().and_then(|hooks| hooks.compute(graph));
-                status.unwrap_or_else(|| (ggml.backend_graph_compute_async)(backend, graph))
-            };
-            match &mut self.uploads.uploader.timer {
+            let compute = || (ggml.backend_graph_compute_async)(backend, graph);
+            let status = self.compute.as_mut().and_then(|hooks| hooks.compute(graph));
+            status.unwrap_or_else(|| match &mut self.uploads.uploader.timer {
                 Some(timer) => timer.time(compute),
                 None => compute(),
-            }
+            })
         };
         self.attempt(Uploads::release);
         let runs_ahead = status == STATUS_SUCCESS && self.plan.needs_no_wait_after(graph);

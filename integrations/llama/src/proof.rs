@@ -85,8 +85,8 @@ pub unsafe fn prove(
     anchor: Arc<GpuBuffer>,
 ) -> Result<(TransferQueue, AdapterKind), Obstacle> {
     let unusable = |cause: &str| Obstacle::UnusableDevice(cause.to_owned());
-    let mut uploader =
-        Uploader::new(anchor, &small_device()).map_err(|cause| unusable(&cause.to_string()))?;
+    let mut uploader = Uploader::new(anchor, None, small_device())
+        .map_err(|cause| unusable(&cause.to_string()))?;
     let queue = uploader.device.info().transfer_kind;
     // SAFETY: the caller's contract.
     unsafe {

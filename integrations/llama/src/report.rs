@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use sluice::Device;
 
+use crate::found::Found;
+use crate::mapped::RamTier;
 use crate::messages;
 
 /// The link is timed on this much, in the memory that the ring has given back.
@@ -27,7 +29,7 @@ impl Report {
         self.waiting += waiting;
     }
 
-    pub fn say(&self, name: &str, device: &Device) {
+    pub fn say(&self, name: &str, device: &Device, ram: Option<&RamTier>) {
         let (stats, seconds) = (device.stats(), self.running.as_secs_f64());
         let rate = stats.uploaded_bytes as f64 / seconds.max(f64::MIN_POSITIVE);
         let link = link_rate(device).map_or_else(
@@ -49,6 +51,7 @@ impl Report {
             if self.passes == 1 { "" } else { "es" },
             self.waiting.as_secs_f64(),
         ));
+        Found::of(&stats).say(name, ram);
     }
 }
 

@@ -13,6 +13,8 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Settings {
     /// The most that the expert cache and the ring take together on each device.
     pub budget: Option<u64>,
+    /// The most that each device's RAM cache takes.
+    pub ram: Option<u64>,
     pub expert_cache: Option<bool>,
     /// How often the cache reports while the program runs, if at all.
     pub report_interval: Option<Duration>,
@@ -29,6 +31,7 @@ pub fn get() -> Result<&'static Settings, &'static str> {
             seconds.map_or(REPORT_INTERVAL, |seconds| Duration::from_secs(seconds as u64));
         Ok(Settings {
             budget: sluice::from_environment("SLUICE_BUDGET", sluice::parse_size)?,
+            ram: sluice::from_environment("SLUICE_RAM", sluice::parse_size)?,
             expert_cache: sluice::from_environment("SLUICE_EXPERT_CACHE", sluice::parse_switch)?,
             report_interval: wants_report.then_some(interval),
         })
@@ -45,6 +48,8 @@ pub fn device_config() -> DeviceConfig {
     config.cooperative_matrices = Some(false);
     config.unified_memory = Some(false);
     config.host_import = Some(false);
+    // A model's own RAM cache is lent to the devices that need one.
+    config.ram_size = Some(0);
     config.log = Log::new(|level, message| {
         if level == LogLevel::Warning {
             messages::say_once(message);

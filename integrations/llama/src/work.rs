@@ -9,6 +9,7 @@ use crate::context::Context;
 use crate::device::ProvenDevice;
 use crate::ggml::{Backend, Ggml, Graph, Op, SchedulerArguments};
 use crate::layer;
+use crate::mapped::{self, RamTier};
 use crate::messages::{self, Obstacle};
 use crate::plan::{self, WeightUse};
 use crate::settings;
@@ -112,6 +113,13 @@ impl Candidate<'_> {
 }
 
 impl Work {
+    /// # Safety
+    /// The graph and the device must be alive, and the weights have their bytes.
+    unsafe fn keep_mapped_weights(&self) -> Option<Arc<RamTier>> {
+        // SAFETY: the caller's contract.
+        unsafe { mapped::keep(self.ggml, &self.device, self.offloads.iter().map(|it| it.weight)) }
+    }
+
     /// Gets the context ready, and writes the line at start-up. An error is what to say instead.
     ///
     /// # Safety
@@ -135,7 +143,7 @@ impl Work {
         let has_experts =
             self.offloads.iter().any(|used| unsafe { used.experts(self.ggml) }.is_some());
         // SAFETY: as above.
-        unsafe { context.prepare(device, has_experts) }
+        unsafe { context.prepare(device, has_experts, self.keep_mapped_weights()) }
             .inspect_err(|cause| device.step_aside(cause.clone()))?;
         let memory = match (device.budget.for_ring(&gpu), room / MEBIBYTE) {
             (0, _) => "as they are needed, with no ring".to_owned(),

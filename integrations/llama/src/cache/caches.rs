@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::choice::{Choice, Way};
 use super::gpu_cache::GpuCache;
 use super::layers::{ExpertLayer, by_backend, small_batch};
+use super::pages::Pages;
 use super::report::Batches;
 use crate::ggml::{Backend, Ggml};
 use crate::{messages, placement, settings};
@@ -29,10 +30,15 @@ pub struct Conditions {
 }
 
 impl Caches {
+    fn pages(&self) -> impl Iterator<Item = &Pages> {
+        self.gpus.values().flat_map(|gpu| &gpu.pages)
+    }
+
     fn way_for(&mut self, small_batch: Option<u32>) -> Option<Way> {
         let is_auto = settings::get().is_ok_and(|settings| settings.expert_cache.is_none());
         let has_cache = self.gpus.values().any(|gpu| gpu.made > 0 && !gpu.has_failed);
-        let class = small_batch.filter(|_| is_auto && has_cache)?.ilog2();
+        let has_left_cpu = self.pages().any(|pages| pages.tier.has_left_cpu());
+        let class = small_batch.filter(|_| is_auto && has_cache && !has_left_cpu)?.ilog2();
         let nearest = self.choices.iter().min_by_key(|(other, _)| other.abs_diff(class));
         let start = nearest.map(|(_, choice)| choice.like()).unwrap_or_default();
         Some(self.choices.entry(class).or_insert(start).way())
@@ -153,6 +159,9 @@ impl Caches {
     ) {
         if let Some(choice) = conditions.way.and_then(|_| self.choices.get_mut(&tokens.ilog2())) {
             choice.note(time.as_secs_f64() / f64::from(tokens));
+            if choice.has_cpu_lost() {
+                self.pages().for_each(Pages::note_that_cpu_has_lost);
+            }
         }
         if settings::get().is_ok_and(|settings| settings.report_interval.is_some()) {
             let is_on_cpu = conditions.way == Some(Way::Cpu);
@@ -169,7 +178,9 @@ impl Caches {
 
     /// Says what has happened since the last report.
     pub fn report(&mut self) {
-        self.gpus.values_mut().for_each(|gpu| gpu.report.say(&gpu.name));
+        self.gpus
+            .values_mut()
+            .for_each(|gpu| gpu.report.say(&gpu.name, gpu.pages.as_ref().map(|it| &*it.tier)));
         let on_cpu = std::mem::take(&mut self.on_cpu);
         if on_cpu.tokens > 0 {
             let verdict = match self.choices.values().next().map(Choice::way) {

@@ -12,6 +12,7 @@ const FIRST_CREDIT: f64 = 8.0;
 const MOST_CREDIT: f64 = 64.0;
 /// The share of all time that later trials may lose.
 const TRIAL_SHARE: f64 = 0.01;
+const CLEAR_LEAD: f64 = 1.25;
 /// Each batch moves an estimate by this much of the difference.
 const SMOOTHING: f64 = 0.25;
 
@@ -51,6 +52,12 @@ impl Default for Choice {
 impl Choice {
     pub fn way(&self) -> Way {
         self.way
+    }
+
+    /// Whether the cache has been so much faster, for so long, that no trial could turn that round.
+    pub fn has_cpu_lost(&self) -> bool {
+        let [Some(cpu), Some(cache)] = self.estimates else { return false };
+        self.way == Way::Cache && cpu > CLEAR_LEAD * cache && self.credit > MOST_CREDIT / 2.0 * cpu
     }
 
     /// A start for batches of another size.
@@ -134,6 +141,17 @@ mod tests {
     #[test]
     fn a_cpu_that_was_only_slow_at_first_is_found() {
         assert!(mean_time(50_000, |token| if token < 5 { 5.0 } else { 1.0 }, |_, _| 1.5) < 1.05);
+    }
+
+    #[test]
+    fn the_cpu_has_only_lost_to_a_clear_and_lasting_lead() {
+        let has_lost = |(cache, tokens)| {
+            let mut choice = Choice::default();
+            (0..tokens)
+                .for_each(|_| choice.note(if choice.way() == Way::Cpu { 1.0 } else { cache }));
+            choice.has_cpu_lost()
+        };
+        assert_eq!([(0.5, 20), (0.5, 100), (0.9, 600)].map(has_lost), [false, true, false]);
     }
 
     #[test]

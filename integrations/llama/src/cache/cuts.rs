@@ -107,10 +107,29 @@ impl<'a> Cuts<'a> {
                     Err(cause) => return self.fail(&*cause),
                 }
             }
-            let compute = |part| (ggml.backend_graph_compute_async)(served.backend, part);
-            let status =
-                self.store.queue.join(false, || ggml.with_part(split, &nodes[start..], compute));
+            let status = self.compute_part(split, &nodes[start..], false);
             self.store.queue.flush().map_or_else(|cause| self.fail(&*cause), |()| status)
+        }
+    }
+
+    /// `holds_last` is as for [`layer::ComputeQueue::join`].
+    ///
+    /// # Safety
+    /// As for `compute_split`.
+    unsafe fn compute_part(&mut self, split: Graph, nodes: &[Tensor], holds_last: bool) -> c_int {
+        let (ggml, backend, Store { queue, timer, .. }) =
+            (self.ggml, self.served.backend, &mut *self.store);
+        // SAFETY: the caller's contract.
+        let compute = || unsafe {
+            ggml.with_part(split, nodes, |part| (ggml.backend_graph_compute_async)(backend, part))
+        };
+        match timer {
+            None => queue.join(holds_last, compute),
+            // The wait for the experts goes first, so that it is no part of the time.
+            Some(timer) => queue
+                .flush()
+                .map(|()| timer.time(compute))
+                .unwrap_or_else(|cause| self.fail(&*cause)),
         }
     }
 
@@ -127,13 +146,9 @@ impl<'a> Cuts<'a> {
         let (ggml, backend) = (self.ggml, self.served.backend);
         // SAFETY: the caller's contract. The CPU backend is not computing while this one is called.
         unsafe {
-            let compute = |part| (ggml.backend_graph_compute_async)(backend, part);
             let (status, watched) = layer::watch(|| match nodes {
                 [] => STATUS_SUCCESS,
-                _ => self
-                    .store
-                    .queue
-                    .join(nodes.len() <= MOST_NODES_HELD, || ggml.with_part(split, nodes, compute)),
+                _ => self.compute_part(split, nodes, nodes.len() <= MOST_NODES_HELD),
             });
             if watched.submitted_to_compute.is_none() {
                 self.store.queue.join(false, || (ggml.backend_synchronize)(backend));
@@ -192,6 +207,7 @@ impl<'a> Cuts<'a> {
         // They are served in order, so only the last is waited for.
         let flush = |&point: &Point| self.store.device.flush(point, Duration::MAX).err();
         let causes: Vec<_> = self.fetched.iter().rev().filter_map(flush).collect();
+        self.store.timer.iter_mut().for_each(|timer| timer.publish());
         self.failure.or(causes.last().map(|cause| root_cause(cause))).map_or(Ok(()), Err)
     }
 }

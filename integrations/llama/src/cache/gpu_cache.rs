@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sluice::format_size;
 
 use super::layers::ExpertLayer;
+use super::pages::Pages;
 use super::proof;
 use super::report::{GpuReport, Tally};
 use super::store::{Store, StoreCell, padded_size};
@@ -13,7 +14,7 @@ use crate::device::ProvenDevice;
 use crate::ggml::{Backend, Ggml, Location};
 use crate::layer::Tenant;
 use crate::ring::GpuBuffer;
-use crate::{messages, placement, settings};
+use crate::{mapped, messages, placement, settings};
 
 pub struct GpuCache {
     ggml: &'static Ggml,
@@ -26,6 +27,8 @@ pub struct GpuCache {
     /// How many caches have been made here.
     pub made: u64,
     pub report: GpuReport,
+    /// `None` unless the experts are mapped from files. It outlives the cache in the cell.
+    pub pages: Option<Pages>,
 }
 
 /// Whether a GPU could have a cache under `--budget auto`.
@@ -55,8 +58,18 @@ impl GpuCache {
         };
         let (cell, has_failed, made, report): (Arc<StoreCell>, _, _, _) = Default::default();
         anchor.gpu.add_tenant(Arc::downgrade(&cell) as _);
-        let mut cache =
-            Self { ggml, backend, name, cell, device, anchor, has_failed, made, report };
+        let mut cache = Self {
+            ggml,
+            backend,
+            name,
+            cell,
+            device,
+            anchor,
+            has_failed,
+            made,
+            report,
+            pages: None,
+        };
         verdict.err().iter().for_each(|cause| cache.give_up(cause));
         Some(cache)
     }
@@ -98,15 +111,20 @@ impl GpuCache {
             let (size, least_free) = self.device.budget.for_cache(&self.anchor.gpu, needs_ring);
             let weights = layers.iter().flat_map(|layer| &layer.matmuls).map(|op| op.weight);
             if size < least_size(ggml, layers)
-                || self.device.reveal_pinned_memory(backend, weights).is_err()
+                || self.device.reveal_pinned_memory(backend, weights.clone()).is_err()
             {
                 return;
             }
             let (device, anchor) = ((ggml.backend_get_device)(backend), self.anchor.clone());
-            (Store::new(ggml, device, anchor, layers, size, settings::device_config()), least_free)
+            let (mut config, tier) =
+                (settings::device_config(), mapped::keep(ggml, &self.device, weights));
+            tier.iter().for_each(|tier| tier.lend_to(&mut config));
+            self.pages = tier.map(|tier| Pages::new(ggml, tier, layers));
+            (Store::new(ggml, device, anchor, layers, size, config), least_free)
         };
         match made {
-            Ok(store) => {
+            Ok(mut store) => {
+                store.time_splits();
                 self.announce(&store);
                 self.made += 1;
                 self.cell.put(store, least_free);
@@ -132,6 +150,7 @@ impl GpuCache {
     pub fn give_up(&mut self, cause: &str) {
         self.has_failed = true;
         self.cell.evict();
+        self.pages.iter().for_each(Pages::return_to_cpu);
         let name = &self.name;
         messages::say_once(format_args!(
             "{name}: {cause}; llama.cpp goes on without the expert cache"

@@ -9,6 +9,7 @@ mod choice;
 mod cuts;
 mod gpu_cache;
 mod layers;
+mod pages;
 mod planned;
 mod proof;
 mod report;

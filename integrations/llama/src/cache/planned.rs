@@ -86,7 +86,7 @@ impl Planned {
         let mut cuts = Vec::new();
         for ((served, _), store) in self.served.iter().zip(&mut stores) {
             // Another thread's allocation has only just evicted it.
-            let Some(store) = store.as_mut() else { return None };
+            let store = store.as_mut()?;
             cuts.push(Cuts::new(ggml, served, store, idle_cpu.take()));
         }
         cuts.sort_by_key(|cuts| Some(cuts.backend()) == first);

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use sluice::{Device, Experts};
 
+use crate::found::Found;
+use crate::mapped::RamTier;
 use crate::messages;
 
 #[derive(Clone, Copy, Default)]
@@ -16,6 +18,7 @@ pub struct Tally {
     guesses: u64,
     right_guesses: u64,
     waited: Duration,
+    found: Found,
 }
 
 impl Tally {
@@ -28,6 +31,7 @@ impl Tally {
         self.guesses += stats.guesses;
         self.right_guesses += stats.right_guesses;
         self.waited += stats.waited;
+        self.found.add_between(&Found::default(), &Found::of(&transfers));
     }
 
     /// Adds what has happened from `earlier` to `later`.
@@ -39,6 +43,7 @@ impl Tally {
         self.guesses += later.guesses.saturating_sub(earlier.guesses);
         self.right_guesses += later.right_guesses.saturating_sub(earlier.right_guesses);
         self.waited += later.waited.saturating_sub(earlier.waited);
+        self.found.add_between(&earlier.found, &later.found);
     }
 }
 
@@ -98,7 +103,7 @@ impl GpuReport {
         sum.add_between(&std::mem::replace(&mut self.counted, tally), &tally);
     }
 
-    pub fn say(&mut self, name: &str) {
+    pub fn say(&mut self, name: &str, ram: Option<&RamTier>) {
         for (kind, (batches, tally)) in
             ["prompts", "generation"].iter().zip(std::mem::take(&mut self.kinds))
         {
@@ -107,6 +112,7 @@ impl GpuReport {
                 messages::say(format_args!(
                     "{name}: {kind}: {batches}, {waited:.2} of them waiting for experts; {tally}"
                 ));
+                tally.found.say(&format!("{name}: {kind}"), ram);
             }
         }
     }

@@ -11,7 +11,7 @@ use super::layers::ExpertLayer;
 use super::report::Tally;
 use crate::failure::Result;
 use crate::ggml::{Arena, Device, Ggml, Tensor};
-use crate::layer::{ComputeQueue, Tenant};
+use crate::layer::{ComputeQueue, SplitTimer, Tenant};
 use crate::ring::{ALIGNMENT, GpuBuffer};
 use crate::{plan, settings};
 
@@ -43,6 +43,7 @@ pub struct Store {
     pub experts: Experts,
     _pinned: Vec<Pinned>,
     pub exchange: Option<Exchange>,
+    pub timer: Option<SplitTimer>,
     pub device: sluice::Device,
     pub queue: ComputeQueue,
     /// The layer whose fetch has yet to be released.
@@ -127,6 +128,7 @@ impl Store {
                 experts,
                 _pinned: pinned,
                 exchange: None,
+                timer: None,
                 device,
                 queue,
                 held: None,
@@ -140,6 +142,12 @@ impl Store {
                 anchor,
             })
         }
+    }
+
+    /// Puts the parts of ggml's splits in the trace, if one is being taken.
+    pub fn time_splits(&mut self) {
+        // SAFETY: the device has adopted this GPU, which the anchor keeps.
+        self.timer = unsafe { SplitTimer::if_wanted(&self.anchor.gpu, &self.device) };
     }
 
     pub fn gpu_bytes(&self) -> u64 {

@@ -105,6 +105,23 @@ impl Load<'_> {
         offsets.filter(|&at| self.optional_byte(at) == Some(1)).collect()
     }
 
+    /// The offsets of the bytes that are zero, but are not by default. A dry run has one of its own,
+    /// since it does not map the file.
+    pub fn cleared(&self) -> Vec<usize> {
+        (size_of::<Start>()..SIZE).filter(|&at| self.usual_byte(at) == Some(0)).collect()
+    }
+
+    pub fn is_default(&self, offset: usize) -> bool {
+        self.usual_byte(offset) == Some(self.defaults[offset])
+    }
+
+    /// The byte at `offset`, if its default is true, or part of -1 or 1.
+    fn usual_byte(&self, offset: usize) -> Option<u8> {
+        // SAFETY: the byte is in the struct, since llama.cpp has written its default.
+        matches!(self.defaults[offset], 1 | 0xff)
+            .then(|| unsafe { self.parameters.0[offset].assume_init() })
+    }
+
     pub fn is_off(&self, switch: usize) -> bool {
         self.optional_byte(switch) == Some(0)
     }

@@ -9,6 +9,7 @@
 //! | Backends and devices start with a table of functions | `slots` | The slots are found by probing |
 //! | The scheduler gives an offloaded weight a copy, and fills it through the backend | `interception` | The proof |
 //! | The CPU backend's state follows its device, and names its thread pool | `cpu_threads` | It is found by probing, or not used |
+//! | A buffer starts with its function that frees | `freeing` | It is probed; otherwise mapped weights are ordinary memory |
 //! | A tensor's buffer and data say where the Vulkan backend reads it | `probed` | The proof |
 //! | A graph is submitted to the compute queue before its computation returns | | The proof |
 //! | llama.cpp's model parameters start with devices, tensor overrides and a number of layers | `loading` | By their defaults; otherwise they are left alone |
@@ -20,6 +21,7 @@ mod blas;
 mod cpu_threads;
 mod exports;
 mod fields;
+mod freeing;
 mod functions;
 mod graphs;
 mod interception;

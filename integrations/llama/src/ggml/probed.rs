@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::cpu_threads::CpuThreads;
 use super::fields::Fields;
+use super::freeing::{self, OnFree};
 use super::functions::{Backend, Buffer, Device, Functions, Graph, Tensor, USAGE_WEIGHTS};
 use super::graphs::GraphFields;
 use super::libraries::Library;
@@ -29,6 +30,7 @@ pub struct Ggml {
     graph_fields: GraphFields,
     pub(super) slots: Slots,
     cpu_threads: Option<CpuThreads>,
+    tells_of_freeing: bool,
     pub version: String,
     pub path: String,
 }
@@ -111,6 +113,7 @@ impl Ggml {
         // SAFETY: the backend is alive, and its device follows its table.
         let cpu_threads = unsafe { CpuThreads::probe(&functions, cpu, slots.table.end) };
         Ok(Self {
+            tells_of_freeing: freeing::probe(&functions),
             functions,
             fields,
             graph_fields,
@@ -119,6 +122,12 @@ impl Ggml {
             version,
             path: library.path(),
         })
+    }
+
+    /// Has `notice` called when the buffer is freed, if that can be done. Callers must take turns.
+    pub unsafe fn on_free(&self, buffer: Buffer, notice: OnFree) -> bool {
+        // SAFETY: the buffer is alive.
+        self.tells_of_freeing && unsafe { freeing::watch(buffer, notice) }
     }
 
     /// The name that users know the backend's device by, such as `Vulkan0`.

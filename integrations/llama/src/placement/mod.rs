@@ -8,7 +8,6 @@
 //! The user's options need no parsing, wherever they come from. After `-ngl`, `-ot` or `--fit off`
 //! the fitting changes nothing, and `--moe-cache-mib` or `--no-op-offload` shows in the graphs.
 
-mod host_memory;
 mod margin;
 mod rehearsal;
 
@@ -29,6 +28,8 @@ struct Trial {
     overrides: Vec<Override>,
     /// The real load turns one of these off.
     switches: Vec<usize>,
+    /// If it maps the file, it leaves one of these at its default.
+    cleared: Vec<usize>,
     rehearsal: Arc<Mutex<Rehearsal>>,
     /// The fitting's overrides, once they have been replaced. A server that wakes from sleep does not
     /// fit again, but loads with these.
@@ -93,8 +94,9 @@ pub fn prepare_load(mut load: Load<'_>, proof: Proof) {
                 Some(replaced) => *replaced == overrides,
                 None => load.has_layer_count() && overrides.iter().any(is_on_host),
             };
+            let is_mapped = trial.cleared.iter().any(|&offset| load.is_default(offset));
             // SAFETY: llama.cpp keeps its devices from the fitting to the load that follows it.
-            if !is_fitted || !unsafe { trial.rehearsal.lock().can_be_served(proof) } {
+            if !is_fitted || !unsafe { trial.rehearsal.lock().can_be_served(proof, is_mapped) } {
                 return;
             }
             load.set_overrides(&trial.overrides);
@@ -106,7 +108,13 @@ pub fn prepare_load(mut load: Load<'_>, proof: Proof) {
         _ if !overrides.is_empty() && !load.has_layer_count() => {
             let rehearsal = Arc::<Mutex<Rehearsal>>::default();
             WATCHING.set(Some(rehearsal.clone()));
-            Trial { overrides, switches: load.switches(), rehearsal, replaced: None }
+            Trial {
+                overrides,
+                switches: load.switches(),
+                cleared: load.cleared(),
+                rehearsal,
+                replaced: None,
+            }
         }
         Some(trial) => trial,
         None => return,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use sluice::format_size;
 
-use super::host_memory;
 use crate::ggml::{self, Backend, Device, Ggml, Graph, Op, SchedulerArguments, Tensor};
 use crate::messages;
 
@@ -68,20 +67,21 @@ impl Rehearsal {
         !self.has_failed && !self.experts.is_empty()
     }
 
-    /// Whether the host has room for the experts, and the proof holds on each GPU.
+    /// Whether the proof holds on each GPU, and the experts are mapped or the host has room for them.
     ///
     /// # Safety
     /// The run's devices must be alive.
-    pub unsafe fn can_be_served(&self, proof: Proof) -> bool {
+    pub unsafe fn can_be_served(&self, proof: Proof, is_mapped: bool) -> bool {
         let Some(devices) = &self.devices else { return false };
         // SAFETY: the caller's contract.
         if !devices.gpus.iter().all(|&gpu| unsafe { devices.is_proven(gpu, proof) }) {
             return false;
         }
-        let (needed, available) = (self.experts.values().sum(), host_memory::available());
+        let available = if is_mapped { u64::MAX } else { sluice::available_ram() };
+        let needed = self.experts.values().sum();
         if needed > available {
             messages::say_once(format_args!(
-                "the experts take {}, and only {} of host memory is available, so llama.cpp places them",
+                "the experts take {}, and only {} of host memory is available for a model that is not mapped, so llama.cpp places them",
                 format_size(needed),
                 format_size(available)
             ));

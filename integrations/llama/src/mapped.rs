@@ -1,0 +1,160 @@
+//! Finds the files behind a model's mapped weights, and gives each GPU a RAM cache for them.
+//!
+//! Contexts come and go, and filling takes seconds. So the cache lasts until ggml frees the model's
+//! buffers, and the devices of all contexts share it.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use sluice::{DeviceConfig, KeptInRam, Log, LogLevel, RamInfo, WeightFile};
+
+use crate::device::ProvenDevice;
+use crate::failure::Result;
+use crate::ggml::{Buffer, Ggml, Tensor};
+use crate::ring::GpuBuffer;
+use crate::{messages, plan, proof, settings};
+
+/// One of ggml's buffers that lies in a file's mapping.
+struct MappedBuffer {
+    /// They keep its weights.
+    tiers: Vec<Arc<RamTier>>,
+    _file: WeightFile,
+}
+
+static BUFFERS: Mutex<BTreeMap<Buffer, MappedBuffer>> = Mutex::new(BTreeMap::new());
+
+/// One GPU's RAM cache. The fields are dropped in this order, so that each outlives its users.
+pub struct RamTier {
+    kept: Mutex<HashMap<Tensor, (Buffer, KeptInRam)>>,
+    /// Whether the experts' pages may have left the page cache, which rules the CPU out for them.
+    has_left_cpu: AtomicBool,
+    /// It only owns the cache, and moves nothing.
+    owner: sluice::Device,
+    /// Makes ggml keep the Vulkan device.
+    anchor: Arc<GpuBuffer>,
+}
+
+/// Has those of the weights that are mapped from files kept in the GPU's RAM cache, beside their
+/// pages, which llama.cpp's CPU reads. `None` if there are none, or they stay ordinary memory.
+///
+/// # Safety
+/// The device and the weights must be alive, and the weights have their bytes.
+pub unsafe fn keep(
+    ggml: &Ggml,
+    device: &ProvenDevice,
+    weights: impl Iterator<Item = Tensor>,
+) -> Option<Arc<RamTier>> {
+    let (mut buffers, mut unmapped, mut found) = (BUFFERS.lock(), Vec::new(), None);
+    for weight in weights {
+        // SAFETY: the caller's contract. llama.cpp keeps a mapping for as long as its buffers.
+        unsafe {
+            let (Some(buffer), bytes) =
+                (ggml.location(weight).buffer, plan::bytes_of(ggml, weight))
+            else {
+                continue;
+            };
+            if !buffers.contains_key(&buffer) && !unmapped.contains(&buffer) {
+                match WeightFile::mapped_at(bytes.data).filter(|_| ggml.on_free(buffer, forget)) {
+                    Some(_file) => {
+                        _ = buffers.insert(buffer, MappedBuffer { tiers: vec![], _file })
+                    }
+                    None => unmapped.push(buffer),
+                }
+            }
+            if !buffers.contains_key(&buffer) {
+                continue;
+            }
+            let tier = match found.take().or_else(|| RamTier::find(&buffers, &device.gpu)) {
+                Some(tier) => tier,
+                None => RamTier::new(device).map_err(warn).ok()?,
+            };
+            let tiers = &mut buffers.get_mut(&buffer)?.tiers;
+            if !tiers.iter().any(|known| Arc::ptr_eq(known, &tier)) {
+                tiers.push(tier.clone());
+            }
+            if let Entry::Vacant(place) = tier.kept.lock().entry(weight) {
+                let mut kept = KeptInRam::new(tier.owner.ram_cache(), true);
+                _ = kept.add(bytes.data, bytes.size, ggml.extents(weight)[2] as u64).map_err(warn);
+                place.insert((buffer, kept));
+            }
+            found = Some(tier);
+        }
+    }
+    found
+}
+
+fn warn(cause: impl std::fmt::Display) {
+    messages::say_once(format_args!("{cause}; mapped weights go on without a RAM cache"));
+}
+
+extern "C" fn forget(buffer: Buffer) {
+    // A tier's end frees a buffer too, so it comes after the lock's.
+    let mapped = BUFFERS.lock().remove(&buffer);
+    for tier in mapped.iter().flat_map(|mapped| &mapped.tiers) {
+        tier.kept.lock().retain(|_, (own, _)| *own != buffer);
+    }
+}
+
+/// Ends the caches' threads, for an exit.
+pub fn forget_all() {
+    let all = BUFFERS.try_lock().map(|mut all| std::mem::take(&mut *all));
+    drop(all);
+}
+
+impl RamTier {
+    fn find(
+        buffers: &BTreeMap<Buffer, MappedBuffer>,
+        gpu: &Weak<crate::layer::Gpu>,
+    ) -> Option<Arc<Self>> {
+        let mut all = buffers.values().flat_map(|buffer| &buffer.tiers);
+        all.find(|tier| Arc::as_ptr(&tier.anchor.gpu) == gpu.as_ptr()).cloned()
+    }
+
+    /// # Safety
+    /// The device must be alive.
+    unsafe fn new(device: &ProvenDevice) -> Result<Arc<Self>> {
+        let (mut config, is_made) = (proof::small_device(), Arc::new(AtomicBool::new(false)));
+        (config.ram_size, config.host_import) = (settings::get()?.ram, None);
+        let shows_progress = is_made.clone();
+        // Once it is made, an idle device has nothing to say but how its cache fills.
+        config.log = Log::new(move |level, message| {
+            if level != LogLevel::Info || shows_progress.load(Ordering::Relaxed) {
+                messages::say_once(message);
+            }
+        });
+        // SAFETY: the caller's contract, and the anchor keeps the device.
+        let (owner, anchor) = unsafe {
+            let anchor = device.anchor().map_err(|cause| cause.to_string())?;
+            (anchor.gpu.adopt(&config)?, anchor)
+        };
+        is_made.store(true, Ordering::Relaxed);
+        let (kept, has_left_cpu) = Default::default();
+        Ok(Arc::new(Self { kept, has_left_cpu, owner, anchor }))
+    }
+
+    /// Has a device use this cache. The tier must outlive that device.
+    pub fn lend_to(&self, config: &mut DeviceConfig) {
+        config.ram_cache = Some(self.owner.ram_cache().clone());
+    }
+
+    pub fn info(&self) -> RamInfo {
+        self.owner.ram_cache().info()
+    }
+
+    /// Says whether the CPU may still compute with these weights. If not, the cache may take the place
+    /// of their pages.
+    pub fn set_read_by_cpu(&self, weights: &[Tensor], is_read: bool) {
+        let mut all = self.kept.lock();
+        for weight in weights {
+            all.get_mut(weight).into_iter().for_each(|(_, kept)| kept.set_read_by_host(is_read));
+        }
+        self.has_left_cpu.store(!is_read, Ordering::Relaxed);
+    }
+
+    pub fn has_left_cpu(&self) -> bool {
+        self.has_left_cpu.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,190 @@
+//! Finds a file's bytes for a transfer: in a cell, in the page cache or on the disk.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::slab::Cell;
+use super::table::{Content, EntryId, Reuse, Table};
+use crate::file::{Access, Arrival, Read, Readers, Urgency, WeightFile};
+use crate::gpu::Buffer;
+use crate::os::DIRECT_ALIGNMENT;
+
+/// What a RAM cache has taken and holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RamInfo {
+    /// The pinned memory that it has taken.
+    pub pinned_bytes: u64,
+    /// The bytes of files that streams and expert caches send again and again.
+    pub wanted_bytes: u64,
+    /// Those of them that it holds.
+    pub cached_bytes: u64,
+    /// Whether it is still filling in the background.
+    pub is_filling: bool,
+}
+
+/// Bytes in a cell, which stay there until this is dropped.
+#[derive(Clone)]
+pub(crate) struct Lease {
+    cell: Arc<Cell>,
+    /// In the buffer.
+    pub offset: u64,
+    pub arrival: Arc<Arrival>,
+}
+
+impl Lease {
+    pub fn buffer(&self) -> &Buffer {
+        &self.cell.slab.buffer
+    }
+}
+
+/// Where a transfer's bytes were found.
+#[derive(Clone, Copy)]
+pub(crate) enum Tier {
+    RamCache,
+    PageCache,
+    Disk,
+}
+
+/// How a transfer gets bytes that were not ready in a cell.
+pub(crate) enum Supply {
+    /// They are on their way into one.
+    Cell(Lease),
+    /// It copies them from the host's mapping, like any memory.
+    Mapping,
+    /// It has them read into its own memory.
+    Read(Access),
+}
+
+pub(super) struct Contents {
+    /// Locked before the readers' state.
+    pub table: Mutex<Table>,
+    pub readers: Arc<Readers>,
+    /// Without cells, the page cache is the only cache, so no read goes past it.
+    pub has_cells: bool,
+    /// Whether the cache has been denied memory that it wanted.
+    pub is_short: AtomicBool,
+}
+
+fn lease(table: &mut Table, id: EntryId, address: usize) -> Option<Lease> {
+    let Content { cell, lead, arrival } = table.entry(id).content.clone()?;
+    let offset = cell.offset + lead + (address - table.addresses_of(id).start) as u64;
+    Some(Lease { cell, offset, arrival })
+}
+
+impl Contents {
+    pub fn is_short(&self) -> bool {
+        self.is_short.load(Ordering::Relaxed)
+    }
+
+    /// Where the kernel does not say, the bytes are taken to be there unless this cache has crowded them out.
+    pub fn is_in_page_cache(&self, file: &WeightFile, part: Range<usize>) -> bool {
+        let guess = || {
+            let table = self.table.lock();
+            !self.is_short()
+                || self.access(&table, table.find(part.start), false) == Access::Buffered
+        };
+        file.file().is_in_page_cache(part.clone()).unwrap_or_else(guess)
+    }
+
+    /// How much of a file's range, from its start, is in one entry or in none, and that part if it is
+    /// ready. With `reuse`, it counts as a use.
+    pub fn look_up(&self, address: usize, size: u64, reuse: Option<Reuse>) -> (u64, Option<Lease>) {
+        let mut table = self.table.lock();
+        let Some(id) = table.find(address) else {
+            let next = table.extents.range(address..).next();
+            return (next.map_or(size, |(start, _)| size.min((start - address) as u64)), None);
+        };
+        let whole = table.addresses_of(id);
+        // An entry that is sent in parts counts once.
+        reuse.filter(|_| address == whole.start).inspect(|&reuse| table.count_use(id, reuse));
+        let is_ready = |it: &Lease| it.arrival.has_ended() && it.arrival.failure().is_none();
+        (size.min((whole.end - address) as u64), lease(&mut table, id, address).filter(is_ready))
+    }
+
+    /// For a part that [`Self::look_up`] has not found ready.
+    pub fn supply(
+        &self,
+        file: &WeightFile,
+        part: Range<usize>,
+        urgency: Urgency,
+    ) -> (Supply, Tier) {
+        let is_paged_in = self.is_in_page_cache(file, part.clone());
+        if is_paged_in && file.is_mapped_by_host() {
+            return (Supply::Mapping, Tier::PageCache);
+        }
+        let tier = if is_paged_in { Tier::PageCache } else { Tier::Disk };
+        let mut table = self.table.lock();
+        let id = table.find(part.start).filter(|&id| part.end <= table.addresses_of(id).end);
+        let Some(id) = id else {
+            return (Supply::Read(self.access(&table, None, is_paged_in)), tier);
+        };
+        let has_failed = |it: &Content| it.arrival.failure().is_some();
+        if table.entry(id).content.as_ref().is_some_and(has_failed) {
+            table.empty(id);
+        }
+        if let Some(lease) = lease(&mut table, id, part.start) {
+            return (Supply::Cell(lease), Tier::RamCache);
+        }
+        // What the page cache serves need not take another entry's place.
+        if let Some(cell) = table.take_cell(id, !is_paged_in) {
+            self.fill(&mut table, (id, cell), is_paged_in, urgency);
+        }
+        let supply = lease(&mut table, id, part.start).map(Supply::Cell);
+        (supply.unwrap_or(Supply::Read(self.access(&table, Some(id), is_paged_in))), tier)
+    }
+
+    fn access(&self, table: &Table, id: Option<EntryId>, is_paged_in: bool) -> Access {
+        let is_read_by_host = id.is_some_and(|(start, _)| table.extents[&start].host_readers > 0);
+        if self.has_cells && !is_read_by_host && !is_paged_in {
+            Access::Direct
+        } else {
+            Access::Buffered
+        }
+    }
+
+    /// Starts to read an entry into a cell that the table has just given.
+    pub fn fill(
+        &self,
+        table: &mut Table,
+        (id, cell): (EntryId, Arc<Cell>),
+        is_paged_in: bool,
+        urgency: Urgency,
+    ) -> Arc<Arrival> {
+        let (file, whole) = (table.extents[&id.0].file.clone(), table.addresses_of(id));
+        let (access, lead) = match self.access(table, Some(id), is_paged_in) {
+            Access::Direct if cell.slab.takes_direct_reads => {
+                (Access::DirectInPlace, file.offset_of(whole.start) % DIRECT_ALIGNMENT)
+            }
+            other => (other, 0),
+        };
+        let to = cell.slab.address + (cell.offset + lead) as usize;
+        let read = Read { file, from: whole.start, to, size: whole.len() as u64, access };
+        // SAFETY: the cell has room for the entry's whole pages, and nothing else has it. The table's
+        // lock keeps it until the read does.
+        let arrival = unsafe { self.readers.start(&read, urgency) };
+        arrival.hold(cell.clone());
+        table.fill(id, Content { cell, lead, arrival: arrival.clone() });
+        arrival
+    }
+
+    /// Takes time in line with the number of entries.
+    pub fn info(&self) -> RamInfo {
+        let table = self.table.lock();
+        let mut info = RamInfo { pinned_bytes: table.size(), ..RamInfo::default() };
+        for extent in table.extents.values() {
+            info.wanted_bytes += extent.size;
+            let filled = (0..).zip(&extent.entries).filter(|(_, entry)| {
+                let arrival = entry.content.as_ref().map(|content| &content.arrival);
+                arrival.is_some_and(|it| it.has_ended() && it.failure().is_none())
+            });
+            let size_of =
+                |(at, _): (u64, _)| extent.entry_size.min(extent.size - at * extent.entry_size);
+            info.cached_bytes += filled.map(size_of).sum::<u64>();
+        }
+        info
+    }
+}
