@@ -38,6 +38,9 @@ $(OUT)/perf_cost: ../benches/perf_cost.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h
 $(OUT)/scaling: ../benches/scaling.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE $< -o $@ $(SEARCH) $(SLUICE) -lvulkan
 
+$(OUT)/disk: ../benches/disk.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
+	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE -pthread $< -o $@ $(SEARCH) $(SLUICE)
+
 ENGINE = ../examples/engine
 ENGINE_OUT = $(OUT)/engine-objects
 ENGINE_OBJECTS = $(patsubst $(ENGINE)/%.cpp,$(ENGINE_OUT)/%.o,$(wildcard $(ENGINE)/*.cpp))

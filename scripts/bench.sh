@@ -90,6 +90,12 @@ run_scaling_benchmark() {
     "$target/c-tests/plain/scaling"
 }
 
+run_disk_benchmark() {
+    prepare_program
+    build_c plain "$target/c-tests/plain/disk"
+    "$target/c-tests/plain/disk" "${1:-$target}"
+}
+
 # The expert cache's hit rates on the routing in the given files, or else on generated routing.
 run_policy_benchmark() {
     local folder=$target/policy files=("$@")
@@ -115,12 +121,15 @@ run_benchmarks() {
     policy) run_policy_benchmark "${@:2}" ;;
     matmul) run_matmul_benchmark "${@:2}" ;;
     generation) run_generation_benchmark "${@:2}" ;;
+    paging) run_llama_tool bench_paging.py "${@:2}" ;;
+    disk) run_disk_benchmark "${@:2}" ;;
     llama) run_llama_benchmark "${@:2}" ;;
     '')
         run_stream_benchmark
         run_engine_benchmark
         run_perf_benchmark
         run_scaling_benchmark
+        run_disk_benchmark
         if "$release/sluice" info | grep '^Chosen.*llvmpipe' >/dev/null; then
             say "leaving out llama.cpp, whose models would take days on a CPU driver"
         else

@@ -130,7 +130,8 @@ def measure(
     case, rows = CASES[name], []
     arguments = ["-m", str(model), *case.placement, SOURCES[source], "-t", str(options.threads)]
     arguments += ["-fa", "on", "-c", "2048"]
-    budget = ["--budget", options.budget]
+    # With the cache, generation has the GPU's logits, not the CPU's. bench_generation.py times it.
+    budget = ["--budget", options.budget, "--expert-cache", "off"]
     with (
         tempfile.TemporaryDirectory() as folder,
         Session(llama, arguments, None, case.variables, Path(folder, "stock")) as stock,

@@ -1,5 +1,6 @@
 """Time generation with a share of the experts on the GPU: resident, with Sluice, and without.
 
+The sides of a share are loaded together, in up to 100 GB of RAM, unless `--apart` is given.
 The table goes to stderr row by row, and the figures go to stdout as JSON.
 """
 
@@ -18,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
 import routing
 from bench import EXPERTS, ON_GPU, SETTLING, SOURCES, say, write_models
 from programs import EXPERTS_ON_HOST, Llama
@@ -39,34 +39,48 @@ class Side:
     sluice: Sequence[str] | None = None
 
 
-def groups(expert_bytes: int, options: argparse.Namespace) -> list[list[Side]]:
-    """The sides of a group are loaded together, and take turns. The first has the right logits."""
+@dataclass(frozen=True)
+class Sides:
+    """The ways to put a share of one model's experts on the GPU."""
 
-    def mebibytes(share: int) -> int:
-        return expert_bytes * share // 100 >> 20
+    expert_bytes: int
+    layers: int
 
-    def own_cache(source: str, share: int) -> Side:
-        arguments = [*EXPERTS_ON_HOST, "--moe-cache-mib", str(mebibytes(share))]
+    @classmethod
+    def of(cls, model: Path, layers: int) -> "Sides":
+        tensors = gguf.GGUFReader(model).tensors
+        return cls(sum(int(it.n_bytes) for it in tensors if "_exps" in it.name), layers)
+
+    def mebibytes(self, share: int) -> int:
+        return self.expert_bytes * share // 100 >> 20
+
+    def own_cache(self, source: str, share: int) -> Side:
+        arguments = [*EXPERTS_ON_HOST, "--moe-cache-mib", str(self.mebibytes(share))]
         return Side("llama.cpp's cache", source, share, arguments)
 
-    def sluice(source: str, share: int, mode: str = "on") -> Side:
-        flags = ["--budget", f"{mebibytes(share)}M", "--expert-cache", mode]
-        return Side("Sluice" if mode == "on" else "Sluice, auto", source, share, EXPERTS_ON_HOST, flags)
+    def sluice(self, source: str, share: int, mode: str = "on") -> Side:
+        flags = ["--budget", f"{self.mebibytes(share)}M", "--expert-cache", mode]
+        name = "Sluice" if mode == "on" else "Sluice, auto"
+        return Side(name, source, share, EXPERTS_ON_HOST, flags)
 
-    def by_default(share: int, layers: int) -> Side:
+    def by_default(self, share: int) -> Side:
         """As `--fit` places a model: whole layers of experts on the GPU, the rest on the CPU."""
-        on_host = "|".join(str(layer) for layer in range(round(layers * share / 100), layers))
+        on_host = "|".join(map(str, range(round(self.layers * share / 100), self.layers)))
         arguments = [*ON_GPU, "-ot", rf"blk\.({on_host})\..*_exps=CPU"]
         return Side("llama.cpp's default", "mapped", share, arguments)
 
+
+def groups(make: Sides, options: argparse.Namespace) -> list[list[Side]]:
+    """The sides of a group are loaded together, and take turns. The first has the right logits."""
     found = [[Side("resident", "mapped", 100, ON_GPU)]]
     for share in options.shares:
+        group = []
         if options.source != "mapped":
-            found.append([own_cache("pinned", share), sluice("pinned", share)])
+            group += [make.own_cache("pinned", share), make.sluice("pinned", share)]
         if options.source != "pinned":
-            found.append([by_default(share, options.layers), sluice("mapped", share)])
-            if share == statistics.median_low(options.shares):
-                found[-1].append(sluice("mapped", share, "auto"))
+            group += [make.sluice("mapped", share), make.by_default(share)]
+            group += [make.sluice("mapped", share, "auto")] if options.auto else []
+        found += [group] if options.together else [[side] for side in group]
     return found
 
 
@@ -79,6 +93,15 @@ def started(llama: Llama, side: Side, model: Path, threads: int) -> Iterator[Ses
             yield session
             for line in session.finish().lines[-3:]:
                 say(f"    {line}")
+
+
+def warm_up(session: Session) -> None:
+    """Loads the model, and waits while the process grows, as it does while a RAM cache fills."""
+    session.ask("generate=1")
+    before, status = 0, Path(f"/proc/{session.pid}/statm")
+    while (pages := int(status.read_text().split()[1])) > before * 1.001:
+        before = pages
+        time.sleep(1)
 
 
 def generate(session: Session) -> tuple[float, str]:
@@ -102,7 +125,7 @@ def measure(
     with ExitStack() as stack:
         sessions = [stack.enter_context(started(llama, it, model, options.threads)) for it in group]
         with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda session: session.ask(f"batch={PROMPT}"), sessions))
+            list(threads.map(warm_up, sessions))
         rounds = [[generate(session) for session in sessions] for _ in range(options.rounds)]
         rows = []
         for side, session, turns in zip(group, sessions, zip(*rounds, strict=True), strict=True):
@@ -113,14 +136,23 @@ def measure(
         return rows
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def common_options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     for name in ("prefix", "sluice", "models"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     parser.add_argument("--routing", type=Path, help="a .npy of experts by token, layer and choice")
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
     parser.add_argument(
         "--threads", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4)
+    )
+    return parser
+
+
+def parse_options() -> argparse.Namespace:
+    parser = common_options(__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
+    parser.add_argument("--auto", action="store_true", help="also `--expert-cache auto`, mapped")
+    parser.add_argument(
+        "--apart", dest="together", action="store_false", help="load one side at a time"
     )
     parser.add_argument("--source", choices=SOURCES, help="only this way of loading")
     parser.add_argument("shares", nargs="*", type=int, default=[10, 25, 50], help="in percent")
@@ -133,13 +165,11 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     choices = routing.load(options.routing)[: 2 * TOKENS]
-    options.layers = choices.shape[1]
     model = write_models({EXPERTS}, options.models, choices)[EXPERTS]
-    expert_bytes = int(np.sum([it.n_bytes for it in gguf.GGUFReader(model).tensors if "_exps" in it.name]))
     llama = Llama(options.prefix, options.sluice)
     rows: list[dict[str, Any]] = []
     say(f"{'Median tokens/s':34}{'generation':>11}{'prompt':>9}  logits")
-    for group in groups(expert_bytes, options):
+    for group in groups(Sides.of(model, choices.shape[1]), options):
         for row in measure(llama, group, model, options):
             rows.append(row)
             row["same_logits"] = row["logits"] == rows[0]["logits"]

@@ -1,0 +1,114 @@
+//! What the RAM cache holds, and how much memory it takes.
+
+use crate::cache::{Cache, Routing, eventually};
+use crate::disk::TestFile;
+use crate::memory::{Machine, PLENTY, share_machine};
+use crate::users::*;
+
+#[test]
+fn a_model_that_fits_is_read_once_and_then_sent_without_staging() {
+    let _machine = share_machine();
+    let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 8 * MIB));
+    let pass = Pass::new(&device, &file, MIB, 2);
+    let info = settled(&device);
+    assert_eq!([info.cached_bytes, info.wanted_bytes], [8 * MIB as u64; 2]);
+    assert!(info.pinned_bytes < 9 * MIB as u64);
+    pass.run();
+    let (read, before) = (file.bytes_read(), device.stats());
+    pass.run();
+    assert_eq!((file.bytes_read(), device.stats().from_disk), (read, before.from_disk));
+    assert!(device.stats().direct_bytes - before.direct_bytes >= 6 * MIB as u64);
+    drop(pass);
+    eventually(|| device.ram_cache().info().pinned_bytes == 0);
+}
+
+fn anonymous_memory() -> usize {
+    let status = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: Vec<usize> = status.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    (pages[1] - pages[2]) * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize
+}
+
+#[test]
+fn passes_over_ten_times_the_budget_stay_within_it_and_do_not_flush_it() {
+    let (_machine, budget) = (Machine::take(), 8 * MIB);
+    let (device, file) = (device_with_ram(Some(budget)), TestFile::new(HEADER + 10 * budget));
+    let before = anonymous_memory();
+    let pass = Pass::new(&device, &file, 256 * KIB, 4);
+    let cached = settled(&device).cached_bytes;
+    assert!(cached >= budget as u64 * 9 / 10);
+    for _ in 0..4 {
+        let earlier = device.stats().from_ram_cache.bytes;
+        pass.run();
+        assert!(device.stats().from_ram_cache.bytes - earlier >= cached * 8 / 10);
+        assert!(device.ram_cache().info().pinned_bytes <= budget as u64);
+    }
+    let grown = anonymous_memory().saturating_sub(before);
+    assert!(grown < 3 * budget, "the process has grown by {grown} bytes");
+}
+
+#[test]
+fn experts_in_use_take_the_place_of_those_that_are_not() {
+    let _machine = share_machine();
+    let device = device_with_ram(Some(16 * 68 * KIB));
+    let (model, file) = experts_in_a_file(&device, [1, 64], &[64 * KIB]);
+    let cache = Cache::new(&device, &model, 2);
+    settled(&device);
+    let round = || (25..30).for_each(|id| _ = cache.run(Routing::new(0, &[2 * id, 2 * id + 1])));
+    (0..4).for_each(|_| round());
+    let read = file.bytes_read();
+    round();
+    assert!(read > 20 * 64 * KIB as u64);
+    assert_eq!(file.bytes_read(), read);
+}
+
+#[test]
+fn an_expert_that_stays_on_the_gpu_gives_up_its_ram() {
+    let _machine = share_machine();
+    // The GPU holds on to the first layer. The second fits in RAM only without that.
+    let device = device_with_ram(Some(16 * 68 * KIB));
+    let (model, file) = experts_in_a_file(&device, [2, 16], &[64 * KIB]);
+    let (cache, favourites) = (Cache::new(&device, &model, 10), [0, 1, 2, 3, 4, 5, 6, 7]);
+    let round = || {
+        for id in 0..16 {
+            cache.run(Routing::new(0, &favourites));
+            cache.run(Routing::new(1, &[id]));
+        }
+    };
+    (0..6).for_each(|_| round());
+    settled(&device);
+    let read = file.bytes_read();
+    round();
+    assert_eq!(file.bytes_read(), read);
+}
+
+#[test]
+fn memory_goes_back_under_pressure_and_is_taken_again_after_it() {
+    let machine = Machine::take();
+    let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 8 * MIB));
+    machine.set_available(200 << 20);
+    let pass = Pass::new(&device, &file, MIB, 2);
+    pass.run();
+    assert_eq!(settled(&device).pinned_bytes, 0);
+    for _ in 0..2 {
+        machine.set_available(PLENTY);
+        eventually(|| device.ram_cache().info().cached_bytes == 8 * MIB as u64);
+        machine.set_available(100 << 20);
+        // The memory goes while transfers are using it.
+        eventually(|| {
+            pass.run();
+            device.ram_cache().info().pinned_bytes == 0
+        });
+        pass.run();
+    }
+}
+
+#[test]
+fn no_more_is_taken_than_the_machine_can_spare() {
+    let machine = Machine::take();
+    let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 16 * MIB));
+    // The least margin is 256 MiB.
+    machine.set_available(260 << 20);
+    let pass = Pass::new(&device, &file, MIB, 2);
+    pass.run();
+    assert!((1..=4 << 20).contains(&settled(&device).pinned_bytes));
+}

@@ -1,0 +1,146 @@
+//! The right bytes arrive, by the right kind of read, and no point is reached before them.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::SeqCst;
+
+use sluice::{Device, ErrorKind, WeightFile};
+
+use crate::cache::{Cache, Routing, eventually};
+use crate::disk::{Answer, TestFile};
+use crate::memory::share_machine;
+use crate::support::*;
+use crate::users::*;
+
+/// Ranges that begin and end at, before and after the edges of pages, pieces and the file.
+fn check_uploads(device: &Device, file: &TestFile) -> u64 {
+    let size = file.bytes.len();
+    let ranges = [0..1, 4095..4097, 4096..8192, 7..MIB + 9, MIB - 1..size, size - 1..size, 0..size];
+    let check = |range: std::ops::Range<usize>| {
+        let buffer = device.create_buffer(range.len() as u64).unwrap();
+        let done = upload(device, &buffer, 0, file.at(range.clone()), NOW);
+        assert!(contents(device, &buffer, done) == file.bytes[range.clone()], "{range:?}");
+        range.len() as u64
+    };
+    ranges.map(check).iter().sum()
+}
+
+/// Every way by which a file's bytes reach the GPU.
+fn check_all_users(script: impl Fn(&TestFile)) {
+    let _machine = share_machine();
+    for ram in [Some(0), Some(MIB), None] {
+        let (device, file) = (device_with_ram(ram), TestFile::new(HEADER + 6 * 500_001));
+        script(&file);
+        check_uploads(&device, &file);
+        let pass = Pass::new(&device, &file, 500_001, 2);
+        (0..2).for_each(|_| pass.run());
+        let (model, file) = experts_in_a_file(&device, [2, 8], &[70_004, 1_100_000, 64]);
+        script(&file);
+        let cache = Cache::new(&device, &model, 3);
+        (0..8).for_each(|id| _ = cache.run(Routing::new(id as usize % 2, &[id, 7 - id])));
+    }
+}
+
+#[test]
+fn the_bytes_are_right_from_the_disk_and_from_the_page_cache() {
+    check_all_users(|_| {});
+    check_all_users(|file| file.disk.is_paged_in.store(true, SeqCst));
+    on_each_route(|device| _ = check_uploads(device, &TestFile::new(2 * MIB + 5)));
+}
+
+#[test]
+fn short_and_interrupted_reads_go_on() {
+    check_all_users(|file| {
+        file.answer(|call| match (call.number % 3, call.is_direct) {
+            (0, _) => Answer::Errno(libc::EINTR),
+            (_, true) => Answer::AtMost(8192),
+            (_, false) => Answer::AtMost(100_003),
+        });
+    });
+}
+
+#[test]
+fn plain_reads_do_where_direct_ones_are_refused() {
+    check_all_users(|file| {
+        file.answer(|call| if call.is_direct { Answer::Errno(libc::EINVAL) } else { Answer::Whole });
+    });
+}
+
+#[test]
+fn what_is_in_the_page_cache_is_not_read_from_the_disk() {
+    let (device, file) = (device_with_ram(None), TestFile::new(2 * MIB + 5));
+    file.disk.is_paged_in.store(true, SeqCst);
+    let sent = check_uploads(&device, &file);
+    assert_eq!((device.stats().from_page_cache.bytes, device.stats().from_disk.bytes), (sent, 0));
+    assert_eq!((file.bytes_read(), file.disk.direct_calls.load(SeqCst)), (sent, 0));
+    file.disk.is_paged_in.store(false, SeqCst);
+    check_uploads(&device, &file);
+    assert_eq!(device.stats().from_disk.bytes, sent);
+}
+
+#[test]
+fn a_source_may_be_a_part_of_a_file() {
+    let (device, file) = (device(), TestFile::new(MIB));
+    let part = |offset, size| WeightFile::new(file.file.as_file().as_fd(), offset, size);
+    let (source, buffer) = (part(5001, Some(9000)).unwrap(), device.create_buffer(9001).unwrap());
+    let bytes = |size| std::ptr::slice_from_raw_parts(source.data(), size);
+    let done = upload(&device, &buffer, 0, bytes(9000), NOW);
+    assert!(read(&device, &buffer, 0, 9000, done) == file.bytes[5001..14_001]);
+    let too_long = unsafe { device.upload(&[region(&buffer, 0, bytes(9001))], NOW) };
+    refused(too_long, ErrorKind::InvalidArgument, file.name());
+    let into_it = unsafe { device.download(&[region(&buffer, 0, bytes(9000))], NOW) };
+    refused(into_it, ErrorKind::InvalidArgument, file.name());
+    refused(part(1, Some(MIB as u64)), ErrorKind::InvalidArgument, "too few");
+    refused(WeightFile::open(env!("CARGO_TARGET_TMPDIR")), ErrorKind::Io, "not a regular file");
+}
+
+#[test]
+fn no_point_is_reached_before_its_read_has_ended() {
+    let _machine = share_machine();
+    for ram in [Some(0), None] {
+        let (device, file) = (device_with_ram(ram), TestFile::new(HEADER + 4 * 100 * KIB));
+        let (model, experts) = experts_in_a_file(&device, [1, 4], &[100 * KIB]);
+        let (cache, pass, routing, buffer);
+        let stalls = [file.stall(), experts.stall()];
+        (cache, pass) = (Cache::new(&device, &model, 2), Pass::new(&device, &file, 100 * KIB, 2));
+        (routing, buffer) = (Routing::new(0, &[3]), device.create_buffer(999).unwrap());
+        let (fetched, slot) = (cache.start(&routing, NOW).ready, pass.stream.acquire(0).unwrap());
+        let uploaded = upload(&device, &buffer, 0, file.at(0..999), NOW);
+        for point in [fetched, slot.ready, uploaded] {
+            assert!(!reached_in_vulkan(&device, point, BRIEF));
+        }
+        drop(stalls);
+        cache.check(&routing, fetched);
+        assert!(contents(&device, &buffer, uploaded) == file.bytes[..999]);
+        let streamed = read(&device, &slot.buffer, slot.offset, slot.size, slot.ready);
+        assert!(streamed == file.bytes[HEADER..][..100 * KIB]);
+    }
+}
+
+#[test]
+fn a_miss_does_not_queue_behind_reads_that_nothing_waits_for() {
+    let _machine = share_machine();
+    let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 32 * MIB));
+    let (model, _experts) = experts_in_a_file(&device, [1, 4], &[100 * KIB]);
+    let (pass, cache);
+    let stall = file.stall();
+    pass = Pass::new(&device, &file, MIB, 30);
+    eventually(|| file.disk.calls.load(SeqCst) > 0);
+    std::thread::sleep(BRIEF);
+    cache = Cache::new(&device, &model, 2);
+    cache.run(Routing::new(0, &[1, 2]));
+    drop(stall);
+    pass.run();
+}
+
+#[test]
+fn scattered_experts_cost_little_more_than_their_bytes() {
+    let _machine = share_machine();
+    let device = device_with_ram(Some(512 * KIB));
+    let (model, file) = experts_in_a_file(&device, [4, 32], &[120_000, 90_000]);
+    let cache = Cache::new(&device, &model, 8);
+    settled(&device);
+    let before = file.bytes_read();
+    (0..4).for_each(|layer| _ = cache.run(Routing::new(layer, &[30, 3, 9, 21, 14, 6, 27, 18])));
+    let (read, wanted) = (file.bytes_read() - before, 32 * model.expert_size());
+    assert!(read >= wanted * 9 / 10 && read <= wanted * 11 / 10, "{read} bytes for {wanted}");
+}
