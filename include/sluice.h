@@ -74,7 +74,7 @@ typedef int32_t sluice_status;
 #define SLUICE_ERROR_DEVICE_FAILED 9
 // A fault in Sluice.
 #define SLUICE_ERROR_INTERNAL 10
-// A file could not be written.
+// A file could not be read or written.
 #define SLUICE_ERROR_IO 11
 
 // This thread's last failure: its cause and, where there is one, its cure. Never NULL.
@@ -143,6 +143,8 @@ void sluice_adapter_list_destroy(sluice_adapter_list *list);
 #define SLUICE_FEATURE_HOST_IMPORT 2
 // Matmuls of 16-bit and quantised weights use cooperative matrices.
 #define SLUICE_FEATURE_COOPERATIVE_MATRICES 4
+// Weights from files are kept in pinned memory.
+#define SLUICE_FEATURE_RAM_CACHE 8
 
 // The device has failed.
 #define SLUICE_LOG_ERROR 1
@@ -177,6 +179,9 @@ typedef struct sluice_device_desc {
   sluice_log_fn log;
   // Passed to `log`.
   void *log_user;
+  // The most pinned memory for weights from files. It never takes more than the machine can spare,
+  // which is also the default. `SLUICE_RAM`.
+  uint64_t ram_size;
 } sluice_device_desc;
 
 // What a device uses, and why.
@@ -212,6 +217,14 @@ typedef struct sluice_device_stats {
   uint64_t staged_bytes;
   // Of both, those that the CPU copied in unified memory.
   uint64_t in_place_bytes;
+  // The uploads from files, by where their bytes were found. A hit is one tensor of an expert, or
+  // a piece of a weight.
+  uint64_t ram_cache_hits;
+  uint64_t ram_cache_bytes;
+  uint64_t page_cache_hits;
+  uint64_t page_cache_bytes;
+  uint64_t disk_hits;
+  uint64_t disk_bytes;
 } sluice_device_stats;
 
 // Makes a Vulkan device of Sluice's own. `desc` may be NULL.
@@ -223,7 +236,7 @@ sluice_status sluice_device_get_adapter(const sluice_device *device, sluice_adap
 // Says what the device uses, and why.
 sluice_status sluice_device_get_info(const sluice_device *device, sluice_device_info *info);
 
-// Gives the bytes moved so far, by direction and by route.
+// Gives the bytes moved so far, by direction, by route and by where files' bytes were found.
 sluice_status sluice_device_get_stats(const sluice_device *device, sluice_device_stats *stats);
 
 // Sends the transfers of later calls over `queue`, one of `SLUICE_QUEUE_...`.
@@ -362,6 +375,44 @@ sluice_status sluice_pinned_get_info(const sluice_pinned *pinned, sluice_pinned_
 // Gives up the memory. It is freed or unpinned once the transfers and streams that use it have
 // ended. A stream that goes on reads it through staging.
 void sluice_pinned_destroy(sluice_pinned *pinned);
+
+// ---- Files --------------------------------------------------------------------------------------
+
+// A range of a file. Uploads, streams and expert caches of every device recognise its bytes by
+// their addresses, and read them from the file.
+typedef struct sluice_file sluice_file;
+
+// Makes a source of `size` bytes from `offset` on in a regular file, or with a size of 0 of all the
+// rest. The descriptor may be closed afterwards. The file must not be written while it is in use.
+//
+// `data` gets the address that stands for the first byte. Give it, or an address further in,
+// wherever a call takes weights in host memory. A read that fails makes that work void, with
+// `SLUICE_ERROR_IO`, and the device stays usable. The address is also a read-only mapping of the
+// range, which Sluice never touches.
+sluice_status sluice_file_create(int descriptor,
+                                 uint64_t offset,
+                                 uint64_t size,
+                                 const void **data,
+                                 sluice_file **out);
+
+// Gives up the addresses. Transfers, streams and expert caches that have them keep the file open.
+void sluice_file_destroy(sluice_file *file);
+
+// What a device's RAM cache has taken and holds.
+typedef struct sluice_ram_info {
+  uint32_t struct_size;
+  // 1 while it is still filling in the background.
+  uint32_t is_filling;
+  // The pinned memory that it has taken.
+  uint64_t pinned_bytes;
+  // The bytes of files that streams and expert caches send again and again.
+  uint64_t wanted_bytes;
+  // Those of them that it holds.
+  uint64_t cached_bytes;
+} sluice_ram_info;
+
+// Says what the RAM cache has taken and holds.
+sluice_status sluice_device_get_ram_info(const sluice_device *device, sluice_ram_info *info);
 
 // ---- Transfers ----------------------------------------------------------------------------------
 
