@@ -1,7 +1,7 @@
 # The stages that lint the project and test the library. Sourced by ./dev.
 # shellcheck shell=bash
 
-gpu_tests=(--test gpu --test random --test trace)
+gpu_tests=(--test gpu --test random --test trace --test files)
 
 check_rust_format() {
     install_cargo_tool fmt rustfmt

@@ -237,7 +237,11 @@ impl Stream {
             "weight {number} is acquired already; release it first"
         );
         let visit = match state.usable_prefetch(index) {
-            Some(position) => self.take_prefetched(&mut state, index, position),
+            Some(position) => match self.take_prefetched(&mut state, index, position) {
+                // Its read may have failed since, on an earlier visit.
+                Visit { place: None, .. } => self.send(&mut state, index, None)?,
+                visit => visit,
+            },
             None => self.send_late(&mut state, index)?,
         };
         let size = state.entries[index].weight.size;

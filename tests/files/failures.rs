@@ -20,10 +20,11 @@ fn a_failed_upload_voids_what_follows_it_and_nothing_else() {
         let file = TestFile::new(3 * MIB);
         let [buffer, other] = [0; 2].map(|_| device.create_buffer(3 * MIB as u64).unwrap());
         file.spoil(2 * MIB + 77);
-        let mut back = vec![0; 16];
+        let (mut back, stall) = (vec![0; 16], file.stall());
         let failed = upload(device, &buffer, 0, file.at(0..3 * MIB), NOW);
         let unrelated = upload(device, &other, 0, file.at(0..MIB), NOW);
         let dependent = download(device, &buffer, 0, &raw mut back[..], failed);
+        drop(stall);
         assert_void(device, failed, &format!("{} cannot be read at offset", file.name()));
         assert_void(device, dependent, "Input/output error");
         assert!(read(device, &other, 0, MIB as u64, unrelated) == file.bytes[..MIB]);
@@ -70,8 +71,8 @@ fn a_resident_weight_is_read_again() {
     let weights = [Weight { data: file.source.data(), size: file.source.size() }];
     let stream = unsafe { device.create_stream(&weights, &StreamConfig::default()) }.unwrap();
     assert_void(&device, stream.acquire(0).unwrap().ready, file.name());
-    stream.release(0, NOW).unwrap();
     file.mend();
+    stream.release(0, NOW).unwrap();
     let slot = stream.acquire(0).unwrap();
     assert!(read(&device, &slot.buffer, slot.offset, slot.size, slot.ready) == file.bytes);
 }

@@ -88,7 +88,7 @@ fn a_source_may_be_a_part_of_a_file() {
     let too_long = unsafe { device.upload(&[region(&buffer, 0, bytes(9001))], NOW) };
     refused(too_long, ErrorKind::InvalidArgument, file.name());
     let into_it = unsafe { device.download(&[region(&buffer, 0, bytes(9000))], NOW) };
-    refused(into_it, ErrorKind::InvalidArgument, file.name());
+    refused(into_it, ErrorKind::InvalidArgument, "stands for a file");
     refused(part(1, Some(MIB as u64)), ErrorKind::InvalidArgument, "too few");
     refused(WeightFile::open(env!("CARGO_TARGET_TMPDIR")), ErrorKind::Io, "not a regular file");
 }
@@ -119,28 +119,34 @@ fn no_point_is_reached_before_its_read_has_ended() {
 #[test]
 fn a_miss_does_not_queue_behind_reads_that_nothing_waits_for() {
     let _machine = share_machine();
-    let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 32 * MIB));
+    let mut config = config();
+    (config.staging_size, config.ram_size) = (Some(64 << 20), Some(0));
+    let (device, file) = (Device::new(&config).unwrap(), TestFile::new(HEADER + 32 * MIB));
     let (model, _experts) = experts_in_a_file(&device, [1, 4], &[100 * KIB]);
-    let (pass, cache);
+    let (routing, pass, cache);
     let stall = file.stall();
     pass = Pass::new(&device, &file, MIB, 30);
-    eventually(|| file.disk.calls.load(SeqCst) > 0);
+    eventually(|| file.disk.calls.load(SeqCst) >= 12);
     std::thread::sleep(BRIEF);
     cache = Cache::new(&device, &model, 2);
-    cache.run(Routing::new(0, &[1, 2]));
+    routing = Routing::new(0, &[1, 2]);
+    let ready = cache.start(&routing, NOW).ready;
+    device.wait(ready, LONG / 4).unwrap();
     drop(stall);
+    cache.check(&routing, ready);
     pass.run();
 }
 
 #[test]
 fn scattered_experts_cost_little_more_than_their_bytes() {
     let _machine = share_machine();
-    let device = device_with_ram(Some(512 * KIB));
+    let device = device_with_ram(Some(2 * MIB));
     let (model, file) = experts_in_a_file(&device, [4, 32], &[120_000, 90_000]);
     let cache = Cache::new(&device, &model, 8);
     settled(&device);
     let before = file.bytes_read();
     (0..4).for_each(|layer| _ = cache.run(Routing::new(layer, &[30, 3, 9, 21, 14, 6, 27, 18])));
-    let (read, wanted) = (file.bytes_read() - before, 32 * model.expert_size());
-    assert!(read >= wanted * 9 / 10 && read <= wanted * 11 / 10, "{read} bytes for {wanted}");
+    let (read, wanted) = (file.bytes_read() - before, device.stats().from_disk.bytes);
+    assert!((24..=32).contains(&(wanted / model.expert_size())));
+    assert!((wanted..=wanted * 11 / 10).contains(&read), "{read} bytes for {wanted}");
 }

@@ -73,7 +73,7 @@ def complaints(outcome):
 
 def streamed(outcome):
     """The bytes that moved in a run in which Sluice has said that it works, and nothing else."""
-    starts = [line for line in outcome.lines if line not in outcome.reports]
+    starts = [line for line in outcome.lines if line not in outcome.reports + outcome.tiers]
     assert starts, outcome.lines
     assert all(re.match(r"Vulkan\d: (streams|caches) ", line) for line in starts), outcome.lines
     return outcome.moved

@@ -47,7 +47,7 @@ def slow_case(*values):
 def test_batches_of_all_kinds_in_turn(as_resident, build, name, release, source):
     outcome = as_resident(name, MIXED, also=[*ON_HOST, source], program=build(release))
     assert tokens_served(outcome) == MIXED_TOKENS
-    assert outcome.pinned == (0 if source == "--mmap" else outcome.moved)
+    assert outcome.pinned == (outcome.found_in("RAM cache") if source == "--mmap" else outcome.moved)
     assert 0 < outcome.served("prompts")[0].cached_percent < 100
 
 
@@ -241,7 +241,7 @@ def test_no_op_offload_keeps_the_experts_on_the_cpu(same_logits):
 
 
 def test_what_it_says(as_resident):
-    start, report = as_resident("many-experts", ["generate=5"], slots(96)).lines
+    start, report, tiers = as_resident("many-experts", ["generate=5"], slots(96)).lines
     assert re.fullmatch(
         r"Vulkan0: caches 50% of the 4\.\d+ MiB of experts in host memory, "
         r"in 2\.\d+ MiB of GPU memory, on the \w+ queue",
@@ -249,3 +249,8 @@ def test_what_it_says(as_resident):
     )
     assert re.match(r"Vulkan0: generation: 5 tokens at [\d.]+ ms each, [\d.]+ of them wait", report)
     assert sum(map(float, re.findall(r"([\d.]+)%", report))) == pytest.approx(100, abs=0.2)
+    assert re.fullmatch(
+        r"Vulkan0: generation: RAM cache \d+ hits, \d+ bytes; page cache .*; disk 0 hits, 0 bytes; "
+        r"the RAM cache holds .* of 4\.\d+ MiB",
+        tiers,
+    )

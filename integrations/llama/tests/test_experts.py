@@ -28,7 +28,7 @@ def test_a_layers_later_tensors_follow_into_the_ring(same_on_each_build, starved
         "half-experts", EXPERTS_ON_HOST, EXPERT_BUDGET, starved(queue), also=[source]
     )
     assert outcome.moved == in_use
-    assert outcome.pinned == (0 if source == "--mmap" else in_use)
+    assert outcome.pinned == (outcome.found_in("RAM cache") if source == "--mmap" else in_use)
 
 
 def test_some_layers_experts(same_on_each_build, model):

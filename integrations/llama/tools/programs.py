@@ -41,6 +41,14 @@ class Outcome:
         """The lines that `--report` adds for each context, and for what its caches have served."""
         return [line for line in self.lines if re.search(r"moved \d+ bytes", line)]
 
+    @property
+    def tiers(self) -> list[str]:
+        """The report's lines on where the bytes of mapped weights were found."""
+        return [line for line in self.lines if re.search(r"RAM cache \d+ hits", line)]
+
+    def found_in(self, tier: str) -> int:
+        return sum(map(int, re.findall(rf"{tier} \d+ hits, (\d+) bytes", "\n".join(self.tiers))))
+
     def total(self, pattern: str) -> int:
         return sum(int(number) for number in re.findall(pattern, "\n".join(self.reports)))
 

@@ -1,0 +1,47 @@
+"""Mapped weights go through a RAM cache, with no flag."""
+
+import os
+import shutil
+import time
+
+import gguf
+import pytest
+from programs import ALL_LAYERS_ON_HOST, EXPERTS_ON_HOST
+from session import Session
+from support import EXPERT, ON_HOST, slots
+
+STEPS = ["generate=3", "logits=12", "generate=2"]
+
+
+@pytest.mark.parametrize("experts", [0, 40])
+def test_ram_limits_the_cache_and_the_page_cache_serves_the_rest(as_resident, experts):
+    variables = {"SLUICE_RAM": str(experts * EXPERT)}
+    outcome = as_resident("many-experts", STEPS, slots(24), also=ON_HOST, variables=variables)
+    in_ram, in_pages = outcome.found_in("RAM cache"), outcome.found_in("page cache")
+    assert in_ram + in_pages == outcome.moved
+    assert (in_ram > 0) == (experts > 0)
+    assert in_pages > in_ram
+
+
+def test_a_dense_models_later_passes_are_from_pinned_memory(llama, model, tmp_path):
+    arguments = [*model("llama"), *ALL_LAYERS_ON_HOST, "-fa", "off"]
+    with Session(llama, arguments, ["--budget", "4M"], {}, tmp_path / "run") as session:
+        session.ask("logits=32")
+        time.sleep(0.5)
+        session.ask("logits=32")
+        outcome = session.finish()
+    assert outcome.pinned == outcome.found_in("RAM cache") >= outcome.moved / 2
+
+
+def test_a_file_that_is_cut_short_fails_the_batch_by_name(llama, model, tmp_path):
+    path = shutil.copy(model("many-experts")[1], tmp_path / "model.gguf")
+    tensors = gguf.GGUFReader(path).tensors
+    end = min(tensor.data_offset for tensor in tensors if "_exps" in tensor.name)
+    del tensors
+    arguments = ["-m", str(path), *EXPERTS_ON_HOST, "-fa", "off"]
+    sluice = ["--budget", slots(2), "--expert-cache", "on", "--ram", "0"]
+    with Session(llama, arguments, sluice, {}, tmp_path / "run") as session:
+        session.ask("generate=2")
+        os.truncate(path, end)
+        with pytest.raises(RuntimeError, match=r"(?s)ended with 1:.*model.gguf has been cut short"):
+            session.ask("generate=2")
