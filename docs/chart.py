@@ -1,7 +1,7 @@
 """Draw a benchmark's JSON as a bar chart.
 
 sluice bench --json --batch balanced | python3 docs/chart.py > docs/chart.svg
-./dev bench llama dense experts | python3 docs/chart.py > docs/llama.svg
+./dev bench generation | python3 docs/chart.py > docs/generation.svg
 """
 
 import json
@@ -16,15 +16,10 @@ PASSES = [
     ("transfer_only", "Transfer only", PALE),
     ("compute_only", "Compute only", PALE),
 ]
-MODELS = {
-    "dense": "Llama 8B, all layers in host memory",
-    "experts": "Qwen3 MoE, experts in host memory",
-}
-SETTINGS = [
-    ("mapped", "stock", "llama.cpp, default", GREY),
-    ("mapped", "sluice", "with Sluice", BLUE),
-    ("pinned", "stock", "llama.cpp, best (pinned)", GREY),
-    ("pinned", "sluice", "with Sluice", BLUE),
+SIDES = [
+    ("Sluice", "mapped", "Sluice", BLUE),
+    ("llama.cpp's cache", "pinned", "llama.cpp, best settings", GREY),
+    ("llama.cpp's default", "mapped", "llama.cpp, default", GREY),
 ]
 WIDTH, LEFT, LONGEST, TOP, ROW = 720, 200, 440, 60, 30
 
@@ -71,20 +66,19 @@ def stream_chart(run: dict[str, Any]) -> str:
     return chart("Time for one pass (lower is better)", setting, " ms", rows)
 
 
-def llama_chart(results: list[dict[str, Any]]) -> str:
-    prompts = [result for result in results if result["test"] == "pp512"]
-    by_case = {(result["case"], result["source"]): result for result in prompts}
-    rows = []
-    for case, heading in MODELS.items():
-        rows.append(Row(heading))
+def generation_chart(results: list[dict[str, Any]]) -> str:
+    resident, *others = results
+    rates = {(it["share"], it["side"], it["source"]): it["generation"] for it in others}
+    rows = [Row("All on the GPU", resident["generation"], PALE)]
+    for share in sorted({it["share"] for it in others}, reverse=True):
+        rows.append(Row(f"{share}% of the experts on the GPU"))
         rows += [
-            Row(label, by_case[case, source][side], colour)
-            for source, side, label, colour in SETTINGS
+            Row(label, rates[share, side, source], colour) for side, source, label, colour in SIDES
         ]
-    setting = f"{results[0]['device']}, llama.cpp v0.9.0, 512 tokens, budget 1 GiB"
-    return chart("Prompt tokens a second (higher is better)", setting, "", rows)
+    setting = f"{resident['device']}, llama.cpp v0.9.0, a 20 GB expert model"
+    return chart("Generated tokens a second (higher is better)", setting, "", rows)
 
 
 if __name__ == "__main__":
     run = json.load(sys.stdin)
-    print(llama_chart(run["llama_bench"]) if "llama_bench" in run else stream_chart(run))
+    print(generation_chart(run["generation"]) if "generation" in run else stream_chart(run))

@@ -20,6 +20,7 @@ extern const sluice_expert_tensor *tensors;
 extern const int32_t *ids;
 extern int32_t *slots;
 extern size_t size, count, layer, layers;
+extern int descriptor;
 extern uint64_t rows, columns, width, batch;
 sluice_point submit_router(size_t layer);
 sluice_point submit_experts(size_t layer, sluice_point ready);

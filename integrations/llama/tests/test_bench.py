@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import bench
 import bench_generation
+import bench_paging
 import make_model
 import numpy as np
 import pytest
@@ -47,15 +48,32 @@ def test_blurred_norms_foretell_as_much_as_a_real_models_and_route_alike():
     assert [recall(1, 0), recall(2, 1)] == pytest.approx([routing.FORESEEN] * 2, abs=0.01)
 
 
-@pytest.mark.slow
-def test_the_generation_benchmark_compares_all_sides(llama, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def tiny_generation(llama, tmp_path, monkeypatch):
+    """The options for a benchmark of generation, on a tiny model."""
     monkeypatch.setitem(make_model.SHAPES, bench.EXPERTS, make_model.SHAPES["many-experts-tiny"])
     for name, value in {"TOKENS": 4, "PROMPT": 32, "PROMPTS": 1, "SETTLING": 0}.items():
         monkeypatch.setattr(bench_generation, name, value)
-    choices = routing.generate(8, layers=3, experts=64, used=2)
-    np.save(tmp_path / "routing.npy", choices)
+    np.save(tmp_path / "routing.npy", routing.generate(8, layers=3, experts=64, used=2))
     options = [f"--prefix={llama.prefix}", f"--sluice={llama.sluice}", f"--models={tmp_path}"]
-    options += [f"--routing={tmp_path}/routing.npy", "--rounds=1", "--threads=1", "50"]
+    return [*options, f"--routing={tmp_path}/routing.npy", "--threads=1"]
+
+
+@pytest.mark.slow
+def test_the_paging_benchmark_runs_each_side(tiny_generation, monkeypatch, capsys):
+    for name, value in {"TOKENS": 4, "PROMPT": 32, "STEP": 2}.items():
+        monkeypatch.setattr(bench_paging, name, value)
+    monkeypatch.setattr(bench_paging, "kibibytes", lambda _: 0)
+    monkeypatch.setattr("sys.argv", ["bench_paging", *tiny_generation, "--share=50", "--pause=0"])
+    bench_paging.main()
+    rows = json.loads(capsys.readouterr().out)["paging"]
+    assert [row["tokens"] for row in rows] == [8] * 3
+    assert all(row["generation"] > 0 < row["prompt"] for row in rows)
+
+
+@pytest.mark.slow
+def test_the_generation_benchmark_compares_all_sides(tiny_generation, monkeypatch, capsys):
+    options = [*tiny_generation, "--rounds=1", "50"]
     monkeypatch.setattr("sys.argv", ["bench_generation", *options])
     with pytest.raises(SystemExit) as ended:
         bench_generation.main()

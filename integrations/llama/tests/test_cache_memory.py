@@ -133,9 +133,10 @@ def test_with_no_memory_for_the_cache_the_cpu_generates(same_logits, controlled,
 
 
 def thread_times(process):
-    """The clock ticks that each of Sluice's threads has run for."""
+    """The clock ticks that each of Sluice's threads has run for, but the one that watches RAM."""
     stats = [path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/stat")]
-    return [stat.split(")")[1].split()[11:13] for stat in stats if "(sluice-" in stat]
+    own = [stat for stat in stats if re.search(r"\(sluice-(?!fill)", stat)]
+    return [stat.split(")")[1].split()[11:13] for stat in own]
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_a_transfer_that_fails_in_the_proof(llama):
 def test_a_transfer_that_fails_in_mid_pass(same_logits, submit):
     variables = layered(f"fail_queue=1,fail_submit={submit}", validated=False)
     outcome = same_logits("llama", ALL_LAYERS_ON_HOST, "640K", variables)
-    started, failed, _report = outcome.lines
+    started, failed, *_report = outcome.lines
     assert "streams" in started
     assert failed.startswith("a transfer failed: vkQueueSubmit")
     assert outcome.moved > 0
