@@ -10,7 +10,6 @@
 enum { LAYERS = 4, TENSORS = 3, EXPERTS = 256, CHOSEN = 64, ROUNDS = 5, PAGE = 4096 };
 // One tensor of one expert of Qwen3-30B-A3B in Q4_K. A header puts it out of line with the pages.
 enum { SLICE = 884736, HEADER = 1056, SLICES = LAYERS * TENSORS * CHOSEN, MOST_THREADS = 64 };
-static const double WANTED = (double)SLICES * SLICE;
 
 static int32_t chosen[LAYERS][EXPERTS];
 
@@ -35,7 +34,7 @@ static void choose_experts(void) {
     static uint32_t state = 1;
     for (size_t layer = 0; layer < LAYERS; layer++) {
         for (int32_t id = 0; id < EXPERTS; id++) {
-            const uint32_t place = (next_random(&state) >> 8) % (uint32_t)(id + 1);
+            const uint32_t place = next_random(&state) % (uint32_t)(id + 1);
             chosen[layer][id] = chosen[layer][place];
             chosen[layer][place] = id;
         }
@@ -96,7 +95,7 @@ static double direct_rate(int file, size_t threads, size_t request) {
     for (size_t i = 0; i < threads; i++) {
         pthread_join(started[i], NULL);
     }
-    const double rate = WANTED / (seconds() - begin);
+    const double rate = (double)SLICES * SLICE / (seconds() - begin);
     close(reading.file);
     return rate;
 }
@@ -109,25 +108,35 @@ static void wait_for_ram_cache(const sluice_device *device) {
     } while (ram.is_filling);
 }
 
-// Bytes a second to the GPU, when each fetch is waited for before the next is made.
-static double fetch_rate(sluice_device *device, const char *data, uint32_t per_fetch,
-                         double *bytes_read) {
+static sluice_experts *open_experts(sluice_device *device, const char *data) {
     sluice_expert_tensor tensors[LAYERS * TENSORS];
     size_t per_layer[LAYERS];
     for (size_t i = 0; i < COUNT(tensors); i++) {
-        tensors[i] = (sluice_expert_tensor){data + offset_of(i, 0), (uint64_t)EXPERTS * SLICE, EXPERTS};
+        tensors[i] =
+            (sluice_expert_tensor){data + offset_of(i, 0), (uint64_t)EXPERTS * SLICE, EXPERTS};
         per_layer[i / TENSORS] = TENSORS;
     }
     const sluice_experts_desc desc = {.struct_size = sizeof desc,
                                       .tensors = tensors,
                                       .tensor_count = COUNT(tensors),
-                                      .budget = (uint64_t)2 * CHOSEN * TENSORS * SLICE,
+                                      .budget = (uint64_t)CHOSEN * TENSORS * SLICE,
                                       .tensors_per_layer = per_layer,
                                       .layer_count = LAYERS};
     sluice_experts *experts = NULL;
     OK(sluice_experts_create(device, &desc, &experts));
     wait_for_ram_cache(device);
+    return experts;
+}
+
+struct traffic {
+    double wanted, read;
+};
+
+// Bytes a second from the disk to the GPU, when each fetch is waited for before the next is made.
+static double fetch_rate(sluice_device *device, sluice_experts *experts, uint32_t per_fetch,
+                         struct traffic *sum) {
     choose_experts();
+    const uint64_t wanted_before = stats_of(device).disk_bytes;
     const double begin = seconds(), read_before = bytes_from_disk();
     for (size_t first = 0; first < CHOSEN; first += per_fetch) {
         for (uint32_t layer = 0; layer < LAYERS; layer++) {
@@ -144,10 +153,11 @@ static double fetch_rate(sluice_device *device, const char *data, uint32_t per_f
             OK(sluice_experts_release(experts, layer, NULL));
         }
     }
-    const double rate = WANTED / (seconds() - begin);
-    *bytes_read += bytes_from_disk() - read_before;
-    sluice_experts_destroy(experts);
-    return rate;
+    const double time = seconds() - begin;
+    const double wanted = (double)(stats_of(device).disk_bytes - wanted_before);
+    sum->wanted += wanted;
+    sum->read += bytes_from_disk() - read_before;
+    return wanted / time;
 }
 
 static int by_value(const void *left, const void *right) {
@@ -175,13 +185,14 @@ int main(int count, char **arguments) {
     sluice_file *source = NULL;
     OK(sluice_file_create(file, 0, 0, &data, &source));
     double direct[COUNT(peers)][ROUNDS], fetched[COUNT(fetches)][ROUNDS], best = 0;
-    double bytes_read[COUNT(fetches)] = {0};
+    struct traffic traffic[COUNT(fetches)] = {0};
+    sluice_experts *experts = open_experts(device, data);
     for (size_t round = 0; round < ROUNDS; round++) {
         for (size_t i = 0; i < COUNT(peers); i++) {
             direct[i][round] = direct_rate(file, peers[i].threads, peers[i].request);
         }
         for (size_t i = 0; i < COUNT(fetches); i++) {
-            fetched[i][round] = fetch_rate(device, data, fetches[i], &bytes_read[i]);
+            fetched[i][round] = fetch_rate(device, experts, fetches[i], &traffic[i]);
         }
     }
     for (size_t i = 0; i < COUNT(peers); i++) {
@@ -194,8 +205,9 @@ int main(int count, char **arguments) {
         const double rate = median(fetched[i]);
         printf("Sluice, %2u experts at a time          %6.2f GB/s, %.2f of the best, reading %.3f "
                "times the bytes\n",
-               fetches[i], rate / 1e9, rate / best, bytes_read[i] / WANTED / ROUNDS);
+               fetches[i], rate / 1e9, rate / best, traffic[i].read / traffic[i].wanted);
     }
+    sluice_experts_destroy(experts);
     sluice_file_destroy(source);
     sluice_device_destroy(device);
     return 0;
