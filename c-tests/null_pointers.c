@@ -334,6 +334,7 @@ int main(void) {
     sluice_buffer_destroy(NULL);
     sluice_device_destroy(NULL);
     sluice_event_list_destroy(NULL);
+    sluice_model_destroy(NULL);
     sluice_perf_destroy(NULL);
     sluice_trace_destroy(NULL);
     sluice_pinned_destroy(NULL);

@@ -7,8 +7,9 @@
 //   Outputs are written only on success.
 // - Pointers. They must not be NULL, and are used only during the call. Host memory of size 0 and
 //   arrays of length 0 may be NULL.
-// - Handles. The caller owns what a _create, _adopt, _register or _wrap function gives, and frees
-//   it with the matching _destroy, in any order and with work in flight. Destroying NULL does nothing.
+// - Handles. The caller owns what a _create, _open, _adopt, _register or _wrap function gives, and
+//   frees it with the matching _destroy, in any order and with work in flight. Destroying NULL does
+//   nothing.
 // - Threads. Any number of threads may use a handle at once, until one of them destroys it.
 //   After fork, the child gets an error from the parent's handles. If the parent had tried to list,
 //   make or adopt a device, the child cannot do so.
@@ -413,6 +414,122 @@ typedef struct sluice_ram_info {
 
 // Says what the RAM cache has taken and holds.
 sluice_status sluice_device_get_ram_info(const sluice_device *device, sluice_ram_info *info);
+
+// ---- Models -------------------------------------------------------------------------------------
+
+// The tensors and the metadata of a model. Every pointer that it gives lives as long as it does.
+// It belongs to no device, and goes on working in the child of a fork.
+typedef struct sluice_model sluice_model;
+
+// The format of ggml and llama.cpp.
+#define SLUICE_FORMAT_GGUF 1
+// The format of Hugging Face's libraries.
+#define SLUICE_FORMAT_SAFETENSORS 2
+
+// What a model has.
+typedef struct sluice_model_info {
+  uint32_t struct_size;
+  // One of `SLUICE_FORMAT_...`.
+  uint32_t format;
+  size_t tensor_count;
+  // The keys of its metadata.
+  size_t key_count;
+} sluice_model_info;
+
+// A tensor of a model.
+typedef struct sluice_tensor_info {
+  uint32_t struct_size;
+  // One of `SLUICE_TYPE_...`, or 0 if the matmul lacks its type.
+  uint32_t weight_type;
+  // Tensors are numbered file by file, in the order of their bytes.
+  size_t index;
+  const char *name;
+  // The format's name for its type, such as "Q4_K" or "F8_E4M3". A GGUF type that is newer than
+  // this release is "number N", and its size is all up to the next tensor or the file's end.
+  const char *type_name;
+  // Its lengths, the outermost first in both formats: experts, rows, columns.
+  const uint64_t *shape;
+  size_t dimension_count;
+  // Stands for its bytes in uploads, streams and expert caches: see `sluice_file_create`.
+  const void *data;
+  uint64_t size;
+  // The file that holds it, and where in that it starts.
+  const char *path;
+  uint64_t offset;
+} sluice_tensor_info;
+
+// An integer of any width, signed or not, in `integer`.
+#define SLUICE_VALUE_INTEGER 1
+// An integer above `INT64_MAX`. Cast `integer` to `uint64_t`.
+#define SLUICE_VALUE_LARGE_INTEGER 2
+// A float of single or double precision, in `real`.
+#define SLUICE_VALUE_FLOAT 3
+// 0 or 1, in `integer`.
+#define SLUICE_VALUE_BOOL 4
+// `length` bytes at `text`, and then a NUL. A vocabulary's tokens may have NULs inside, and need
+// not be UTF-8. Safetensors has only this kind.
+#define SLUICE_VALUE_TEXT 5
+// `length` items in `array`.
+#define SLUICE_VALUE_ARRAY 6
+
+// A list in a model's metadata. It is the model's.
+typedef struct sluice_array sluice_array;
+
+// A value of a model's metadata. The fields that its kind does not use are zero.
+typedef struct sluice_value {
+  uint32_t struct_size;
+  // One of `SLUICE_VALUE_...`.
+  uint32_t kind;
+  // NULL for an item of an array.
+  const char *key;
+  int64_t integer;
+  double real;
+  const char *text;
+  const sluice_array *array;
+  size_t length;
+} sluice_value;
+
+// Opens a GGUF or safetensors file, any part or the index of a split one, or its folder. Only the
+// headers are read. The files must not be written while they are in use.
+//
+// A file that is missing, cut off or damaged gives `SLUICE_ERROR_IO`.
+sluice_status sluice_model_open(const char *path, sluice_model **out);
+
+// Gives the format, and the numbers of tensors and keys.
+sluice_status sluice_model_get_info(const sluice_model *model, sluice_model_info *info);
+
+// Describes the tensor at `index`.
+sluice_status sluice_model_get_tensor(const sluice_model *model,
+                                      size_t index,
+                                      sluice_tensor_info *info);
+
+// Describes the tensor with this name. If there is none, it gives `SLUICE_ERROR_INVALID_ARGUMENT`.
+sluice_status sluice_model_find_tensor(const sluice_model *model,
+                                       const char *name,
+                                       sluice_tensor_info *info);
+
+// Reads `size` bytes from `offset` into the tensor at `index`. If the file has been cut short, it
+// gives `SLUICE_ERROR_IO`, and may have filled a part of `destination`.
+sluice_status sluice_model_read_tensor(const sluice_model *model,
+                                       size_t index,
+                                       uint64_t offset,
+                                       void *destination,
+                                       uint64_t size);
+
+// Gives the key at `index`, with its value. Keys are sorted. Of several files, the first to have a
+// key gives its value.
+sluice_status sluice_model_get_value(const sluice_model *model, size_t index, sluice_value *value);
+
+// Gives the value of this key. If there is none, it gives `SLUICE_ERROR_INVALID_ARGUMENT`.
+sluice_status sluice_model_find_value(const sluice_model *model,
+                                      const char *key,
+                                      sluice_value *value);
+
+// Gives the item at `index`, in constant time.
+sluice_status sluice_array_get(const sluice_array *array, size_t index, sluice_value *item);
+
+// Frees the model. Transfers, streams and expert caches that have its tensors keep their files open.
+void sluice_model_destroy(sluice_model *model);
 
 // ---- Transfers ----------------------------------------------------------------------------------
 

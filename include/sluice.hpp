@@ -38,7 +38,7 @@ template <class Raw, void (*Destroy)(Raw *)> class Handle {
     // The pointer would outlive its handle.
     operator Raw *() const && = delete;
 
-    // Frees what it has, and gives the place for a _create function's result.
+    // Frees what it has, and gives the place for a _create or _open function's result.
     [[nodiscard]] Raw **out() noexcept {
         reset();
         return &raw_;
@@ -61,6 +61,8 @@ using Buffer = Handle<sluice_buffer, sluice_buffer_destroy>;
 using Device = Handle<sluice_device, sluice_device_destroy>;
 using EventList = Handle<sluice_event_list, sluice_event_list_destroy>;
 using Experts = Handle<sluice_experts, sluice_experts_destroy>;
+using File = Handle<sluice_file, sluice_file_destroy>;
+using Model = Handle<sluice_model, sluice_model_destroy>;
 using Perf = Handle<sluice_perf, sluice_perf_destroy>;
 using Pinned = Handle<sluice_pinned, sluice_pinned_destroy>;
 using Requirements = Handle<sluice_requirements, sluice_requirements_destroy>;
@@ -73,6 +75,8 @@ void sluice_buffer_destroy(const Buffer &) = delete;
 void sluice_device_destroy(const Device &) = delete;
 void sluice_event_list_destroy(const EventList &) = delete;
 void sluice_experts_destroy(const Experts &) = delete;
+void sluice_file_destroy(const File &) = delete;
+void sluice_model_destroy(const Model &) = delete;
 void sluice_perf_destroy(const Perf &) = delete;
 void sluice_pinned_destroy(const Pinned &) = delete;
 void sluice_requirements_destroy(const Requirements &) = delete;

@@ -52,11 +52,12 @@ expect_smollm_refusals() {
     expect_smollm_refusal "8192 positions" --tokens 8191 "$model" 1 2
     expect_smollm_refusal "is not a safetensors file" README.md 1
     head -c 1000 "$model" >"$damaged"
-    expect_smollm_refusal "is cut off in its header" "$damaged" 1
+    expect_smollm_refusal "is cut off inside its header" "$damaged" 1
     head -c 100000 "$model" >"$damaged"
-    expect_smollm_refusal "is cut off before the end" "$damaged" 1
+    expect_smollm_refusal "is cut off: model.embed_tokens.weight" "$damaged" 1
     LC_ALL=C sed -i '1s/\[49152,576\]/[576,49152]/' "$damaged"
-    expect_smollm_refusal "is not BF16 of shape" "$damaged" 1
+    truncate --reference "$model" "$damaged"
+    expect_smollm_refusal "is not BF16 in the shape" "$damaged" 1
 }
 
 # Runs the engine with the arguments $@, and keeps what it prints for expect_smollm_line.

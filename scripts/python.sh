@@ -1,7 +1,9 @@
 # The Python package, installed as a user would install it. Sourced by ./dev.
 # shellcheck shell=bash
 
-python_versions=(maturin==1.16.0 cffi==2.1.1 pycparser==3.12 numpy==2.2.6 pytest==8.4.2)
+python_versions=(
+    maturin==1.16.0 cffi==2.1.1 pycparser==3.12 numpy==2.2.6 pytest==8.4.2 gguf==0.19.0 safetensors==0.7.0
+)
 
 # Installs the other arguments in the environment $1, which is made if it is new.
 pip_into() {
@@ -26,7 +28,7 @@ check_python_package() {
     pip_into from-wheel wheels/*.whl
     # NumPy is not there yet.
     from-wheel/bin/python -c 'import sluice; sluice.Buffer(sluice.Device(), 1).upload(b"a").wait()'
-    pip_into from-wheel numpy pytest
+    pip_into from-wheel numpy pytest gguf safetensors
     from-wheel/bin/python stream_matmul.py
     mypy --strict --cache-dir /dev/null --python-executable from-wheel/bin/python stream_matmul.py
     from-wheel/bin/pytest -q "$sluice_source/integrations/python/tests"

@@ -30,6 +30,8 @@ mod locks;
 #[cfg(feature = "vulkan")]
 mod log;
 #[cfg(feature = "vulkan")]
+mod model;
+#[cfg(feature = "vulkan")]
 mod offload;
 #[cfg(feature = "vulkan")]
 mod order;
@@ -72,6 +74,7 @@ pub use {
         adapters, needs_serial_submissions,
     },
     log::{Log, LogLevel},
+    model::{Array, Model, ModelFormat, Tensor, Value},
     offload::{
         Decision, ExpertMatmul, Matmul, OffloadQuery, Op, Readback, Table, WeightLocation,
         WeightType, Weights,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// The files of `src/ffi` in the order of reading, each under its heading or the one before.
-const TOPICS: [(&str, &str); 21] = [
+const TOPICS: &[(&str, &str)] = &[
     ("version", "Version"),
     ("status", "Errors"),
     ("adapter", "Devices"),
@@ -13,6 +13,7 @@ const TOPICS: [(&str, &str); 21] = [
     ("buffer", "Memory"),
     ("pinned", ""),
     ("file", "Files"),
+    ("model", "Models"),
     ("transfer", "Transfers"),
     ("stream", "The weight stream"),
     ("matmul", "Matmuls"),

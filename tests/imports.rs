@@ -5,8 +5,8 @@ use std::path::Path;
 
 const LEAVES: [&str; 7] = ["error", "locks", "log", "os", "panics", "settings", "trace"];
 /// Each may use those after it, and the leaves.
-const VULKAN_HALF: [&str; 8] =
-    ["offload", "cache", "stream", "transfer", "ram", "order", "gpu", "file"];
+const VULKAN_HALF: [&str; 9] =
+    ["model", "offload", "cache", "stream", "transfer", "ram", "order", "gpu", "file"];
 const ABOVE: [&str; 6] = ["ffi", "device", "embedding", "calibrate", "config", "perf"];
 
 fn text_under(path: &Path) -> String {

@@ -6,6 +6,7 @@
 //   model=~/.cache/sluice/models/HuggingFaceTB/SmolLM2-135M-Instruct/model.safetensors
 //   france="1 4093 198 1780 314 260 3575 282 4649 47 2 198 1 520 9531 198"
 //   target/smollm/smollm --always-offload $model $france
+#include "fail.h"
 #include "options.h"
 #include "transformer.h"
 #include <stdio.h>
@@ -46,8 +47,9 @@ static Tokens generate(const char *label, const Model *model, Offload *offload,
 
 int main(int argc, char **argv) {
     Options options = options_parse(argc, argv);
-    Safetensors file = safetensors_open(options.model_path);
-    Model model = model_find(&file);
+    sluice_model *file = NULL;
+    check(sluice_model_open(options.model_path, &file));
+    Model model = model_find(file);
 
     Tokens on_cpu = generate("CPU", &model, NULL, &options);
 
@@ -55,9 +57,8 @@ int main(int argc, char **argv) {
         offload_create(&model, options.budget, options.prompt.count, options.always_offload);
     Tokens offloaded = generate("Sluice", &model, offload, &options);
     offload_report(offload);
-    // The stream reads the file until it is destroyed.
     offload_destroy(offload);
-    safetensors_close(&file);
+    sluice_model_destroy(file);
 
     bool same = on_cpu.count == offloaded.count &&
                 memcmp(on_cpu.ids, offloaded.ids, on_cpu.count * sizeof *on_cpu.ids) == 0;

@@ -1,5 +1,6 @@
 #include "model.h"
 
+#include "fail.h"
 #include <stdio.h>
 
 static const struct {
@@ -15,19 +16,30 @@ static const struct {
     [DOWN] = {"mlp.down_proj", WIDTH, FEED_FORWARD_WIDTH},
 };
 
-static Matrix find_matrix(const Safetensors *file, const char *name, size_t rows, size_t columns) {
-    char shape[48];
-    snprintf(shape, sizeof shape, "[%zu,%zu]", rows, columns);
-    return (Matrix){safetensors_find(file, name, shape, rows * columns), rows, columns};
+// The CPU reads the values in place, and a stream reads them from the file.
+static const bf16 *find(const sluice_model *file, const char *name, const uint64_t *shape,
+                        size_t dimension_count) {
+    sluice_tensor_info tensor = {.struct_size = sizeof tensor};
+    check(sluice_model_find_tensor(file, name, &tensor));
+    if (tensor.weight_type != SLUICE_TYPE_BF16 || tensor.dimension_count != dimension_count ||
+        memcmp(tensor.shape, shape, dimension_count * sizeof *shape) != 0) {
+        fail("%s: %s is not BF16 in the shape that SmolLM2-135M has", tensor.path, name);
+    }
+    if (tensor.offset % sizeof(bf16) != 0) {
+        fail("%s: %s starts at an odd offset", tensor.path, name);
+    }
+    return tensor.data;
 }
 
-static const bf16 *find_norm(const Safetensors *file, const char *name) {
-    char shape[16];
-    snprintf(shape, sizeof shape, "[%d]", WIDTH);
-    return safetensors_find(file, name, shape, WIDTH);
+static Matrix find_matrix(const sluice_model *file, const char *name, size_t rows, size_t columns) {
+    return (Matrix){find(file, name, (const uint64_t[]){rows, columns}, 2), rows, columns};
 }
 
-Model model_find(const Safetensors *file) {
+static const bf16 *find_norm(const sluice_model *file, const char *name) {
+    return find(file, name, (const uint64_t[]){WIDTH}, 1);
+}
+
+Model model_find(const sluice_model *file) {
     Model model;
     model.embeddings = find_matrix(file, "model.embed_tokens.weight", VOCABULARY, WIDTH);
     for (int layer = 0; layer < LAYERS; layer++) {

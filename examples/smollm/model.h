@@ -2,7 +2,18 @@
 #ifndef MODEL_H
 #define MODEL_H
 
-#include "safetensors.h"
+#include <sluice.h>
+#include <string.h>
+
+typedef uint16_t bf16;
+
+// A BF16 value is the upper half of a float.
+static inline float widen(bf16 value) {
+    uint32_t bits = (uint32_t)value << 16;
+    float wide;
+    memcpy(&wide, &bits, sizeof wide);
+    return wide;
+}
 
 enum {
     LAYERS = 30,
@@ -33,6 +44,6 @@ typedef struct {
 } Model;
 
 // The model points into the file.
-Model model_find(const Safetensors *file);
+Model model_find(const sluice_model *file);
 
 #endif

@@ -30,6 +30,8 @@ mod file;
 mod host;
 #[cfg(feature = "vulkan")]
 mod matmul;
+#[cfg(feature = "vulkan")]
+mod model;
 mod perf;
 mod perf_events;
 mod perf_results;
@@ -51,6 +53,6 @@ mod version;
 #[cfg(feature = "vulkan")]
 pub use {
     adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, fetch::*, file::*,
-    host::*, matmul::*, pinned::*, point::*, sharing::*, stream::*, transfer::*,
+    host::*, matmul::*, model::*, pinned::*, point::*, sharing::*, stream::*, transfer::*,
 };
 pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*, version::*};

@@ -2,7 +2,7 @@
 //!
 //! Safety, for every function here: the pointer is null, or valid for its type for the whole call.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
@@ -49,6 +49,21 @@ pub(super) unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -
     ensure!(count <= u32::MAX as usize, InvalidArgument, "`{name}` cannot have {count} elements");
     // SAFETY: the module's contract, for `count` elements.
     Ok(unsafe { std::slice::from_raw_parts(first.as_ptr(), count) })
+}
+
+/// Memory of the host's that a call fills.
+pub(super) unsafe fn bytes_mut<'a>(
+    pointer: *mut c_void,
+    size: u64,
+    name: &str,
+) -> Result<&'a mut [u8]> {
+    if size == 0 {
+        return Ok(&mut []);
+    }
+    let first = non_null(pointer.cast::<u8>(), name)?;
+    ensure!(size <= isize::MAX as u64, InvalidArgument, "`{name}` cannot have {size} bytes");
+    // SAFETY: the module's contract, for `size` bytes that only this call uses.
+    Ok(unsafe { std::slice::from_raw_parts_mut(first.as_ptr(), size as usize) })
 }
 
 pub(super) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<Option<&'a str>> {

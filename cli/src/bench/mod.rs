@@ -53,7 +53,7 @@ pub struct Options {
     /// GPU memory for weights, such as 512M [default: half the model, or twice its largest matrix, up to 1G]
     #[arg(long, value_name = "SIZE", default_value = "auto", hide_default_value = true, value_parser = auto_or(sluice::parse_size))]
     budget: Auto<u64>,
-    /// Where the weights are in host memory
+    /// Where the weights are sent from
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     source: Source,
     /// Let spare budget keep weights on the GPU between passes
@@ -108,7 +108,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         Ok,
     )?;
     let report = measure(options, &device, &model, &spinner.0);
-    // Work that an error left in flight must end before the model is unmapped.
+    // Work that an error left in flight must end before the model is closed.
     drop(device);
     drop(spinner);
 

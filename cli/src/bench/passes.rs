@@ -157,8 +157,12 @@ impl Passes<'_> {
         }
         let arena = self.device.create_buffer(end)?;
         for index in placed {
-            let bytes = self.model.bytes(&matrices[index]);
-            self.device.write(&arena, offsets[index], bytes, Point::default())?;
+            let Weight { data, size } = self.weights[index];
+            let region =
+                Region { buffer: &arena, offset: offsets[index], host: data.cast_mut(), size };
+            // SAFETY: the weights outlive the wait, and nothing writes them.
+            let uploaded = unsafe { self.device.upload(&[region], Point::default()) }?;
+            self.device.wait(uploaded, Duration::MAX)?;
         }
         Ok((arena, offsets))
     }

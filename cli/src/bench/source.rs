@@ -1,4 +1,4 @@
-//! Where the weights are in host memory.
+//! Where the weights are sent from.
 
 use anyhow::Result;
 use sluice::{Device, Pinned, Weight};
@@ -8,7 +8,7 @@ use crate::model::Model;
 #[derive(Clone, Copy, Default, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
-    /// In the file's read-only mapping
+    /// In the model's files
     #[default]
     Mapped,
     /// Copied into pinned memory first
@@ -25,12 +25,13 @@ impl HostWeights {
     pub fn load(device: &Device, model: &Model, source: Source) -> Result<Self> {
         let (mut weights, mut pinned) = (Vec::new(), Vec::new());
         for matrix in &model.matrices {
-            let bytes = model.bytes(matrix);
-            let mut weight = Weight::from(bytes);
+            let mut weight = matrix.weight();
             if let Source::Pinned = source {
                 let memory = device.allocate_pinned(weight.size)?;
                 // SAFETY: the memory is new, and as large as the matrix.
-                unsafe { memory.data().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                matrix.read(0, unsafe {
+                    std::slice::from_raw_parts_mut(memory.data(), weight.size as usize)
+                })?;
                 weight.data = memory.data();
                 pinned.push(memory);
             }

@@ -16,6 +16,8 @@ use crate::model::{Matrix, Model};
 const TOKENS_PER_MATRIX: u64 = 3;
 const SAMPLED_ROWS: u64 = 64;
 const SAMPLED_ROWS_PER_EXPERT: u64 = 8;
+/// The reference reads this much of the file at a time, which is worth a trip to the disk.
+const READ_SIZE: u64 = 1 << 20;
 
 pub struct Checker<'a> {
     device: &'a Device,
@@ -38,6 +40,15 @@ struct Run<'a> {
     line: u64,
     expert: u64,
     rows: std::ops::Range<u64>,
+}
+
+impl Run<'_> {
+    fn cut_into_reads(&self) -> impl Iterator<Item = Self> {
+        let most = (READ_SIZE / self.matrix.row_size()).max(1);
+        let piece =
+            move |first: u64| Self { rows: first..self.rows.end.min(first + most), ..*self };
+        self.rows.clone().step_by(most as usize).map(piece)
+    }
 }
 
 impl<'a> Checker<'a> {
@@ -64,17 +75,20 @@ impl<'a> Checker<'a> {
         };
         let runs: Vec<_> = model.matrices.iter().zip(&activations.ids).map(choose).collect();
         let cooperative = device.info().cooperative_types;
-        let reference = |(&Run { matrix, line, expert, .. }, row): (&Run<'_>, u64)| {
+        let refer = |Run { matrix, line, expert, rows }: Run<'_>| -> Result<Vec<_>> {
             let first = line / matrix.lines_per_token() * matrix.columns;
             let x = &activations.values[first as usize..][..matrix.columns as usize];
-            let kind = matrix.weight_type;
+            let (kind, skipped) = (matrix.weight_type, expert * matrix.rows);
             let may_round = kind.block_length() > 1 && cooperative.contains(&kind);
-            Reference::new(&model.row(matrix, expert * matrix.rows + row), x, may_round)
+            let rows = matrix.read_rows(skipped + rows.start..skipped + rows.end)?;
+            Ok(rows.map(|row| Reference::new(&row, x, may_round)).collect())
         };
         // Rayon's global pool panics if it gets no threads.
         let pool = ThreadPoolBuilder::new().build().map_err(|cause| anyhow!("cannot start the threads for the CPU's reference: {cause}; set RAYON_NUM_THREADS lower"))?;
-        let places: Vec<_> = values(&runs).collect();
-        let references: Vec<_> = pool.install(|| places.into_par_iter().map(reference).collect());
+        let reads: Vec<_> = runs.iter().flatten().flat_map(Run::cut_into_reads).collect();
+        let references: Result<Vec<_>> =
+            pool.install(|| reads.into_par_iter().map(refer).collect());
+        let references: Vec<_> = references?.into_iter().flatten().collect();
         let fetched = device.allocate_pinned(references.len() as u64 * 4)?;
         Ok(Self { device, activations, runs, references, fetched, checked: 0, mismatch: None })
     }

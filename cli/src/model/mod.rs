@@ -1,18 +1,15 @@
-//! A model's matrices, mapped from its files.
+//! The matrices of a model that the benchmark runs.
 
+mod choose;
 mod decode;
 mod generate;
-mod gguf;
-mod safetensors;
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
 use serde::Serialize;
-use sluice::WeightType;
+use sluice::{Weight, WeightFile, WeightType};
 
 pub use generate::generate;
 
@@ -24,7 +21,6 @@ pub struct Model {
     pub skipped: Vec<Skipped>,
     /// The files that were read. Generated weights have none.
     pub paths: Vec<PathBuf>,
-    files: Vec<Mmap>,
 }
 
 /// One matrix, or a tensor of experts that each have this shape.
@@ -34,8 +30,8 @@ pub struct Matrix {
     pub rows: u64,
     pub columns: u64,
     pub experts: Option<ExpertCounts>,
-    file: usize,
-    offset: usize,
+    file: WeightFile,
+    offset: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -55,11 +51,9 @@ pub struct Skipped {
 
 /// `path` is a safetensors or GGUF file, a part or the index of one, or a folder of such.
 pub fn open(path: &Path) -> Result<Model> {
-    let mut model = Model { name: path.display().to_string(), ..Model::default() };
-    match gguf::find(path).with_context(|| model.name.clone())? {
-        Some(file) => gguf::add(&mut model, &file)?,
-        None => safetensors::add(&mut model, path)?,
-    }
+    let (opened, name) = (sluice::Model::open(path)?, path.display().to_string());
+    let (matrices, skipped) = choose::matrices(&opened).with_context(|| name.clone())?;
+    let mut model = Model { name, matrices, skipped, paths: opened.paths().to_vec() };
     let example = model.skipped.iter().min_by_key(|skipped| !skipped.is_matrix);
     let example = example.map(|s| format!(" ({} is skipped: {})", s.name, s.reason));
     ensure!(
@@ -75,34 +69,6 @@ pub fn open(path: &Path) -> Result<Model> {
 /// Sorts `layers.2` before `layers.10`.
 fn layer_order(name: &str) -> Vec<(Option<u64>, String)> {
     name.split('.').map(|part| (part.parse().ok(), part.to_owned())).collect()
-}
-
-/// Whether a tensor has a matrix for each expert or head. Only its name tells it from a convolution.
-fn is_stack_of_matrices(name: &str, dimensions: usize) -> bool {
-    dimensions > 2
-        && !name.ends_with("bias")
-        && ["experts", "exps", "attn_k_b", "attn_v_b"].iter().any(|part| name.contains(part))
-}
-
-fn has_suffix(path: &Path, suffix: &str) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    // macOS leaves a "._" twin beside each file that it copies to a foreign disk.
-    name.ends_with(suffix) && !name.starts_with("._")
-}
-
-fn files_in(folder: &Path) -> Result<BTreeSet<PathBuf>> {
-    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
-}
-
-fn map_path(path: &Path) -> Result<Mmap> {
-    // Opening a pipe would wait for its writer.
-    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file, so it cannot be mapped");
-    map(&File::open(path)?)
-}
-
-fn map(file: &File) -> Result<Mmap> {
-    // SAFETY: the mapping is only read. As with any engine, the file must not change meanwhile.
-    unsafe { Mmap::map(file) }.context("it cannot be mapped")
 }
 
 impl Matrix {
@@ -123,19 +89,27 @@ impl Matrix {
     pub fn lines_per_token(&self) -> u64 {
         self.experts.map_or(1, |experts| experts.per_token)
     }
+
+    /// The addresses that stand for its bytes in the file.
+    pub fn weight(&self) -> Weight {
+        Weight { data: self.file.data().wrapping_add(self.offset as usize), size: self.size() }
+    }
+
+    /// Fills `bytes` from `offset` into the matrix.
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.file.read(self.offset + offset, bytes).with_context(|| self.name.clone())
+    }
+
+    /// Reads rows, which are counted through all experts, and decodes each in its turn.
+    pub fn read_rows(&self, rows: Range<u64>) -> Result<impl Iterator<Item = Vec<f32>>> {
+        let (kind, size) = (self.weight_type, self.row_size() as usize);
+        let mut bytes = vec![0; (rows.end - rows.start) as usize * size];
+        self.read(rows.start * size as u64, &mut bytes)?;
+        Ok((0..bytes.len()).step_by(size).map(move |at| decode::row(kind, &bytes[at..][..size])))
+    }
 }
 
 impl Model {
-    pub fn bytes(&self, matrix: &Matrix) -> &[u8] {
-        &self.files[matrix.file][matrix.offset..][..matrix.size() as usize]
-    }
-
-    /// Rows are counted through all experts.
-    pub fn row(&self, matrix: &Matrix, row: u64) -> Vec<f32> {
-        let size = matrix.row_size() as usize;
-        decode::row(matrix.weight_type, &self.bytes(matrix)[row as usize * size..][..size])
-    }
-
     pub fn size(&self) -> u64 {
         self.matrices.iter().map(Matrix::size).sum()
     }

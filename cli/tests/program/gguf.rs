@@ -114,7 +114,7 @@ fn a_bad_file_is_refused_before_any_gpu_is_opened() {
         (with(4, &[9]), "version 9"),
         (with(4, &[0, 0, 0, 3]), "big-endian"),
         (with(8, &[0xff; 8]), "18446744073709551615 tensors"),
-        (with(24, &[0xff; 7]), "its header wants"),
+        (with(24, &[0xff; 7]), "bytes in a name"),
         (write(&[("m.expert_used_count", 17)], &EVERY_KIND), "17 of the 16 experts"),
         (write(&[], &EVERY_KIND[7..8]), "no one expert_used_count"),
         (write(&[], &[("w", 12, &[100, 256])]), "100 columns"),

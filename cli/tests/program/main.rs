@@ -4,6 +4,7 @@ mod bad_input;
 mod bench;
 mod doctor;
 mod gguf;
+#[path = "../../../tests/model/gguf_writer.rs"]
 mod gguf_writer;
 mod info;
 mod install;

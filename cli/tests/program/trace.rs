@@ -23,13 +23,17 @@ fn a_benchmarks_trace_has_regions_counters_staging_and_gpu_spans() {
     let folder = Folder::new();
     let model = folder.add_model(&MIXED);
     let trace = model.with_file_name("trace.json");
-    let report =
-        bench(&model, &[]).arg("--trace").arg(&trace).env("SLUICE_UNIFIED_MEMORY", "off").report();
+    // With a warm RAM cache, nothing would be staged.
+    let mut command = bench(&model, &["--trace"]);
+    let report = command
+        .arg(&trace)
+        .envs([("SLUICE_UNIFIED_MEMORY", "off"), ("SLUICE_RAM", "off")])
+        .report();
     assert!(report["tracing_slowdown"].as_f64().unwrap() > 0.0);
     for phase in ["b", "C"] {
         assert!(names_in(&trace, phase).iter().eq(["one queue", "streamed"]));
     }
-    assert!(names_in(&trace, "X").iter().eq(["copy in", "matmul", "upload", "wait"]));
+    assert!(names_in(&trace, "X").iter().eq(["copy in", "matmul", "read", "upload", "wait"]));
 }
 
 #[test]

@@ -16,12 +16,14 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from ._matmul import WeightType, expert_matmul, matmul
+from ._matmul import expert_matmul, matmul
+from ._model import Model, Tensor
 from ._native import lib as _lib
 from ._perf import Perf, PerfStats, report
 from ._pinned import Pinned
 from ._point import Point, join
 from ._trace import Trace
+from ._weight_type import WeightType
 from ._weights import Experts, ExpertsStats, Stream, StreamInfo, Weight
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "InvalidStateError",
+    "Model",
     "NoDeviceError",
     "NotEnabledError",
     "OutOfMemoryError",
@@ -45,6 +48,7 @@ __all__ = [
     "Point",
     "Stream",
     "StreamInfo",
+    "Tensor",
     "TimeoutError",
     "Trace",
     "UnavailableError",

@@ -8,6 +8,7 @@ from ._elements import Contents, can_receive, element_type
 from ._errors import InvalidArgumentError
 from ._handle import Handle, Resource
 from ._ledger import Work
+from ._model import Source, export_source
 from ._native import lib
 from ._point import Point, start
 
@@ -30,11 +31,12 @@ class Buffer(Resource):
         """The size in bytes."""
         return self._size
 
-    def upload(self, source: Memory, *, offset: int = 0, after: Point | None = None) -> Point:
+    def upload(self, source: Source, *, offset: int = 0, after: Point | None = None) -> Point:
         """Starts to copy all of `source` to `offset`. Do not write to it until that is done."""
         offset = unsigned("offset", offset)
-        work = Work(holds=export("source", source))
-        size, kind = work.holds.nbytes, element_type(source, work.holds)
+        work = Work()
+        work.holds, kind = export_source("source", source)
+        size = work.holds.nbytes
         point = self._transfer(lib.sluice_upload, work, offset, after)
         self._contents.record(offset, size, kind)
         return point

@@ -57,6 +57,11 @@ def _name(mark: str, code: str) -> ElementType:
     return _NAMES.get(code, f"elements of format {code!r}")
 
 
+def blocks_of(type_name: str) -> str:
+    """The elements of a model's tensor whose type NumPy has no name for."""
+    return f"{type_name} blocks"
+
+
 def holders_of(name: str) -> tuple[str, ...]:
     """The type itself, and those that stand in for it."""
     return (name, *_BITS.get(name, ()))

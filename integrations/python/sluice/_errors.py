@@ -50,7 +50,7 @@ class InternalError(Error):
 
 
 class FileError(Error, OSError):
-    """A file could not be written."""
+    """A file could not be read or written."""
 
 
 CLASSES: dict[int, type[Error]] = {

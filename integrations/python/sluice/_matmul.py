@@ -1,39 +1,18 @@
 """The matmuls."""
 
-import enum
 from array import array
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
 from ._buffer import Buffer
 from ._convert import instance, struct, unsigned
-from ._elements import FLOAT32, RECORDS, ElementType, holders_of
-from ._errors import InvalidArgumentError, check
+from ._elements import FLOAT32, RECORDS, ElementType, blocks_of, holders_of
+from ._errors import InvalidArgumentError
 from ._ledger import Work
 from ._native import ffi, lib
 from ._point import Point, start
+from ._weight_type import WeightType
 from ._weights import Experts, Stream, Weight
-
-
-class WeightType(enum.Enum):
-    """How weights are stored. Quantised blocks are GGUF's."""
-
-    F32 = lib.SLUICE_TYPE_F32
-    F16 = lib.SLUICE_TYPE_F16
-    BF16 = lib.SLUICE_TYPE_BF16
-    Q8_0 = lib.SLUICE_TYPE_Q8_0
-    Q4_0 = lib.SLUICE_TYPE_Q4_0
-    Q4_K = lib.SLUICE_TYPE_Q4_K
-    Q5_K = lib.SLUICE_TYPE_Q5_K
-    Q6_K = lib.SLUICE_TYPE_Q6_K
-    MXFP4 = lib.SLUICE_TYPE_MXFP4
-
-    def row_size(self, columns: int) -> int:
-        """The bytes of a row, which must have whole blocks."""
-        size = ffi.new("uint64_t *")
-        check(lib.sluice_row_size(self.value, unsigned("columns", columns), size))
-        return int(size[0])
-
 
 _FLOATS = {WeightType.F32: FLOAT32, WeightType.F16: "float16", WeightType.BF16: "bfloat16"}
 
@@ -128,7 +107,7 @@ def expert_matmul(
 
 def _check_weights(types: Iterable[ElementType], weight_type: WeightType) -> None:
     name = _FLOATS.get(weight_type)
-    suitable = holders_of(name) if name else (RECORDS, "int8")
+    suitable = holders_of(name) if name else (RECORDS, "int8", blocks_of(weight_type.name))
     for kind in types:
         if kind and kind not in suitable:
             wanted = name or "its blocks, as bytes or records"

@@ -1,4 +1,4 @@
-"""Weights in host memory: the stream and the experts."""
+"""Weights in host memory or in a model's files: the stream and the experts."""
 
 import contextlib
 import operator
@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ._convert import Memory, export, instance, read, setting, span, struct, unsigned
+from ._convert import instance, read, setting, span, struct, unsigned
 from ._device import Device
-from ._elements import element_type
 from ._errors import InvalidArgumentError
 from ._handle import Handle, Resource
+from ._model import Source, export_source
 from ._native import ffi, lib
 
 Owner = TypeVar("Owner", bound="Weights", covariant=True)
@@ -28,11 +28,11 @@ class Weight(Generic[Owner]):
 class Weights(Resource):
     """What a stream and experts share."""
 
-    def __init__(self, kind: str, device: Device, name: str, memories: Iterable[Memory]) -> None:
+    def __init__(self, kind: str, device: Device, name: str, sources: Iterable[Source]) -> None:
         self._device = instance("device", device, Device)
-        exported = [(each, export(f"{name}[{at}]", each)) for at, each in enumerate(memories)]
-        views = [view for _, view in exported]
-        self._types = [element_type(memory, view) for memory, view in exported]
+        exported = [export_source(f"{name}[{at}]", each) for at, each in enumerate(sources)]
+        views = [view for view, _ in exported]
+        self._types = [kind for _, kind in exported]
         self._count = len(views)
         self._handle = Handle(kind, device._handle, holds=views)
 
@@ -94,7 +94,7 @@ class Stream(Weights):
     def __init__(
         self,
         device: Device,
-        weights: Iterable[Memory],
+        weights: Iterable[Source],
         *,
         budget: int | None = None,
         ring_size: int | None = None,
@@ -145,7 +145,7 @@ class Experts(Weights):
     def __init__(
         self,
         device: Device,
-        tensors: Iterable[Memory],
+        tensors: Iterable[Source],
         *,
         expert_counts: int | Iterable[int],
         budget: int | None = None,

@@ -63,6 +63,13 @@ def fetch(buffer: sluice.Buffer, after: sluice.Point | None = None, dtype: Any =
     return result.view(dtype)
 
 
+def finish_gguf(writer: Any) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def run(program: str) -> tuple[str, float]:
     """Runs it in an interpreter that must end cleanly. Gives its output, and its time to exit."""
     prelude = "import os, signal, sys, threading, time, sluice\nfrom support import *\n"

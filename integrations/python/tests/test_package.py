@@ -2,11 +2,13 @@ import re
 from importlib import metadata, resources
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 import sluice
 from sluice._errors import CLASSES
 from sluice._native import lib
-from support import run
+from support import finish_gguf, run
 
 MANUAL = (Path(__file__).parents[3] / "docs/python.md").read_text()
 
@@ -36,6 +38,10 @@ def test_numpy_is_optional():
 def test_the_manuals_samples_run_in_turn(tmp_path):
     samples = re.findall(r"^```python\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
     assert samples
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "test")
+    writer.add_tensor("output_norm.weight", np.ones(8, np.float32))
+    writer.add_tensor("output.weight", np.ones((4, 8), np.float16))
+    finish_gguf(writer)
     output, _ = run(f"os.chdir({str(tmp_path)!r})\nexec({''.join(samples)!r}, {{}})")
     assert "GB/s" in output
 

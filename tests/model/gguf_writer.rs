@@ -1,4 +1,4 @@
-//! Writes small GGUF files. The reader's own tests use this too.
+//! Writes small GGUF files. The program's tests use this too.
 
 /// A name, ggml's number for the type, and the shape with the columns first.
 pub type Tensor = (&'static str, u32, &'static [u64]);
@@ -17,13 +17,17 @@ pub const EVERY_KIND: [Tensor; 11] = [
     ("blk.1.conv.weight", 1, &[2, 2, 2]),
 ];
 
-fn string(out: &mut Vec<u8>, text: &str) {
-    out.extend((text.len() as u64).to_le_bytes());
-    out.extend(text.bytes());
+pub fn string(text: impl AsRef<[u8]>) -> Vec<u8> {
+    [&(text.as_ref().len() as u64).to_le_bytes(), text.as_ref()].concat()
+}
+
+/// An array of the type numbered `kind`, whose items are encoded already.
+pub fn array(kind: u32, items: &[Vec<u8>]) -> Vec<u8> {
+    [&kind.to_le_bytes()[..], &(items.len() as u64).to_le_bytes(), &items.concat()].concat()
 }
 
 /// Random bytes that are moderate as floats and as exponents, wherever they fall.
-fn data(&(name, kind, shape): &Tensor) -> Vec<u8> {
+pub fn data(&(name, kind, shape): &Tensor) -> Vec<u8> {
     let (length, size) = match kind {
         0 => (1, 4),
         2 => (32, 18),
@@ -50,19 +54,22 @@ fn data(&(name, kind, shape): &Tensor) -> Vec<u8> {
 
 /// Each setting is a 32-bit number. A list of strings goes with them, as a vocabulary would.
 pub fn write(settings: &[(&str, u32)], tensors: &[Tensor]) -> Vec<u8> {
+    let mut metadata = vec![("tokens", 9, array(8, &["a", "bc"].map(string)))];
+    metadata.extend(settings.iter().map(|&(key, value)| (key, 4, value.to_le_bytes().into())));
+    write_with(&metadata, tensors)
+}
+
+/// Each key comes with the number of its type, and its encoded value.
+pub fn write_with(metadata: &[(&str, u32, Vec<u8>)], tensors: &[Tensor]) -> Vec<u8> {
     let mut out = b"GGUF\x03\0\0\0".to_vec();
-    out.extend([tensors.len(), settings.len() + 1].iter().flat_map(|&n| (n as u64).to_le_bytes()));
-    string(&mut out, "tokens");
-    out.extend([9u32, 8, 2, 0].iter().flat_map(|word| word.to_le_bytes()));
-    ["a", "bc"].iter().for_each(|token| string(&mut out, token));
-    for &(key, value) in settings {
-        string(&mut out, key);
-        out.extend([4, value].iter().flat_map(|word| word.to_le_bytes()));
+    out.extend([tensors.len(), metadata.len()].iter().flat_map(|&n| (n as u64).to_le_bytes()));
+    for (key, kind, value) in metadata {
+        out.extend([&string(key), &kind.to_le_bytes()[..], value].concat());
     }
     let mut body = Vec::new();
     for tensor @ &(name, kind, shape) in tensors {
         body.resize(body.len().next_multiple_of(32), 0);
-        string(&mut out, name);
+        out.extend(string(name));
         out.extend((shape.len() as u32).to_le_bytes());
         out.extend(shape.iter().flat_map(|length| length.to_le_bytes()));
         out.extend(kind.to_le_bytes());

@@ -1,0 +1,8 @@
+//! Opens models through the Rust API. The program's tests cover which files make up a model.
+
+mod gguf;
+mod gguf_writer;
+mod limits;
+mod mutations;
+mod safetensors;
+mod support;
