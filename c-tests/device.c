@@ -94,9 +94,9 @@ static void the_descriptor_wins_over_the_environment(void) {
                                .transfer_queue = SLUICE_QUEUE_COMPUTE,
                                .adapter = "0",
                                .workers = 1,
-                               .disabled_features = SLUICE_FEATURE_UNIFIED_MEMORY |
-                                                    SLUICE_FEATURE_HOST_IMPORT |
-                                                    SLUICE_FEATURE_COOPERATIVE_MATRICES,
+                               .disabled_features =
+                                   SLUICE_FEATURE_UNIFIED_MEMORY | SLUICE_FEATURE_HOST_IMPORT |
+                                   SLUICE_FEATURE_COOPERATIVE_MATRICES | SLUICE_FEATURE_RAM_CACHE,
                                .staging_size = MIB};
     sluice_device_info info = info_with(desc);
     CHECK(info.transfer_queue == SLUICE_QUEUE_COMPUTE && info.workers == 1);

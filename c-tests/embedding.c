@@ -102,7 +102,8 @@ static void nothing_optional_is_needed(void) {
     sluice_device *device;
     OK(sluice_device_adopt(&self.desc, NULL, &device));
     const sluice_device_info info = info_of(device);
-    CHECK((info.features & ~SLUICE_FEATURE_UNIFIED_MEMORY) == 0 && info.cooperative_types == 0);
+    const uint32_t need_no_extension = SLUICE_FEATURE_UNIFIED_MEMORY | SLUICE_FEATURE_RAM_CACHE;
+    CHECK((info.features & ~need_no_extension) == 0 && info.cooperative_types == 0);
     CHECK(info.transfer_queue == SLUICE_QUEUE_COMPUTE);
     sluice_vulkan_info vulkan = {.struct_size = sizeof vulkan};
     OK(sluice_device_get_vulkan(device, &vulkan));

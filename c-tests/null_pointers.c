@@ -24,6 +24,7 @@ static void adapters_and_devices(void) {
 
     sluice_device_info info = {.struct_size = sizeof info};
     sluice_device_stats stats = {.struct_size = sizeof stats, .uploaded_bytes = 7};
+    sluice_ram_info ram = {.struct_size = sizeof ram};
     REFUSES_NULL(sluice_device_create(NULL, NULL), "out");
     REFUSES_NULL(sluice_device_get_adapter(NULL, &adapter), "device");
     REFUSES_NULL(sluice_device_get_adapter(device, NULL), "info");
@@ -31,6 +32,8 @@ static void adapters_and_devices(void) {
     REFUSES_NULL(sluice_device_get_info(device, NULL), "info");
     REFUSES_NULL(sluice_device_get_stats(NULL, &stats), "device");
     REFUSES_NULL(sluice_device_get_stats(device, NULL), "stats");
+    REFUSES_NULL(sluice_device_get_ram_info(NULL, &ram), "device");
+    REFUSES_NULL(sluice_device_get_ram_info(device, NULL), "info");
     REFUSES_NULL(sluice_device_set_transfer_queue(NULL, SLUICE_QUEUE_COMPUTE), "device");
     CHECK(adapter.name == NULL && info.workers == 0 && stats.uploaded_bytes == 7);
 }
@@ -334,6 +337,7 @@ int main(void) {
     sluice_buffer_destroy(NULL);
     sluice_device_destroy(NULL);
     sluice_event_list_destroy(NULL);
+    sluice_file_destroy(NULL);
     sluice_model_destroy(NULL);
     sluice_perf_destroy(NULL);
     sluice_trace_destroy(NULL);

@@ -70,6 +70,33 @@ void bytes_go_there_and_back() {
     CHECK(back == sent);
 }
 
+void a_file_outlives_its_handle_in_a_stream() {
+    FILE *own_program = fopen("/proc/self/exe", "rb");
+    CHECK(own_program != nullptr);
+    sluice_weight weight{nullptr, 4096};
+    sluice::File file;
+    OK(sluice_file_create(fileno(own_program), 0, weight.size, &weight.data, file.out()));
+    CHECK(fclose(own_program) == 0);
+
+    auto device_desc = sluice::sized<sluice_device_desc>();
+    device_desc.ram_size = 1 << 20;
+    sluice::Device device;
+    OK(sluice_device_create(&device_desc, device.out()));
+    auto desc = sluice::sized<sluice_stream_desc>();
+    desc.flags = SLUICE_STREAM_NO_RESIDENT;
+    desc.weights = &weight;
+    desc.weight_count = 1;
+    desc.budget = 1 << 20;
+    sluice::Stream stream;
+    OK(sluice_stream_create(device, &desc, stream.out()));
+    file.reset();
+    auto ram = sluice::sized<sluice_ram_info>();
+    do {
+        OK(sluice_device_get_ram_info(device, &ram));
+    } while (ram.is_filling != 0);
+    CHECK(ram.cached_bytes == weight.size && ram.pinned_bytes <= device_desc.ram_size);
+}
+
 #ifdef __cpp_exceptions
 void a_failure_can_be_thrown() {
     sluice::check(SLUICE_OK);
@@ -91,6 +118,7 @@ int main() {
     each_handle_is_destroyed_once();
     a_region_is_one_run();
     bytes_go_there_and_back();
+    a_file_outlives_its_handle_in_a_stream();
 #ifdef __cpp_exceptions
     a_failure_can_be_thrown();
 #endif
