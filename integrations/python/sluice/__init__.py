@@ -1,7 +1,7 @@
 """Streams weights from host memory to a Vulkan GPU while it computes, and measures regions."""
 
 from ._buffer import Buffer
-from ._device import Device, DeviceStats
+from ._device import Device, DeviceStats, RamInfo
 from ._errors import (
     DeviceFailedError,
     Error,
@@ -46,6 +46,7 @@ __all__ = [
     "PerfStats",
     "Pinned",
     "Point",
+    "RamInfo",
     "Stream",
     "StreamInfo",
     "Tensor",
