@@ -52,6 +52,9 @@ struct DeviceOptions {
     /// The number of threads that fill staging memory
     #[arg(long, value_name = "N", default_value = "auto", value_parser = auto_or(sluice::parse_count))]
     workers: Auto<usize>,
+    /// The most pinned RAM for weights from files, or off; auto takes what is spare
+    #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = auto_or(sluice::parse_size))]
+    ram: Auto<u64>,
 }
 
 impl DeviceOptions {
@@ -60,6 +63,7 @@ impl DeviceOptions {
         config.adapter.clone_from(&self.device);
         config.transfer_queue = self.transfer_queue;
         config.workers = self.workers;
+        config.ram_size = self.ram;
         config.log = Log::new(|level, message| {
             // An error reaches the user as the program's last line.
             if level == LogLevel::Warning {

@@ -141,8 +141,7 @@ fn measure<'a>(
             "{name} is larger than a buffer of this device, which the passes without a stream need for it"
         );
     }
-    progress.set_message("loading weights");
-    let host = HostWeights::load(device, model, options.source)?;
+    let host = HostWeights::load(device, model, options.source, progress)?;
     let count = options.passes.unwrap_or(default_passes) as usize;
     let (weights, is_resident, as_regions) = (&host.weights[..], options.resident, false);
     let passes =
@@ -184,6 +183,8 @@ fn measure<'a>(
         adapter: device.adapter().clone(),
         info,
         source: options.source,
+        cache: host.cache,
+        transfers: device.stats(),
         batch,
         stream,
         experts: (budget.for_experts > 0).then_some(experts),

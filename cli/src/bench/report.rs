@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use sluice::{AdapterInfo, AdapterKind, DeviceInfo, ExpertStats, Series, StreamInfo, format_size};
+use sluice::{
+    AdapterInfo, AdapterKind, DeviceInfo, ExpertStats, Series, StreamInfo, TransferStats,
+    format_size,
+};
 
 use super::passes::LargeMatrices;
-use super::source::Source;
+use super::source::{Source, WarmCache};
 use crate::model::Model;
 
 const SKIPPED_NAMES_SHOWN: usize = 4;
@@ -28,6 +31,9 @@ pub struct Report<'a> {
     pub adapter: AdapterInfo,
     pub info: DeviceInfo,
     pub source: Source,
+    pub cache: Option<WarmCache>,
+    /// Of the whole run.
+    pub transfers: TransferStats,
     pub batch: u64,
     pub stream: StreamInfo,
     /// Before and after one streamed pass, if the model has experts.
@@ -51,6 +57,17 @@ impl Report<'_> {
 
     fn upload_gbps(&self) -> f64 {
         gbps(self.stream.bytes_per_pass, &self.times.transfer_only)
+    }
+
+    /// `None` if a pass sends nothing.
+    fn link_share(&self) -> Option<f64> {
+        (self.stream.bytes_per_pass > 0).then(|| self.upload_gbps() / self.link_gbps())
+    }
+
+    /// The bytes that uploads found in the RAM cache, in the page cache and on the disk.
+    fn found_bytes(&self) -> [u64; 3] {
+        let TransferStats { from_ram_cache, from_page_cache, from_disk, .. } = self.transfers;
+        [from_ram_cache, from_page_cache, from_disk].map(|tier| tier.bytes)
     }
 
     /// 1 when the faster of transfer and compute is hidden completely.
@@ -101,6 +118,7 @@ impl Report<'_> {
                 "compute_only": measure(compute_only),
             })
         };
+        let [ram_cache, page_cache, disk] = self.found_bytes();
         json!({
             "model": self.model.name,
             "matrices": self.model.matrices.len(),
@@ -114,6 +132,12 @@ impl Report<'_> {
             "workers": self.info.workers,
             "staging_bytes": self.info.staging_size,
             "source": self.source,
+            "ram_cache": self.cache.map(|WarmCache { info, fill_time }| json!({
+                "cached_bytes": info.cached_bytes,
+                "pinned_bytes": info.pinned_bytes,
+                "fill_seconds": fill_time.as_secs_f64(),
+            })),
+            "found_bytes": {"ram_cache": ram_cache, "page_cache": page_cache, "disk": disk},
             "batch": self.batch,
             "budget_bytes": self.stream.budget,
             "ring_bytes": self.stream.ring_bytes,
@@ -130,6 +154,7 @@ impl Report<'_> {
                 "seconds_stdev": self.times.raw_link.stdev(),
             },
             "upload_gbps": self.upload_gbps(),
+            "link_share": self.link_share(),
             "compute_tflops": self.tflops(),
             "overlap": self.overlap(),
             "experts": self.experts_in_a_pass().map(|[hits, misses, copies, sent, saved]| json!({
@@ -147,8 +172,7 @@ impl Report<'_> {
 
     pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
         let (model, stream, times) = (self.model, &self.stream, &self.times);
-        let source =
-            if let Source::Mapped = self.source { "a mapped file" } else { "pinned memory" };
+        let source = if let Source::Mapped = self.source { "its files" } else { "pinned memory" };
         let [total, budget, resident] =
             [model.size(), stream.budget, stream.resident_bytes].map(format_size);
         writeln!(
@@ -159,6 +183,7 @@ impl Report<'_> {
         )?;
         self.write_files(out)?;
         self.write_skipped(out)?;
+        self.write_cache(out)?;
         let DeviceInfo { transfer_kind, workers, .. } = &self.info;
         writeln!(
             out,
@@ -204,16 +229,12 @@ impl Report<'_> {
             "{:.2}  slower of transfer and compute / streamed (1 is full overlap)",
             self.overlap()
         )?;
-        match stream.bytes_per_pass {
-            0 => writeln!(
+        match self.link_share() {
+            None => writeln!(
                 out,
                 "Nothing is sent in a pass: every weight is resident, or is read in place."
             )?,
-            _ => writeln!(
-                out,
-                "{:.2}  transfer rate / raw link",
-                self.upload_gbps() / self.link_gbps()
-            )?,
+            Some(share) => writeln!(out, "{share:.2}  transfer rate / raw link")?,
         }
         if let Some((copy, large, kernels)) = self.memory_gbps() {
             let kernels =
@@ -252,6 +273,19 @@ impl Report<'_> {
                 ran + skipped
             ),
         }
+    }
+
+    fn write_cache(&self, out: &mut impl Write) -> io::Result<()> {
+        let Some(WarmCache { info, fill_time }) = self.cache else { return Ok(()) };
+        let held = match info.cached_bytes {
+            0 => "nothing cached".to_owned(),
+            bytes => format!("{} cached in {:.1} s", format_size(bytes), fill_time.as_secs_f64()),
+        };
+        let [ram, pages, disk] = self.found_bytes().map(format_size);
+        writeln!(
+            out,
+            "RAM      {held}; sent {ram} from the RAM cache, {pages} from the page cache, {disk} from disk"
+        )
     }
 
     /// Unless they are just the one that was named.

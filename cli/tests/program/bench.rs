@@ -32,7 +32,9 @@ fn the_json_has_its_fixed_keys_and_lists_what_was_skipped() {
 fn the_table_has_a_row_for_each_kind_of_pass() {
     let folder = Folder::new();
     let table = bench(&folder.add_model(&MIXED), &[]).text();
-    for row in ["one queue", "streamed", "transfer only", "compute only", "raw link", "Verified"] {
+    for row in
+        ["RAM", "one queue", "streamed", "transfer only", "compute only", "raw link", "Verified"]
+    {
         assert!(table.lines().any(|line| line.starts_with(row)), "no {row} in:\n{table}");
     }
     assert!(table.contains("4 matrices") && table.contains("type I8: quantized"), "{table}");
@@ -63,12 +65,35 @@ fn both_sources_verify_with_and_without_unified_memory() {
             let mut command = bench(&model, &["--source", source]);
             let report = command.env("SLUICE_UNIFIED_MEMORY", unified).report();
             assert_eq!(report["source"], source);
+            assert_eq!(report["ram_cache"].is_null(), source == "pinned");
             // In unified memory, shaders read pinned weights where they are.
             if (source, unified) != ("pinned", "on") {
                 assert_eq!(report["bytes_per_pass"], MIXED_MATRIX_BYTES, "{source}, {unified}");
             }
         }
     }
+}
+
+#[test]
+fn a_file_is_measured_once_the_ram_cache_holds_what_it_may() {
+    let folder = Folder::new();
+    let model = folder.add_model(&[("a", Dtype::F32, &[256, 512]), ("b", Dtype::F16, &[512, 512])]);
+    // What it held, and the bytes that were sent from it and from elsewhere.
+    let bytes_with = |ram| {
+        let mut command = bench(&model, &["--batch", "1", "--ram", ram]);
+        let report = command.env("SLUICE_RAM", "100K").report();
+        let number = |key: &str| report[key].as_f64().unwrap();
+        assert!(
+            (number("link_share") * number("link_gbps") / number("upload_gbps") - 1.0).abs() < 1e-9
+        );
+        let found = |tier: &str| report["found_bytes"][tier].as_u64().unwrap();
+        let held = report["ram_cache"]["cached_bytes"].as_u64().unwrap();
+        (held, found("ram_cache"), found("page_cache") + found("disk"))
+    };
+    let [all, part, none] = ["1G", "512K", "off"].map(bytes_with);
+    assert!(matches!(all, (0x10_0000, 1.., 0)), "{all:?}");
+    assert!(matches!(part, (0x4_0000..=0x8_0000, 1.., 1..)), "{part:?}");
+    assert!(matches!(none, (0, 0, 1..)), "{none:?}");
 }
 
 #[test]
