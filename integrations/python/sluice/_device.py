@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 from ._convert import c_string, read, setting, struct, text, unsigned
-from ._errors import InvalidStateError
+from ._errors import FileError, InvalidStateError
 from ._handle import Handle, Resource, using
 from ._ledger import WAIT_SLICE_NS, Ledger
 from ._native import ffi, lib
@@ -101,12 +101,22 @@ class Device(Resource):
         """Waits for pending downloads, cancels other work, and closes all that is on the device."""
         try:
             with contextlib.suppress(InvalidStateError):
-                for work in self._ledger.pending.copy():
-                    while work.is_download and work.point.semaphore:
-                        if self._ledger.wait(work, WAIT_SLICE_NS):
-                            break
+                self._finish_downloads()
         finally:
             self._handle.close()
+
+    def _finish_downloads(self) -> None:
+        failure = None
+        for work in self._ledger.pending.copy():
+            try:
+                while work.is_download and work.point.semaphore:
+                    if self._ledger.wait(work, WAIT_SLICE_NS):
+                        break
+            except FileError as error:
+                # The device goes on, so the other downloads can still arrive.
+                failure = error
+        if failure:
+            raise failure
 
     def __exit__(self, *exception: object) -> None:
         # After an exception, such as Ctrl-C, nobody wants the downloads.

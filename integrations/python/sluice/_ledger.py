@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._errors import DeviceFailedError, InvalidStateError, check
+from ._errors import DeviceFailedError, FileError, InvalidStateError, check
 from ._handle import Handle, using
 from ._native import ffi, lib
 
@@ -62,7 +62,7 @@ class Ledger:
         try:
             if not work.reached and using([self.device], ask):
                 self._reach(work)
-        except DeviceFailedError:
+        except (DeviceFailedError, FileError):
             self._release(work)
             raise
         except InvalidStateError:
@@ -75,7 +75,7 @@ class Ledger:
         """Errors are left for whoever waits for the work."""
         try:
             return work not in self.pending or self.wait(work, 0)
-        except (DeviceFailedError, InvalidStateError):
+        except (DeviceFailedError, FileError, InvalidStateError):
             return True
 
     def sweep(self) -> None:

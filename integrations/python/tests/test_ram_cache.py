@@ -1,12 +1,14 @@
 """The RAM cache between a model's file and the GPU."""
 
+import contextlib
 import os
 import time
 
+import numpy as np
 import pytest
 import safetensors.numpy
 import sluice
-from support import fetch, integers
+from support import fetch, filled, integers
 
 WEIGHTS = integers(1024, 1024)
 
@@ -53,6 +55,23 @@ def test_a_size_of_zero_means_none(tensor):
 def test_a_file_cut_short_fails_the_upload_and_not_the_device(device, tensor):
     buffer = sluice.Buffer(device, tensor.size)
     os.truncate(tensor.path, tensor.size // 2)
+    point = buffer.upload(tensor)
     with pytest.raises(sluice.FileError, match=r"m\.safetensors has been cut short"):
-        buffer.upload(tensor).wait()
+        point.wait()
     assert (fetch(buffer, buffer.upload(WEIGHTS)) == WEIGHTS.ravel()).all()
+    with pytest.raises(sluice.FileError):
+        point.done()
+
+
+def test_closing_delivers_the_downloads_that_a_failed_read_does_not_touch(device, tensor):
+    bad, good = sluice.Buffer(device, tensor.size), filled(device, WEIGHTS)
+    results = np.zeros((4, *WEIGHTS.shape), WEIGHTS.dtype)
+    os.truncate(tensor.path, tensor.size - 1)
+    # A download that follows the upload fails at once if the read already has, or else later.
+    with contextlib.suppress(sluice.FileError):
+        bad.download(bytearray(tensor.size), after=bad.upload(tensor))
+    for result in results:
+        good.download(result)
+    with contextlib.suppress(sluice.FileError):
+        device.close()
+    assert (results == WEIGHTS).all()
