@@ -47,7 +47,9 @@ def slow_case(*values):
 def test_batches_of_all_kinds_in_turn(as_resident, build, name, release, source):
     outcome = as_resident(name, MIXED, also=[*ON_HOST, source], program=build(release))
     assert tokens_served(outcome) == MIXED_TOKENS
-    assert outcome.pinned == (outcome.found_in("RAM cache") if source == "--mmap" else outcome.moved)
+    assert outcome.pinned == (
+        outcome.found_in("RAM cache") if source == "--mmap" else outcome.moved
+    )
     assert 0 < outcome.served("prompts")[0].cached_percent < 100
 
 

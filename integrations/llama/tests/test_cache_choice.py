@@ -15,7 +15,17 @@ def generate(llama, model, tmp_path_factory):
 
     def run(placement, sluice=None, variables=None):
         path = tmp_path_factory.mktemp("logits") / "logits"
-        arguments = [*model("hybrid"), *placement, "-ub", "32", "-fa", "off", "--logits", path, f"generate={TOKENS}"]
+        arguments = [
+            *model("hybrid"),
+            *placement,
+            "-ub",
+            "32",
+            "-fa",
+            "off",
+            "--logits",
+            path,
+            f"generate={TOKENS}",
+        ]
         outcome = llama.run("drive", arguments, sluice, variables)
         assert complaints(outcome) == []
         return np.fromfile(path, np.float32).reshape(-1, VOCABULARY), outcome

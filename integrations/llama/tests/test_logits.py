@@ -16,7 +16,9 @@ MODELS = [("llama", WRAPPING), ("many-experts", EXPERT_BUDGET)]
 def test_a_dense_model_sends_each_weight_once_a_pass(same_on_each_build, model, name, source):
     outcome = same_on_each_build(name, ALL_LAYERS_ON_HOST, also=[source])
     assert outcome.moved == PASSES * bytes_of(model(name), "blk.")
-    assert outcome.pinned == (outcome.found_in("RAM cache") if source == "--mmap" else outcome.moved)
+    assert outcome.pinned == (
+        outcome.found_in("RAM cache") if source == "--mmap" else outcome.moved
+    )
 
 
 @pytest.mark.parametrize(

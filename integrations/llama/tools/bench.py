@@ -76,7 +76,9 @@ def say(text: str) -> None:
 
 def write_models(names: set[str], folder: Path, choices: routing.Routing) -> dict[str, Path]:
     """The expert model is named after its routing, so that another routing gives another file."""
-    tag = hashlib.sha256(choices.astype(np.int32).tobytes() + b"%f" % routing.FORESEEN).hexdigest()[:8]
+    tag = hashlib.sha256(choices.astype(np.int32).tobytes() + b"%f" % routing.FORESEEN).hexdigest()[
+        :8
+    ]
     paths = {DENSE: folder / f"{DENSE}.gguf", EXPERTS: folder / f"{EXPERTS}-{tag}.gguf"}
 
     def write(name: str) -> None:
