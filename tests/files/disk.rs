@@ -59,7 +59,8 @@ impl TestFile {
     pub fn of(bytes: Vec<u8>) -> Self {
         let mut file = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         file.write_all(&bytes).unwrap();
-        let (about, source) = (file.as_file().metadata().unwrap(), WeightFile::open(&file).unwrap());
+        let (about, source) =
+            (file.as_file().metadata().unwrap(), WeightFile::open(&file).unwrap());
         let disk = Arc::new(Disk {
             inode: (about.dev(), about.ino()),
             addresses: source.data() as usize..source.data() as usize + bytes.len(),

@@ -61,7 +61,9 @@ fn short_and_interrupted_reads_go_on() {
 #[test]
 fn plain_reads_do_where_direct_ones_are_refused() {
     check_all_users(|file| {
-        file.answer(|call| if call.is_direct { Answer::Errno(libc::EINVAL) } else { Answer::Whole });
+        file.answer(
+            |call| if call.is_direct { Answer::Errno(libc::EINVAL) } else { Answer::Whole },
+        );
     });
 }
 

@@ -58,7 +58,8 @@ impl<'a> Pass<'a> {
 
 /// Moves a model's tensors to a file.
 pub fn in_a_file(mut model: Model) -> (Model, TestFile) {
-    let (file, mut start) = (TestFile::of([vec![0; HEADER], model.bytes.concat()].concat()), HEADER);
+    let (file, mut start) =
+        (TestFile::of([vec![0; HEADER], model.bytes.concat()].concat()), HEADER);
     for ExpertTensor { weight, .. } in &mut model.tensors {
         weight.data = file.at(start..start).cast();
         start += weight.size as usize;

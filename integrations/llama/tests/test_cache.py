@@ -2,7 +2,9 @@
 
 import re
 
+import make_model
 import pytest
+import routing
 from programs import ALL_LAYERS_ON_HOST, EXPERTS_ON_HOST
 from support import (
     EXPERT,
@@ -11,6 +13,7 @@ from support import (
     ON_HOST,
     bytes_of,
     counts,
+    layered,
     layered_for_cache,
     slots,
     tokens_served,
@@ -78,6 +81,15 @@ def test_a_real_model(as_resident, each_build, real_model):
 
 def test_a_cache_that_just_holds_one_layer(as_resident):
     assert tokens_served(as_resident("many-experts", MIXED, slots(64))) == MIXED_TOKENS
+
+
+def test_a_guess_takes_no_slot_that_is_still_to_be_read(as_resident, tmp_path):
+    # Its routers foretell two experts, and only one fits beside those whose kernels are held back.
+    path, choices = tmp_path / "model.gguf", routing.generate(24, layers=3, experts=64, used=2)
+    make_model.write(path, make_model.SHAPES["many-experts-tiny"], choices)
+    variables = layered("starve=compute", validated=False)
+    outcome = as_resident(path, ["generate=24"], slots(3), variables=variables)
+    assert re.search(r" of [1-9]\d* guesses", outcome.stderr)
 
 
 def test_a_cache_that_just_holds_one_token(as_resident):
