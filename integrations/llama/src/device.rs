@@ -9,6 +9,7 @@ use sluice::TransferQueue;
 use crate::budget::Budget;
 use crate::ggml::{Arena, Backend, Device, Ggml, Tensor};
 use crate::layer::{self, Gpu};
+use crate::mapped::{self, RamTier};
 use crate::messages::{self, Obstacle};
 use crate::ring::GpuBuffer;
 use crate::{placement, proof, settings};
@@ -83,6 +84,18 @@ impl ProvenDevice {
     pub unsafe fn anchor(&self) -> Result<Arc<GpuBuffer>, Obstacle> {
         // SAFETY: the caller's contract.
         unsafe { allocate_anchor(self.ggml, self.device) }
+    }
+
+    /// See [`mapped::keep`].
+    ///
+    /// # Safety
+    /// The device and the weights must be alive, and the weights have their bytes.
+    pub unsafe fn keep_in_ram(
+        &self,
+        weights: impl Iterator<Item = Tensor>,
+    ) -> Option<Arc<RamTier>> {
+        // SAFETY: the caller's contract.
+        unsafe { mapped::keep(self.ggml, &self.gpu, || self.anchor(), weights) }
     }
 
     /// With several GPUs, ggml pins host memory for each only when it first copies from there. So it is

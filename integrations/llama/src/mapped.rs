@@ -11,11 +11,12 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use sluice::{DeviceConfig, KeptInRam, Log, LogLevel, RamInfo, WeightFile};
 
-use crate::device::ProvenDevice;
 use crate::failure::Result;
 use crate::ggml::{Buffer, Ggml, Tensor};
+use crate::layer::Gpu;
+use crate::messages::Obstacle;
 use crate::ring::GpuBuffer;
-use crate::{messages, plan, proof, settings};
+use crate::{messages, plan, settings};
 
 /// One of ggml's buffers that lies in a file's mapping.
 struct MappedBuffer {
@@ -41,10 +42,11 @@ pub struct RamTier {
 /// pages, which llama.cpp's CPU reads. `None` if there are none, or they stay ordinary memory.
 ///
 /// # Safety
-/// The device and the weights must be alive, and the weights have their bytes.
+/// The weights must be alive, and have their bytes.
 pub unsafe fn keep(
     ggml: &Ggml,
-    device: &ProvenDevice,
+    gpu: &Weak<Gpu>,
+    new_anchor: impl Fn() -> Result<Arc<GpuBuffer>, Obstacle>,
     weights: impl Iterator<Item = Tensor>,
 ) -> Option<Arc<RamTier>> {
     let (mut buffers, mut unmapped, mut found) = (BUFFERS.lock(), Vec::new(), None);
@@ -67,9 +69,9 @@ pub unsafe fn keep(
             if !buffers.contains_key(&buffer) {
                 continue;
             }
-            let tier = match found.take().or_else(|| RamTier::find(&buffers, &device.gpu)) {
+            let tier = match found.take().or_else(|| RamTier::find(&buffers, gpu)) {
                 Some(tier) => tier,
-                None => RamTier::new(device).map_err(warn).ok()?,
+                None => RamTier::new(new_anchor().map_err(warn).ok()?).map_err(warn).ok()?,
             };
             let tiers = &mut buffers.get_mut(&buffer)?.tiers;
             if !tiers.iter().any(|known| Arc::ptr_eq(known, &tier)) {
@@ -105,18 +107,13 @@ pub fn forget_all() {
 }
 
 impl RamTier {
-    fn find(
-        buffers: &BTreeMap<Buffer, MappedBuffer>,
-        gpu: &Weak<crate::layer::Gpu>,
-    ) -> Option<Arc<Self>> {
+    fn find(buffers: &BTreeMap<Buffer, MappedBuffer>, gpu: &Weak<Gpu>) -> Option<Arc<Self>> {
         let mut all = buffers.values().flat_map(|buffer| &buffer.tiers);
         all.find(|tier| Arc::as_ptr(&tier.anchor.gpu) == gpu.as_ptr()).cloned()
     }
 
-    /// # Safety
-    /// The device must be alive.
-    unsafe fn new(device: &ProvenDevice) -> Result<Arc<Self>> {
-        let (mut config, is_made) = (proof::small_device(), Arc::new(AtomicBool::new(false)));
+    fn new(anchor: Arc<GpuBuffer>) -> Result<Arc<Self>> {
+        let (mut config, is_made) = (settings::small_device(), Arc::new(AtomicBool::new(false)));
         (config.ram_size, config.host_import) = (settings::get()?.ram, None);
         let shows_progress = is_made.clone();
         // Once it is made, an idle device has nothing to say but how its cache fills.
@@ -125,11 +122,8 @@ impl RamTier {
                 messages::say_once(message);
             }
         });
-        // SAFETY: the caller's contract, and the anchor keeps the device.
-        let (owner, anchor) = unsafe {
-            let anchor = device.anchor().map_err(|cause| cause.to_string())?;
-            (anchor.gpu.adopt(&config)?, anchor)
-        };
+        // SAFETY: the anchor keeps the device.
+        let owner = unsafe { anchor.gpu.adopt(&config) }?;
         is_made.store(true, Ordering::Relaxed);
         let (kept, has_left_cpu) = Default::default();
         Ok(Arc::new(Self { kept, has_left_cpu, owner, anchor }))

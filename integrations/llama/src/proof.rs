@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use sluice::{AdapterKind, DeviceConfig, TransferQueue};
+use sluice::{AdapterKind, TransferQueue};
 
 use crate::ggml::{Arena, Backend, Device, Ggml, STATUS_SUCCESS, Tensor, USAGE_WEIGHTS};
 use crate::layer::{self, Watched};
@@ -24,7 +24,6 @@ const CHOICES: [i32; BATCH as usize] = [3, 1];
 const CHAIN: usize = 6;
 /// Holds the experts alone, so that they wait for the weights before them to leave.
 const RING: u64 = (EXPERTS * WIDTH * WIDTH) as u64 * size_of::<f32>() as u64;
-const STAGING: u64 = 1 << 20;
 
 struct Example<'a> {
     ggml: &'static Ggml,
@@ -55,13 +54,6 @@ impl Drop for OwnBackend {
     }
 }
 
-/// The settings for a device that starts quickly.
-pub fn small_device() -> DeviceConfig {
-    let mut config = settings::device_config();
-    (config.staging_size, config.workers) = (Some(STAGING), Some(1));
-    config
-}
-
 /// # Safety
 /// The tensor must be of floats, and have memory.
 pub unsafe fn fill(ggml: &Ggml, tensor: Tensor, seed: usize) {
@@ -85,7 +77,7 @@ pub unsafe fn prove(
     anchor: Arc<GpuBuffer>,
 ) -> Result<(TransferQueue, AdapterKind), Obstacle> {
     let unusable = |cause: &str| Obstacle::UnusableDevice(cause.to_owned());
-    let mut uploader = Uploader::new(anchor, None, small_device())
+    let mut uploader = Uploader::new(anchor, None, settings::small_device())
         .map_err(|cause| unusable(&cause.to_string()))?;
     let queue = uploader.device.info().transfer_kind;
     // SAFETY: the caller's contract.

@@ -290,8 +290,8 @@ impl Observer for Scheduler {
         (self.plan, self.experts) = (None, None);
         // A callback may run a second scheduler on the backend, in the middle of a pass.
         match self.context.clone().try_lock() {
-            // SAFETY: as above, and the context's lock keeps its backends.
             Some(mut context) => {
+                // SAFETY: as above, and the context's lock keeps its backends.
                 _ = unsafe { self.plan_with_cache(&mut context, graph, why, stock) }
             }
             None => _ = stock(),

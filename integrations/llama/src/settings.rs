@@ -58,6 +58,13 @@ pub fn device_config() -> DeviceConfig {
     config
 }
 
+/// The settings for a device that starts quickly.
+pub fn small_device() -> DeviceConfig {
+    let mut config = device_config();
+    (config.staging_size, config.workers) = (Some(1 << 20), Some(1));
+    config
+}
+
 /// Gives a device less staging memory than its default, unless the user has chosen a size.
 pub fn limit_staging(config: &mut DeviceConfig, size: u64) {
     if sluice::from_environment("SLUICE_STAGING", sluice::parse_size) == Ok(None) {

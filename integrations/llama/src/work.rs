@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::device::ProvenDevice;
 use crate::ggml::{Backend, Ggml, Graph, Op, SchedulerArguments};
 use crate::layer;
-use crate::mapped::{self, RamTier};
+use crate::mapped::RamTier;
 use crate::messages::{self, Obstacle};
 use crate::plan::{self, WeightUse};
 use crate::settings;
@@ -117,7 +117,7 @@ impl Work {
     /// The graph and the device must be alive, and the weights have their bytes.
     unsafe fn keep_mapped_weights(&self) -> Option<Arc<RamTier>> {
         // SAFETY: the caller's contract.
-        unsafe { mapped::keep(self.ggml, &self.device, self.offloads.iter().map(|it| it.weight)) }
+        unsafe { self.device.keep_in_ram(self.offloads.iter().map(|it| it.weight)) }
     }
 
     /// Gets the context ready, and writes the line at start-up. An error is what to say instead.

@@ -14,7 +14,7 @@ use crate::device::ProvenDevice;
 use crate::ggml::{Backend, Ggml, Location};
 use crate::layer::Tenant;
 use crate::ring::GpuBuffer;
-use crate::{mapped, messages, placement, settings};
+use crate::{messages, placement, settings};
 
 pub struct GpuCache {
     ggml: &'static Ggml,
@@ -116,8 +116,7 @@ impl GpuCache {
                 return;
             }
             let (device, anchor) = ((ggml.backend_get_device)(backend), self.anchor.clone());
-            let (mut config, tier) =
-                (settings::device_config(), mapped::keep(ggml, &self.device, weights));
+            let (mut config, tier) = (settings::device_config(), self.device.keep_in_ram(weights));
             tier.iter().for_each(|tier| tier.lend_to(&mut config));
             self.pages = tier.map(|tier| Pages::new(ggml, tier, layers));
             (Store::new(ggml, device, anchor, layers, size, config), least_free)

@@ -98,8 +98,14 @@ unsafe fn run(
         if each.len() != CHOICES.len() {
             return Err("its layers are not recognised".into());
         }
-        let mut store =
-            Store::new(ggml, ggml_device, anchor.clone(), &each, BUDGET, proof::small_device())?;
+        let mut store = Store::new(
+            ggml,
+            ggml_device,
+            anchor.clone(),
+            &each,
+            BUDGET,
+            crate::settings::small_device(),
+        )?;
         let stand_ins =
             StandIns::new(ggml, &layers, |_| Some(anchor.location_at(0))).ok_or(NO_MEMORY)?;
         let (is_allocated, buffers) = layer::watch(allocate);
