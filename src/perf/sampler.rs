@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::counter::{Counter, Counters, Edge, Reading};
 use crate::error::{Result, error};
@@ -60,7 +60,7 @@ struct Work {
 struct State {
     work: Option<Work>,
     /// When the next sample is due, while a run is under way.
-    due: Option<Instant>,
+    due_ns: Option<u64>,
     is_asleep: bool,
     is_closing: bool,
 }
@@ -80,7 +80,7 @@ impl Shared {
 
 pub(super) struct Sampler {
     shared: Arc<Shared>,
-    interval: Duration,
+    interval_ns: u64,
     thread: Option<JoinHandle<()>>,
     pub thread_number: u32,
 }
@@ -126,18 +126,19 @@ impl Work {
     }
 }
 
-fn sample_until_closed(shared: &Shared, interval: Duration) {
+fn sample_until_closed(shared: &Shared, interval_ns: u64) {
     let mut state = shared.lock();
     while !state.is_closing {
         state.work.iter().for_each(|work| work.counters.leave_out_sampler());
-        let now = Instant::now();
-        match state.due {
+        let now = os::now_ns();
+        match state.due_ns {
             None => {
                 state.is_asleep = true;
                 state = locked(shared.changed.wait(state));
             }
             Some(due) if now < due => {
-                state = locked(shared.changed.wait_timeout(state, due - now)).0;
+                state =
+                    locked(shared.changed.wait_timeout(state, Duration::from_nanos(due - now))).0;
             }
             Some(due) => {
                 if let Some(work) = &mut state.work {
@@ -145,7 +146,7 @@ fn sample_until_closed(shared: &Shared, interval: Duration) {
                     work.record(false);
                 }
                 // After a late sample it does not hurry, and always leaves the lock free for a while.
-                state.due = Some((due + interval).max(Instant::now() + interval / 2));
+                state.due_ns = Some((due + interval_ns).max(os::now_ns() + interval_ns / 2));
             }
         }
     }
@@ -154,13 +155,13 @@ fn sample_until_closed(shared: &Shared, interval: Duration) {
 impl Sampler {
     pub fn spawn(interval: Duration) -> Result<Self> {
         let (shared, (sender, receiver)) = (Arc::<Shared>::default(), mpsc::channel());
-        let theirs = shared.clone();
+        let (theirs, interval_ns) = (shared.clone(), interval.as_nanos() as u64);
         let thread = os::spawn("sluice-sample", move || {
             _ = sender.send(os::thread_number());
-            _ = panics::catch(|| sample_until_closed(&theirs, interval));
+            _ = panics::catch(|| sample_until_closed(&theirs, interval_ns));
         })?;
         let thread_number = receiver.recv().unwrap_or_default();
-        Ok(Self { shared, interval, thread: Some(thread), thread_number })
+        Ok(Self { shared, interval_ns, thread: Some(thread), thread_number })
     }
 
     pub fn assign(
@@ -187,7 +188,6 @@ impl Sampler {
     /// Takes a run's first snapshot, and gives the time at which the run starts.
     pub fn start(&self, run: Option<u64>, snapshot: &mut [Reading]) -> u64 {
         let mut state = self.shared.lock();
-        state.due = Some(Instant::now() + self.interval);
         // Short runs in a row find it waiting for an earlier time, and so pay for no wake-up.
         if std::mem::take(&mut state.is_asleep) {
             self.shared.changed.notify_one();
@@ -195,14 +195,17 @@ impl Sampler {
         let Some(work) = &mut state.work else { return os::now_ns() };
         work.counters.read(Edge::Start, snapshot);
         work.earlier.copy_from_slice(snapshot);
-        (work.run, work.earlier_ns) = (run, os::now_ns());
-        work.earlier_ns
+        let begin_ns = os::now_ns();
+        (work.run, work.earlier_ns) = (run, begin_ns);
+        // From the run's own start, since the wake-up above can cost this thread its core.
+        state.due_ns = Some(begin_ns + self.interval_ns);
+        begin_ns
     }
 
     /// Takes a run's last snapshot, so that its samples add up to it, and gives the time of its end.
     pub fn stop(&self, snapshot: &mut [Reading]) -> u64 {
         let mut state = self.shared.lock();
-        state.due = None;
+        state.due_ns = None;
         let Some(work) = &mut state.work else { return os::now_ns() };
         work.counters.read(Edge::Stop, snapshot);
         work.later.copy_from_slice(snapshot);
