@@ -305,6 +305,14 @@ static void measurements(void) {
     REFUSES_NULL(sluice_perf_report(NULL, 1, SLUICE_REPORT_CSV, &text), "perfs");
     REFUSES_NULL(sluice_perf_report(both, 2, SLUICE_REPORT_CSV, &text), "perfs[i]");
     REFUSES_NULL(sluice_perf_report(both, 1, SLUICE_REPORT_CSV, NULL), "text");
+    REFUSES_NULL(sluice_perf_report_comparison(both, 2, 0, SLUICE_REPORT_CSV, &text), "perfs[i]");
+    sluice_perf_comparison comparison = {.struct_size = sizeof comparison};
+    REFUSES_NULL(sluice_perf_compare(NULL, perf, "cs", 0, &comparison), "baseline");
+    REFUSES_NULL(sluice_perf_compare(perf, NULL, "cs", 0, &comparison), "candidate");
+    REFUSES_NULL(sluice_perf_compare(perf, perf, NULL, 0, &comparison), "name");
+    REFUSES_NULL(sluice_perf_compare(perf, perf, "cs", 0, NULL), "comparison");
+    REFUSES_NULL(sluice_perf_load(NULL, NULL, &both[1]), "path");
+    REFUSES_NULL(sluice_perf_load("report.json", NULL, NULL), "out");
     CHECK(stats.count == 0 && count == 7 && text == NULL);
     sluice_perf_destroy(perf);
 }

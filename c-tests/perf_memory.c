@@ -1,4 +1,4 @@
-// Runs allocate nothing, and memory stops growing after 65,536 of them.
+// The first 65,536 runs allocate nothing, and later ones only what the range of their values needs.
 #include "perf_fixtures.h"
 #include <errno.h>
 #include <sys/resource.h>
@@ -94,15 +94,16 @@ static void memory_is_flat_while_the_statistics_stay_exact(void) {
     for (int run = KEPT; run < RUNS; run++) {
         run_adding(perf, base + run);
     }
-    // To keep these runs would take over 1,000 pages. The kernel may move a few of its own accord.
-    NEAR((double)pages_touched(), (double)pages_when_full, 16);
-    CHECK(allocations_so_far() == allocations_when_full);
+    // To keep these runs would take over 1,000 pages. The sketches of their percentiles take a few.
+    NEAR((double)pages_touched(), (double)pages_when_full, 200);
+    CHECK(allocations_so_far() - allocations_when_full < 30);
 
     const sluice_perf_stats stats = statistics(perf, "bytes");
     CHECK(stats.count == RUNS);
     EQUAL(stats.min, base);
     EQUAL(stats.max, base + RUNS - 1);
-    EQUAL(stats.median, base + (KEPT - 1) / 2.0);
+    NEAR(stats.median, base + (RUNS - 1) / 2.0, 1e-3 * base);
+    CHECK(stats.min <= stats.median && stats.median <= stats.p99 && stats.p99 <= stats.max);
     NEAR(stats.mean, base + (RUNS - 1) / 2.0, 1e-3);
     NEAR(stats.stdev, sqrt(RUNS * (RUNS + 1.0) / 12), 1e-3);
     EQUAL(values_of(perf, "bytes", KEPT)[KEPT - 1], base + KEPT - 1);

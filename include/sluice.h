@@ -77,6 +77,8 @@ typedef int32_t sluice_status;
 #define SLUICE_ERROR_INTERNAL 10
 // A file could not be read or written.
 #define SLUICE_ERROR_IO 11
+// A function of the host's asked to stop.
+#define SLUICE_ERROR_CANCELLED 12
 
 // This thread's last failure: its cause and, where there is one, its cure. Never NULL.
 //
@@ -1172,8 +1174,10 @@ sluice_status sluice_cmd_release(void *vk_command_buffer,
 // Counts every thread of the process, those made later too.
 #define SLUICE_SCOPE_PROCESS 1
 
-// Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
-// Handles may nest and overlap.
+// Measures a region of code, run by run. It needs no Vulkan. Handles may nest and overlap.
+//
+// One thread may use it at a time. A call that meets another thread's is refused with
+// `SLUICE_ERROR_INVALID_STATE`, unless both only read.
 typedef struct sluice_perf sluice_perf;
 
 typedef struct sluice_perf_desc {
@@ -1225,13 +1229,6 @@ void sluice_perf_destroy(sluice_perf *perf);
 // Kernel mode is left out of the count, because it was not permitted.
 #define SLUICE_PERF_USER_ONLY 1
 
-// Aligned columns, for people.
-#define SLUICE_REPORT_TABLE 0
-// A header, and a row for each counter of each region.
-#define SLUICE_REPORT_CSV 1
-// One object, which has every run's value too.
-#define SLUICE_REPORT_JSON 2
-
 // A counter's statistics over the runs in which it had a value.
 typedef struct sluice_perf_stats {
   uint32_t struct_size;
@@ -1242,12 +1239,17 @@ typedef struct sluice_perf_stats {
   double mean;
   double stdev;
   double min;
-  // Of the first 65,536 runs.
+  // Exact for up to 65,536 runs, and within 0.1% for more.
   double median;
   double max;
   // The mean share of a run in which it was really counted. Below 1, events took turns on the
   // CPU's counters, and the values have been scaled to the whole run.
   double counted_share;
+  // The 90th and 99th percentiles, as exact as the median.
+  double p90;
+  double p99;
+  // The number of calls in each run of `sluice_bench`, whose figures are for one call. Else 0.
+  uint64_t calls_per_run;
 } sluice_perf_stats;
 
 // How much an event rose in a stretch of a run. Times are on `CLOCK_MONOTONIC`.
@@ -1318,6 +1320,37 @@ sluice_status sluice_perf_samples(const sluice_perf *perf,
                                   size_t *count,
                                   uint64_t *dropped);
 
+// Aligned columns, for people.
+#define SLUICE_REPORT_TABLE 0
+// A header, and a row for each counter of each region.
+#define SLUICE_REPORT_CSV 1
+// One object, which has every run's value too.
+#define SLUICE_REPORT_JSON 2
+
+// The runs show no difference beyond the tolerance.
+#define SLUICE_VERDICT_NO_DIFFERENCE 0
+// The candidate's values are lower. For the timer, it is faster.
+#define SLUICE_VERDICT_LOWER 1
+// The candidate's values are higher. For the timer, it is slower.
+#define SLUICE_VERDICT_HIGHER 2
+
+// How one counter differs between two handles.
+typedef struct sluice_perf_comparison {
+  uint32_t struct_size;
+  // One of `SLUICE_VERDICT_...`.
+  uint32_t verdict;
+  // The two medians.
+  double baseline;
+  double candidate;
+  // The median ratio of a candidate's run to a baseline's. Infinite where only the baseline is 0.
+  double ratio;
+  // The ratio's 99% confidence interval.
+  double low;
+  double high;
+  // The tolerance behind the verdict.
+  double tolerance;
+} sluice_perf_comparison;
+
 // Reports every counter of `count` handles, in one of `SLUICE_REPORT_...`. A counter without a
 // value has the reason instead. The text is Sluice's, and is valid until this thread's next report.
 sluice_status sluice_perf_report(sluice_perf *const *perfs,
@@ -1325,15 +1358,38 @@ sluice_status sluice_perf_report(sluice_perf *const *perfs,
                                  uint32_t format,
                                  const char **text);
 
+// Makes a handle from one region of a JSON report, which any release may have written. It can only
+// be read. `region` may be NULL if the report has only one.
+sluice_status sluice_perf_load(const char *path, const char *region, sluice_perf **out);
+
+// Says how a counter differs between two handles. Variants of one `sluice_bench` are compared round
+// by round. Other handles need five runs each.
+//
+// `tolerance` is the relative difference that does not count, such as 0.02. Default: 0.01 for
+// variants of one `sluice_bench`, and else 0.05, since a machine's speed drifts.
+sluice_status sluice_perf_compare(const sluice_perf *baseline,
+                                  const sluice_perf *candidate,
+                                  const char *name,
+                                  double tolerance,
+                                  sluice_perf_comparison *comparison);
+
+// As `sluice_perf_report`, with `sluice_perf_compare` of the first handle and each later one, for
+// every counter that has a value.
+sluice_status sluice_perf_report_comparison(sluice_perf *const *perfs,
+                                            size_t count,
+                                            double tolerance,
+                                            uint32_t format,
+                                            const char **text);
+
 // The timer, or a total of Sluice's devices.
 #define SLUICE_EVENT_SLUICE 1
-// An event of the processor's, under the kernel's generic name.
+// An event of the processor's, under the kernel's generic name or PAPI's.
 #define SLUICE_EVENT_HARDWARE 2
 // An event of the kernel's.
 #define SLUICE_EVENT_SOFTWARE 3
 // An event of the processor's caches, under the kernel's generic name.
 #define SLUICE_EVENT_CACHE 4
-// An event under a name that its PMU gives it.
+// An event under a name that its PMU or its vendor gives it.
 #define SLUICE_EVENT_PMU 5
 // A tracepoint of the kernel's.
 #define SLUICE_EVENT_TRACEPOINT 6
@@ -1361,6 +1417,56 @@ sluice_status sluice_event_list_get(const sluice_event_list *list,
 
 // Frees the list and its strings.
 void sluice_event_list_destroy(sluice_event_list *list);
+
+// ---- Benchmarks ---------------------------------------------------------------------------------
+
+// Does the work to be measured `calls` times, which may be 0, and returns 0. Any other result ends
+// the benchmark with `SLUICE_ERROR_CANCELLED`. What it does outside its loop is not counted.
+typedef int32_t (*sluice_bench_fn)(void *user, uint64_t calls);
+
+// One of the functions that a benchmark compares.
+typedef struct sluice_bench_variant {
+  // Its name in reports. Default: "region".
+  const char *name;
+  sluice_bench_fn function;
+  void *user;
+  // What one call moves and computes, for the rates `GB/s` and `GFLOP/s`. Default: no such rate.
+  double bytes;
+  double flops;
+} sluice_bench_variant;
+
+typedef struct sluice_bench_desc {
+  uint32_t struct_size;
+  // One of `SLUICE_SCOPE_...`.
+  uint32_t scope;
+  // As in `sluice_perf_desc`.
+  const char *events;
+  // The time to spend on each variant, up to an hour. Default: 0.4. A slow one takes longer,
+  // since there are at least ten rounds.
+  double seconds;
+  // For an interpreter: its loop with nothing in it, whose cost is taken off. It gets the
+  // variant's `user`.
+  sluice_bench_fn empty_loop;
+} sluice_bench_desc;
+
+// Warms up `count` functions, chooses their numbers of calls, and runs them in alternating rounds on
+// this thread. `desc` may be NULL.
+//
+// `results` gets a handle for each, which can only be read, and which the caller destroys. Its
+// figures are for one call, less the cost of measuring. Events that the CPU cannot count at once
+// are counted in rounds of their own.
+sluice_status sluice_bench(const sluice_bench_desc *desc,
+                           const sluice_bench_variant *variants,
+                           size_t count,
+                           sluice_perf **results);
+
+// Neither macro has an instruction of its own. They need GCC or Clang.
+#ifdef __GNUC__
+// A sink: the compiler must compute `value` here, and takes all memory to be read and changed.
+#define SLUICE_KEEP(value) __asm__ __volatile__("" : : "r,m"(value) : "memory")
+// The compiler forgets what `variable` holds, and so can neither fold nor hoist work on it.
+#define SLUICE_HIDE(variable) __asm__ __volatile__("" : "+m"(variable) : : "memory")
+#endif
 
 // ---- Traces -------------------------------------------------------------------------------------
 

@@ -1,12 +1,15 @@
-// A thin C++17 layer over sluice.h: handles that free themselves, and a scoped region.
-// The calls are sluice.h's own. Nothing here throws but `check`, which needs exceptions to exist.
+// A thin C++17 layer over sluice.h: handles that free themselves, a scoped region, and benchmarks.
+// The calls are sluice.h's own. Only `check` throws of its own accord, where exceptions exist.
 #ifndef SLUICE_HPP
 #define SLUICE_HPP
 
 #include "sluice.h"
 
+#include <cstddef>
+#include <type_traits>
 #include <utility>
 #ifdef __cpp_exceptions
+#include <exception>
 #include <stdexcept>
 #endif
 
@@ -119,6 +122,97 @@ class Region {
     sluice_perf *perf_ = nullptr;
     sluice_status status_;
 };
+
+#ifdef SLUICE_KEEP
+// A sink: the compiler must compute `value` here, and takes all memory to be read and changed.
+template <class Value> [[gnu::always_inline]] inline void keep(const Value &value) noexcept {
+    if constexpr (std::is_scalar_v<Value>) {
+        SLUICE_KEEP(value);
+    } else {
+        // GCC might copy it.
+        SLUICE_KEEP(&value);
+    }
+}
+
+// The compiler forgets what `variable` holds, and so can neither fold nor hoist work on it.
+template <class Value> [[gnu::always_inline]] inline void hide(Value &variable) noexcept {
+    SLUICE_HIDE(variable);
+}
+
+// A function for `bench`, and afterwards its results. What the function returns is kept; one that
+// returns nothing must call `keep` itself.
+template <class Function> class Variant {
+  public:
+    Variant(const char *name, Function function) : name_(name), function_(std::move(function)) {}
+
+    // What one call moves and computes, for the rates GB/s and GFLOP/s.
+    double bytes = 0, flops = 0;
+    Perf results;
+
+  private:
+    template <class... Functions>
+    friend sluice_status bench(const sluice_bench_desc *, Variant<Functions> &...);
+
+    sluice_bench_variant described() noexcept {
+        return {name_, run, this, bytes, flops};
+    }
+
+    // The function is inlined in this loop, so a call of it costs nothing.
+    void repeat(uint64_t calls) {
+        for (; calls > 0; calls--) {
+            if constexpr (std::is_void_v<decltype(function_())>) {
+                function_();
+            } else {
+                keep(function_());
+            }
+        }
+    }
+
+#ifdef __cpp_exceptions
+    // An exception must not pass through the library, so it waits here.
+    static int32_t run(void *user, uint64_t calls) noexcept {
+        auto *self = static_cast<Variant *>(user);
+        try {
+            self->repeat(calls);
+            return 0;
+        } catch (...) {
+            self->thrown_ = std::current_exception();
+            return 1;
+        }
+    }
+    void rethrow() {
+        if (thrown_) {
+            std::rethrow_exception(std::exchange(thrown_, nullptr));
+        }
+    }
+    std::exception_ptr thrown_;
+#else
+    static int32_t run(void *user, uint64_t calls) noexcept {
+        static_cast<Variant *>(user)->repeat(calls);
+        return 0;
+    }
+    void rethrow() noexcept {}
+#endif
+
+    const char *name_;
+    Function function_;
+};
+
+// `sluice_bench` for these variants, each of which gets its results. `desc` may be null. What a
+// function throws ends the benchmark, and is thrown again here.
+template <class... Functions>
+sluice_status bench(const sluice_bench_desc *desc, Variant<Functions> &...variants) {
+    const sluice_bench_variant described[] = {variants.described()...};
+    sluice_perf *results[sizeof...(variants)] = {};
+    const sluice_status status = sluice_bench(desc, described, sizeof...(variants), results);
+    (variants.rethrow(), ...);
+    if (status == SLUICE_OK) {
+        std::size_t next = 0;
+        (variants.results.reset(results[next++]), ...);
+    }
+    return status;
+}
+#endif
 
 #ifdef __cpp_exceptions
 // A status other than SLUICE_OK, with the text of sluice_last_error.

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Internal,
     /// A file could not be read or written.
     Io,
+    /// A function of the host's asked to stop.
+    Cancelled,
 }
 
 /// A failure, with its cause and, where there is one, its cure.

@@ -49,8 +49,9 @@ mod transfer;
 
 pub use error::{Error, ErrorKind, Result};
 pub use perf::{
-    BASIC_EVENTS, CounterSample, EventInfo, EventKind, Measurement, Perf, PerfConfig, ReportFormat,
-    Samples, Scope, Series, list_events, report,
+    BASIC_EVENTS, BenchConfig, Comparison, CounterSample, EventInfo, EventKind, Loop, Measurement,
+    Perf, PerfConfig, ReportFormat, Samples, Scope, Series, Statistics, Variant, Verdict, bench,
+    compare, list_events, report, report_comparison,
 };
 pub use settings::{
     format_size, from_environment, parse_count, parse_output_path, parse_setting, parse_size,

@@ -24,7 +24,9 @@ const TOPICS: &[(&str, &str)] = &[
     ("sharing", ""),
     ("perf", "Measuring"),
     ("perf_results", ""),
+    ("perf_reports", ""),
     ("perf_events", ""),
+    ("perf_bench", "Benchmarks"),
     ("trace", "Traces"),
 ];
 
@@ -99,6 +101,10 @@ fn arrange(generated: &str, ffi: &Path) -> String {
             let (last, next) = (text.lines().last(), paragraph.lines().last());
             let is_listed = is_constant(last) && is_constant(next) && family(last) == family(next);
             text += &format!("{}{paragraph}\n", if is_listed { "" } else { "\n" });
+        }
+        // Macros have no counterpart in Rust.
+        if let Ok(macros) = std::fs::read_to_string(ffi.join(format!("{file}.h"))) {
+            text += &format!("\n{macros}");
         }
     }
     assert_eq!(paragraphs, [""; 0], "add their file to TOPICS");

@@ -33,7 +33,9 @@ mod matmul;
 #[cfg(feature = "vulkan")]
 mod model;
 mod perf;
+mod perf_bench;
 mod perf_events;
+mod perf_reports;
 mod perf_results;
 #[cfg(feature = "vulkan")]
 mod pinned;
@@ -55,4 +57,7 @@ pub use {
     adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, fetch::*, file::*,
     host::*, matmul::*, model::*, pinned::*, point::*, sharing::*, stream::*, transfer::*,
 };
-pub use {perf::*, perf_events::*, perf_results::*, status::*, trace::*, version::*};
+pub use {
+    perf::*, perf_bench::*, perf_events::*, perf_reports::*, perf_results::*, status::*, trace::*,
+    version::*,
+};

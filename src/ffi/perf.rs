@@ -3,21 +3,93 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
+use atomic_refcell::{AtomicRef, AtomicRefCell, AtomicRefMut};
+
 use super::pointers::{
-    self, Versioned, borrow_mut, destroy, non_zero, read_optional, required_text, text,
+    self, Versioned, borrow, destroy, non_zero, read_optional, required_text, text,
 };
-use super::status::{guard, sluice_status};
-use crate::error::error;
-use crate::{Perf, PerfConfig, Scope};
+use super::status::{SLUICE_OK, guard, sluice_status};
+use crate::error::{Error, Result, error};
+use crate::{Perf, PerfConfig, Scope, os};
 
 /// Counts the thread that creates the handle.
 pub const SLUICE_SCOPE_THREAD: u32 = 0;
 /// Counts every thread of the process, those made later too.
 pub const SLUICE_SCOPE_PROCESS: u32 = 1;
 
-/// Measures a region of code, run by run. It needs no Vulkan. One thread may use it at a time.
-/// Handles may nest and overlap.
-pub struct sluice_perf(pub(super) Perf);
+/// Measures a region of code, run by run. It needs no Vulkan. Handles may nest and overlap.
+///
+/// One thread may use it at a time. A call that meets another thread's is refused with
+/// `SLUICE_ERROR_INVALID_STATE`, unless both only read.
+pub struct sluice_perf(AtomicRefCell<Perf>);
+
+impl From<Perf> for sluice_perf {
+    fn from(perf: Perf) -> Self {
+        Self(perf.into())
+    }
+}
+
+#[cold]
+fn in_use<T>(_: T) -> Error {
+    error!(InvalidState, "another thread is using this handle; give each thread its own")
+}
+
+/// # Safety
+/// The header's contract.
+pub(super) unsafe fn reading<'a>(
+    perf: *const sluice_perf,
+    name: &str,
+) -> Result<AtomicRef<'a, Perf>> {
+    // SAFETY: the caller's contract.
+    unsafe { borrow(perf, name) }?.0.try_borrow().map_err(in_use)
+}
+
+/// # Safety
+/// The header's contract.
+unsafe fn changing<'a>(perf: *mut sluice_perf) -> Result<AtomicRefMut<'a, Perf>> {
+    // SAFETY: the caller's contract.
+    unsafe { borrow(perf, "perf") }?.0.try_borrow_mut().map_err(in_use)
+}
+
+/// A start or a stop. `quick` cannot panic, and so goes without the guard, which would add a tenth
+/// to the cost of a timer.
+///
+/// # Safety
+/// The header's contract.
+#[inline(always)]
+unsafe fn run_edge(
+    perf: *mut sluice_perf,
+    quick: impl FnOnce(&mut Perf) -> bool,
+    full: impl FnOnce(&mut Perf) -> Result<()>,
+) -> sluice_status {
+    #[inline(never)]
+    fn guarded(body: impl FnOnce() -> Result<()>) -> sluice_status {
+        guard(body)
+    }
+    // SAFETY: the caller's contract.
+    let Some(handle) = (unsafe { perf.as_ref() }) else {
+        // SAFETY: it is NULL, which this refuses.
+        return guarded(move || unsafe { borrow(perf, "perf") }.map(drop));
+    };
+    match handle.0.try_borrow_mut() {
+        Ok(mut perf) => {
+            if quick(&mut perf) {
+                SLUICE_OK
+            } else {
+                guarded(move || full(&mut perf))
+            }
+        }
+        Err(refusal) => guarded(move || Err(in_use(refusal))),
+    }
+}
+
+pub(super) fn scope_of(scope: u32) -> Result<Scope> {
+    match scope {
+        SLUICE_SCOPE_THREAD => Ok(Scope::Thread),
+        SLUICE_SCOPE_PROCESS => Ok(Scope::Process),
+        other => Err(error!(InvalidArgument, "{other} is none of SLUICE_SCOPE_...")),
+    }
+}
 
 #[repr(C)]
 pub struct sluice_perf_desc {
@@ -57,18 +129,12 @@ pub unsafe extern "C" fn sluice_perf_create(
         let config = PerfConfig {
             events: text(desc.events, "desc->events")?.map(str::to_owned),
             name: text(desc.name, "desc->name")?.map(str::to_owned),
-            scope: match desc.scope {
-                SLUICE_SCOPE_THREAD => Scope::Thread,
-                SLUICE_SCOPE_PROCESS => Scope::Process,
-                other => {
-                    return Err(error!(InvalidArgument, "{other} is none of SLUICE_SCOPE_..."));
-                }
-            },
+            scope: scope_of(desc.scope)?,
             warm_up_runs: desc.warm_up_runs,
             sample_interval: non_zero(desc.sample_interval_ns).map(Duration::from_nanos),
             most_samples: non_zero(desc.max_samples.try_into().unwrap_or(usize::MAX)),
         };
-        out.set_handle(sluice_perf(Perf::with_config(&config)?))
+        out.set_handle(Perf::with_config(&config)?.into())
     })
 }
 
@@ -76,14 +142,16 @@ pub unsafe extern "C" fn sluice_perf_create(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_perf_start(perf: *mut sluice_perf) -> sluice_status {
     // SAFETY: the header's contract.
-    guard(|| unsafe { borrow_mut(perf, "perf") }?.0.start())
+    unsafe { run_edge(perf, Perf::start_plain_timer, Perf::start_in_full) }
 }
 
 /// Ends the run, and keeps its values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_perf_stop(perf: *mut sluice_perf) -> sluice_status {
+    // First, so that the run's time leaves out the taking of the handle.
+    let end_ns = os::now_ns();
     // SAFETY: the header's contract.
-    guard(|| unsafe { borrow_mut(perf, "perf") }?.0.stop())
+    unsafe { run_edge(perf, |it| it.stop_plain_timer(end_ns), move |it| it.stop_in_full(end_ns)) }
 }
 
 /// Adds to a value of the host's own, for the run under way. It is then read as an event is.
@@ -95,7 +163,7 @@ pub unsafe extern "C" fn sluice_perf_add(
     amount: f64,
 ) -> sluice_status {
     // SAFETY: the header's contract.
-    guard(|| unsafe { borrow_mut(perf, "perf")?.0.add(required_text(name, "name")?, amount) })
+    guard(|| unsafe { changing(perf)?.add(required_text(name, "name")?, amount) })
 }
 
 /// Derives `numerator / denominator * scale` in each later run. It is then read as an event is.
@@ -110,7 +178,7 @@ pub unsafe extern "C" fn sluice_perf_define_rate(
 ) -> sluice_status {
     // SAFETY: the header's contract.
     guard(|| unsafe {
-        borrow_mut(perf, "perf")?.0.define_rate(
+        changing(perf)?.define_rate(
             required_text(name, "name")?,
             required_text(numerator, "numerator")?,
             required_text(denominator, "denominator")?,
@@ -123,7 +191,7 @@ pub unsafe extern "C" fn sluice_perf_define_rate(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_perf_reset(perf: *mut sluice_perf) -> sluice_status {
     // SAFETY: the header's contract.
-    guard(|| unsafe { borrow_mut(perf, "perf") }?.0.reset())
+    guard(|| unsafe { changing(perf) }?.reset())
 }
 
 /// Frees the handle and closes its counters.

@@ -9,13 +9,13 @@ use crate::{EventInfo, EventKind};
 
 /// The timer, or a total of Sluice's devices.
 pub const SLUICE_EVENT_SLUICE: u32 = 1;
-/// An event of the processor's, under the kernel's generic name.
+/// An event of the processor's, under the kernel's generic name or PAPI's.
 pub const SLUICE_EVENT_HARDWARE: u32 = 2;
 /// An event of the kernel's.
 pub const SLUICE_EVENT_SOFTWARE: u32 = 3;
 /// An event of the processor's caches, under the kernel's generic name.
 pub const SLUICE_EVENT_CACHE: u32 = 4;
-/// An event under a name that its PMU gives it.
+/// An event under a name that its PMU or its vendor gives it.
 pub const SLUICE_EVENT_PMU: u32 = 5;
 /// A tracepoint of the kernel's.
 pub const SLUICE_EVENT_TRACEPOINT: u32 = 6;

@@ -1,23 +1,14 @@
 //! Reading what a handle has measured.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 
-use super::perf::sluice_perf;
-use super::pointers::{self, Versioned, array, borrow, c_string, required_text, write_versioned};
+use super::perf::{reading, sluice_perf};
+use super::pointers::{self, Versioned, required_text, write_versioned};
 use super::status::{guard, sluice_status};
-use crate::error::{Result, error};
-use crate::{CounterSample, Measurement, ReportFormat, Samples};
+use crate::{CounterSample, Measurement, Samples, Statistics};
 
 /// Kernel mode is left out of the count, because it was not permitted.
 pub const SLUICE_PERF_USER_ONLY: u32 = 1;
-
-/// Aligned columns, for people.
-pub const SLUICE_REPORT_TABLE: u32 = 0;
-/// A header, and a row for each counter of each region.
-pub const SLUICE_REPORT_CSV: u32 = 1;
-/// One object, which has every run's value too.
-pub const SLUICE_REPORT_JSON: u32 = 2;
 
 /// A counter's statistics over the runs in which it had a value.
 #[repr(C)]
@@ -30,12 +21,17 @@ pub struct sluice_perf_stats {
     pub mean: f64,
     pub stdev: f64,
     pub min: f64,
-    /// Of the first 65,536 runs.
+    /// Exact for up to 65,536 runs, and within 0.1% for more.
     pub median: f64,
     pub max: f64,
     /// The mean share of a run in which it was really counted. Below 1, events took turns on the
     /// CPU's counters, and the values have been scaled to the whole run.
     pub counted_share: f64,
+    /// The 90th and 99th percentiles, as exact as the median.
+    pub p90: f64,
+    pub p99: f64,
+    /// The number of calls in each run of `sluice_bench`, whose figures are for one call. Else 0.
+    pub calls_per_run: u64,
 }
 
 // SAFETY: numbers, after the size.
@@ -49,16 +45,6 @@ pub struct sluice_perf_sample {
     pub begin_ns: u64,
     pub end_ns: u64,
     pub value: f64,
-}
-
-/// # Safety
-/// The header's contract.
-unsafe fn measurement<'a>(
-    perf: *const sluice_perf,
-    name: *const c_char,
-) -> Result<Measurement<'a>> {
-    // SAFETY: the caller's contract.
-    unsafe { borrow(perf, "perf")?.0.measurement(required_text(name, "name")?) }
 }
 
 /// Gives the mean and the sample standard deviation (N - 1) of an event, a value of the
@@ -76,7 +62,8 @@ pub unsafe extern "C" fn sluice_perf_counter(
 ) -> sluice_status {
     // SAFETY: the header's contract.
     guard(|| unsafe {
-        let (mean, series) = (pointers::out(mean, "mean")?, measurement(perf, name)?.series);
+        let (mean, perf) = (pointers::out(mean, "mean")?, reading(perf, "perf")?);
+        let series = perf.counter(required_text(name, "name")?)?;
         mean.set(series.mean())?;
         pointers::out(stdev, "stdev").map_or(Ok(()), |stdev| stdev.set(series.stdev()))
     })
@@ -94,7 +81,8 @@ pub unsafe extern "C" fn sluice_perf_values(
     // SAFETY: the header's contract.
     guard(|| unsafe {
         let (values, count) = (pointers::out(values, "values")?, pointers::out(count, "count")?);
-        let kept = measurement(perf, name)?.series.values();
+        let perf = reading(perf, "perf")?;
+        let kept = perf.counter(required_text(name, "name")?)?.values();
         values.set(kept.as_ptr())?;
         count.set(kept.len())
     })
@@ -198,17 +186,23 @@ pub unsafe extern "C" fn sluice_perf_get_stats(
     // SAFETY: the header's contract.
     guard(|| unsafe {
         pointers::struct_size(stats, "stats")?;
-        let Measurement { series, counted_share, is_user_only } = measurement(perf, name)?;
+        let perf = reading(perf, "perf")?;
+        let Measurement { series, counted_share, is_user_only, .. } =
+            perf.measurement(required_text(name, "name")?)?;
+        let Statistics { count, mean, stdev, min, median, p90, p99, max } = series.statistics();
         let found = sluice_perf_stats {
             struct_size: 0,
             flags: if is_user_only { SLUICE_PERF_USER_ONLY } else { 0 },
-            count: series.count(),
-            mean: series.mean(),
-            stdev: series.stdev(),
-            min: series.min(),
-            median: series.median(),
-            max: series.max(),
+            count,
+            mean,
+            stdev,
+            min,
+            median,
+            max,
             counted_share,
+            p90,
+            p99,
+            calls_per_run: perf.calls_per_run().unwrap_or(0),
         };
         write_versioned(stats, "stats", found)
     })
@@ -242,42 +236,8 @@ pub unsafe extern "C" fn sluice_perf_samples(
             (found.kept.len(), found.dropped)
         };
         let (kept, lost) =
-            borrow(perf, "perf")?.0.with_samples(required_text(name, "name")?, copy)?;
+            reading(perf, "perf")?.with_samples(required_text(name, "name")?, copy)?;
         count.set(if capacity == 0 { kept } else { kept.min(capacity) })?;
         pointers::out(dropped, "dropped").map_or(Ok(()), |dropped| dropped.set(lost))
-    })
-}
-
-/// Reports every counter of `count` handles, in one of `SLUICE_REPORT_...`. A counter without a
-/// value has the reason instead. The text is Sluice's, and is valid until this thread's next report.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sluice_perf_report(
-    perfs: *const *mut sluice_perf,
-    count: usize,
-    format: u32,
-    text: *mut *const c_char,
-) -> sluice_status {
-    thread_local! {
-        static LAST_REPORT: RefCell<CString> = RefCell::default();
-    }
-    // SAFETY: the header's contract.
-    guard(|| unsafe {
-        let text = pointers::out(text, "text")?;
-        let format = match format {
-            SLUICE_REPORT_TABLE => ReportFormat::Table,
-            SLUICE_REPORT_CSV => ReportFormat::Csv,
-            SLUICE_REPORT_JSON => ReportFormat::Json,
-            _ => return Err(error!(InvalidArgument, "{format} is none of SLUICE_REPORT_...")),
-        };
-        let handle = |&perf: &*mut sluice_perf| Ok(&borrow(perf, "perfs[i]")?.0);
-        let regions =
-            array(perfs, count, "perfs")?.iter().map(handle).collect::<Result<Vec<_>>>()?;
-        let mut report = Some(c_string(&crate::report(&regions, format)?));
-        let kept = LAST_REPORT.try_with(|last| {
-            last.replace(report.take().unwrap_or_default());
-            last.borrow().as_ptr()
-        });
-        // An exit handler finds the variable gone, and is where many hosts report.
-        text.set(kept.unwrap_or_else(|_| report.unwrap_or_default().into_raw()))
     })
 }

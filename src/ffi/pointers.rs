@@ -30,11 +30,6 @@ pub(super) unsafe fn borrow<'a, T>(pointer: *const T, name: &str) -> Result<&'a 
     Ok(unsafe { non_null(pointer, name)?.as_ref() })
 }
 
-pub(super) unsafe fn borrow_mut<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut T> {
-    // SAFETY: the module's contract, and the header allows one thread at a time here.
-    Ok(unsafe { non_null(pointer, name)?.as_mut() })
-}
-
 /// The value, or its default for null.
 pub(super) unsafe fn optional<T: Copy + Default>(pointer: *const T) -> T {
     // SAFETY: the module's contract.

@@ -35,6 +35,8 @@ pub const SLUICE_ERROR_DEVICE_FAILED: sluice_status = 9;
 pub const SLUICE_ERROR_INTERNAL: sluice_status = 10;
 /// A file could not be read or written.
 pub const SLUICE_ERROR_IO: sluice_status = 11;
+/// A function of the host's asked to stop.
+pub const SLUICE_ERROR_CANCELLED: sluice_status = 12;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -70,5 +72,6 @@ fn keep_failure(failure: Error) -> sluice_status {
         ErrorKind::DeviceFailed => SLUICE_ERROR_DEVICE_FAILED,
         ErrorKind::Internal => SLUICE_ERROR_INTERNAL,
         ErrorKind::Io => SLUICE_ERROR_IO,
+        ErrorKind::Cancelled => SLUICE_ERROR_CANCELLED,
     }
 }

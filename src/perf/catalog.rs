@@ -1,7 +1,7 @@
 //! The events that have names on this machine, and whether each can be counted.
 
-use super::counter::{Counters, Scope};
-use super::event::{Event, Generic, Machine, TIMER, TOTALS, generic_events};
+use super::counter::{Claim, Counters, Scope};
+use super::event::{Event, Generic, Machine, TIMER, TOTALS, generic_events, preset_names};
 
 /// Where an event comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,13 +9,13 @@ use super::event::{Event, Generic, Machine, TIMER, TOTALS, generic_events};
 pub enum EventKind {
     /// The timer, or a total of Sluice's devices.
     Sluice,
-    /// The processor, under the kernel's generic name.
+    /// The processor, under the kernel's generic name or PAPI's.
     Hardware,
     /// The kernel.
     Software,
     /// The processor's caches, under the kernel's generic name.
     Cache,
-    /// A PMU, under a name of its own.
+    /// A PMU, under the kernel's or its vendor's name.
     Pmu,
     /// A tracepoint of the kernel's.
     Tracepoint,
@@ -34,7 +34,8 @@ pub struct EventInfo {
 }
 
 fn obstacle(name: &str) -> Option<String> {
-    let opened = Event::parse(name).and_then(|event| Counters::open(&[event], Scope::Thread, None));
+    let open = |event| Counters::open(&[event], Scope::Thread, Claim::Shared, None);
+    let opened = Event::parse(name).and_then(open);
     opened.map_or_else(|cause| Some(cause.to_string()), |(_, mut opened)| opened.pop()?.err())
 }
 
@@ -55,8 +56,14 @@ pub fn list_events() -> Vec<EventInfo> {
         aliases.map(move |alias| (format!("{}/{alias}/", pmu.name), EventKind::Pmu))
     });
     let timer = EventInfo { name: TIMER.into(), kind: EventKind::Sluice, unavailable: None };
-    let tried = own.chain(generic).chain(of_pmus);
+    let presets = preset_names().map(|name| (name, EventKind::Hardware));
+    let tried = own.chain(generic).chain(presets).chain(of_pmus);
     let tried = tried.map(|(name, kind)| EventInfo { unavailable: obstacle(&name), name, kind });
+
+    // There are hundreds, so they are listed only where the cores count at all, and not tried.
+    let vendors = if obstacle("cycles").is_none() { machine.vendor_names() } else { Vec::new() };
+    let vendors =
+        vendors.into_iter().map(|name| EventInfo { name, kind: EventKind::Pmu, unavailable: None });
 
     // Closing a tracepoint takes tens of milliseconds, and there are thousands.
     let mut answers = [None, None];
@@ -67,5 +74,5 @@ pub fn list_events() -> Vec<EventInfo> {
         let unavailable = answer.get_or_insert_with(|| obstacle(&name)).clone();
         EventInfo { name, kind: EventKind::Tracepoint, unavailable }
     });
-    [timer].into_iter().chain(tried).chain(tracepoints).collect()
+    [timer].into_iter().chain(tried).chain(vendors).chain(tracepoints).collect()
 }

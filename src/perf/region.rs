@@ -4,9 +4,9 @@ use std::ffi::CString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::counter::{Counters, Edge, Reading, Scope};
-use super::event::{BASIC_EVENTS, Event, TIMER, Target, split_list};
-use super::rates;
+use super::counter::{Claim, Counters, Edge, Reading, Scope};
+use super::event::TIMER;
+use super::event_list::parse_events;
 use super::results::{Measurement, Origin, Results};
 use super::sampler::{Sampler, Samples, Track};
 use super::series::Series;
@@ -23,7 +23,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(86_400);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PerfConfig {
-    /// A comma-separated list in `perf stat`'s spelling. `None` gives [`BASIC_EVENTS`].
+    /// A comma-separated list in `perf stat`'s spelling. `None` gives [`BASIC_EVENTS`](crate::BASIC_EVENTS).
     pub events: Option<String>,
     /// The region's name in reports and traces. The default is `region`.
     pub name: Option<String>,
@@ -49,7 +49,25 @@ pub struct Perf {
     at_start: Vec<Reading>,
     at_stop: Vec<Reading>,
     sampler: Option<Sampler>,
+    source: Source,
     pub(super) results: Results,
+}
+
+/// Where a handle's runs come from.
+#[derive(Clone, Copy)]
+enum Source {
+    StartAndStop,
+    /// A benchmark or a saved report. No run can be added.
+    Finished(Option<BenchRuns>),
+}
+
+/// What the runs of a benchmark's variant were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(super) struct BenchRuns {
+    /// Variants that have the same number took turns, run by run.
+    pub id: u64,
+    /// The number of calls in a run.
+    pub calls: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -67,28 +85,9 @@ impl Run {
     }
 }
 
-fn parse_events(list: Option<&str>) -> Result<Vec<Event>> {
-    let items = list.map_or_else(
-        || Ok(BASIC_EVENTS.map(String::from).into()),
-        |list| split_list(&rates::without_slashes(list)),
-    )?;
-    let mut events: Vec<Event> = Vec::new();
-    for name in items.iter().flat_map(|item| rates::terms_of(item)) {
-        let event = Event::parse(&name)?;
-        if event.target != Target::Timer && !events.contains(&event) {
-            events.push(event);
-        }
-    }
-    for (index, label) in
-        events.iter().enumerate().filter_map(|(i, e)| Some((i, e.label.as_ref()?)))
-    {
-        let is_alias = Event::parse(label)
-            .is_ok_and(|event| matches!(event.target, Target::Alias(_) | Target::Raw(_)));
-        let is_free =
-            is_alias && events[..index].iter().all(|earlier| earlier.label.as_ref() != Some(label));
-        ensure!(is_free, InvalidArgument, "the name {label} is another event's; choose another");
-    }
-    Ok(events)
+pub(super) fn region_name(name: Option<&str>) -> Result<CString> {
+    CString::new(name.filter(|name| !name.is_empty()).unwrap_or("region"))
+        .map_err(|_| error!(InvalidArgument, "the region's name has a NUL in it"))
 }
 
 impl Perf {
@@ -103,10 +102,7 @@ impl Perf {
     /// An event that this machine cannot count is no error here; reading it is.
     pub fn with_config(config: &PerfConfig) -> Result<Self> {
         let events = parse_events(config.events.as_deref())?;
-        let name = CString::new(
-            config.name.as_deref().filter(|name| !name.is_empty()).unwrap_or("region"),
-        )
-        .map_err(|_| error!(InvalidArgument, "the region's name has a NUL in it"))?;
+        let name = region_name(config.name.as_deref())?;
         if let Some(interval) = config.sample_interval {
             ensure!(
                 (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval),
@@ -117,7 +113,7 @@ impl Perf {
         trace::start_from_environment()?;
         let sampler = config.sample_interval.map(Sampler::spawn).transpose()?;
         let left_out = sampler.as_ref().map(|sampler| sampler.thread_number);
-        let (counters, opened) = Counters::open(&events, config.scope, left_out)?;
+        let (counters, opened) = Counters::open(&events, config.scope, Claim::Shared, left_out)?;
         let mut perf = Self {
             process: Process::current(),
             name,
@@ -129,6 +125,7 @@ impl Perf {
             at_stop: counters.snapshot(),
             counters: Arc::new(counters),
             sampler,
+            source: Source::StartAndStop,
             results: Results::new(events.into_iter().zip(opened)),
         };
         perf.assign_sampler(config.most_samples.unwrap_or(DEFAULT_MOST_SAMPLES))?;
@@ -137,6 +134,46 @@ impl Perf {
         os::now_ns();
         perf.counters.read(Edge::Stop, &mut perf.at_stop);
         Ok(perf)
+    }
+
+    /// A handle that only has results, and so holds no counter.
+    pub(super) fn finished(name: CString, results: Results, bench: Option<BenchRuns>) -> Self {
+        Self {
+            process: Process::current(),
+            name,
+            thread: os::thread_number(),
+            running: None,
+            warm_up_runs: 0,
+            warm_up_left: 0,
+            counters: Arc::new(Counters::empty(Scope::Thread, Claim::Shared, 0)),
+            at_start: Vec::new(),
+            at_stop: Vec::new(),
+            sampler: None,
+            source: Source::Finished(bench),
+            results,
+        }
+    }
+
+    pub(super) fn bench(&self) -> Option<BenchRuns> {
+        match self.source {
+            Source::StartAndStop => None,
+            Source::Finished(bench) => bench,
+        }
+    }
+
+    /// The number of calls in each run, if the runs are a benchmark's.
+    pub fn calls_per_run(&self) -> Option<u64> {
+        self.bench().map(|bench| bench.calls)
+    }
+
+    #[inline]
+    fn check_can_run(&self) -> Result<()> {
+        ensure!(
+            matches!(self.source, Source::StartAndStop),
+            InvalidState,
+            "this handle has the results of a benchmark or a saved report, and can only be read"
+        );
+        self.process.check()
     }
 
     fn assign_sampler(&self, most_kept: usize) -> Result<()> {
@@ -166,11 +203,17 @@ impl Perf {
     /// Begins a run.
     #[inline]
     pub fn start(&mut self) -> Result<()> {
-        if self.is_plain_timer() && self.running.is_none() && !trace::is_on() {
+        if self.start_plain_timer() { Ok(()) } else { self.start_in_full() }
+    }
+
+    /// Begins a run if that takes only a read of the clock, and says whether it did. It cannot panic.
+    #[inline(always)]
+    pub(crate) fn start_plain_timer(&mut self) -> bool {
+        let is_plain = self.is_plain_timer() && self.running.is_none() && !trace::is_on();
+        if is_plain {
             self.running = Some(Run { begin_ns: os::now_ns(), span: None });
-            return Ok(());
         }
-        self.start_in_full()
+        is_plain
     }
 
     /// Whether a run is only two clock reads, beside which the rest would take as long again.
@@ -179,12 +222,13 @@ impl Perf {
         self.results.quantities.len() == 1
             && self.sampler.is_none()
             && self.warm_up_left == 0
+            && matches!(self.source, Source::StartAndStop)
             && self.process.is_current()
     }
 
     #[inline(never)]
-    fn start_in_full(&mut self) -> Result<()> {
-        self.process.check()?;
+    pub(crate) fn start_in_full(&mut self) -> Result<()> {
+        self.check_can_run()?;
         ensure!(
             self.running.is_none(),
             InvalidState,
@@ -210,27 +254,40 @@ impl Perf {
     #[inline]
     pub fn stop(&mut self) -> Result<()> {
         let end_ns = os::now_ns();
-        if let Some(run @ Run { span: None, .. }) = self.running
-            && self.is_plain_timer()
-        {
-            self.running = None;
-            self.results.end_run(run.seconds_until(end_ns), &[], &[], true);
-            return Ok(());
-        }
-        self.stop_in_full(end_ns)
+        if self.stop_plain_timer(end_ns) { Ok(()) } else { self.stop_in_full(end_ns) }
     }
 
+    /// As `start_plain_timer`, for the run's end.
+    #[inline(always)]
+    pub(crate) fn stop_plain_timer(&mut self, end_ns: u64) -> bool {
+        let Some(run @ Run { span: None, .. }) = self.running else { return false };
+        let is_plain = run.begin_ns <= end_ns
+            && self.is_plain_timer()
+            && self.results.try_end_timer_run(run.seconds_until(end_ns));
+        if is_plain {
+            self.running = None;
+        }
+        is_plain
+    }
+
+    /// The caller may have read `end_ns` before it had the handle to itself.
     #[inline(never)]
-    fn stop_in_full(&mut self, mut end_ns: u64) -> Result<()> {
+    pub(crate) fn stop_in_full(&mut self, mut end_ns: u64) -> Result<()> {
         self.process.check()?;
-        let run = self.running.take();
-        let run = run.ok_or_else(|| error!(InvalidState, "no run has been started"))?;
+        let run = self.running.ok_or_else(|| error!(InvalidState, "no run has been started"))?;
+        ensure!(
+            run.begin_ns <= end_ns,
+            InvalidState,
+            "another thread started a run during this stop; give each thread its own handle"
+        );
+        self.running = None;
         match &self.sampler {
             Some(sampler) => end_ns = sampler.stop(&mut self.at_stop),
             None => self.counters.read(Edge::Stop, &mut self.at_stop),
         }
         let seconds = run.seconds_until(end_ns);
-        self.results.end_run(seconds, &self.at_start, &self.at_stop, self.warm_up_left == 0);
+        let (from, to) = (&self.at_start, &self.at_stop);
+        self.results.end_run(seconds, |_, counter| counter.rise(from, to), self.warm_up_left == 0);
         self.warm_up_left = self.warm_up_left.saturating_sub(1);
         if run.span.is_some() {
             self.end_span(run, end_ns);
@@ -286,13 +343,13 @@ impl Perf {
         denominator: &str,
         scale: f64,
     ) -> Result<()> {
-        self.process.check()?;
+        self.check_can_run()?;
         self.results.define_rate(name, [numerator, denominator], scale)
     }
 
     /// Forgets all runs and samples.
     pub fn reset(&mut self) -> Result<()> {
-        self.process.check()?;
+        self.check_can_run()?;
         ensure!(self.running.is_none(), InvalidState, "a run is under way; stop it first");
         self.results.reset();
         self.sampler.iter().for_each(Sampler::reset);
@@ -376,5 +433,21 @@ impl Drop for Perf {
             self.running.into_iter().for_each(|run| self.end_span(run, os::now_ns()));
             trace::flush_all();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stop_that_read_the_clock_before_the_start_leaves_the_run_under_way() {
+        let mut perf = Perf::new(Some("")).unwrap();
+        let too_early = os::now_ns() - 1;
+        perf.start().unwrap();
+        assert!(!perf.stop_plain_timer(too_early));
+        assert!(perf.stop_in_full(too_early).unwrap_err().to_string().contains("another thread"));
+        perf.stop().unwrap();
+        assert_eq!(perf.timer().unwrap().count(), 1);
     }
 }

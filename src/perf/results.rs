@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use super::counter::{Opened, Reading, Rise};
+use super::counter::{Counter, Opened, Rise};
 use super::event::{Event, Machine, TIMER, Target, nearest, squashed};
 use super::rates;
 use super::series::Series;
@@ -10,18 +10,22 @@ use crate::ErrorKind;
 use crate::error::{Result, ensure, error};
 
 /// Bounds a handle's memory, should a host make up a name for each run.
-const MOST_QUANTITIES: usize = 1024;
+pub(super) const MOST_QUANTITIES: usize = 1024;
 
 /// One quantity over a handle's runs.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Measurement<'a> {
+    /// Its name in reports.
+    pub name: &'a str,
     /// Its values. Runs in which it had none are left out.
     pub series: &'a Series,
     /// The mean share of a run in which it was really counted. The values are scaled to the whole.
     pub counted_share: f64,
     /// Whether kernel mode is left out because it was not permitted.
     pub is_user_only: bool,
+    /// What it counts on this CPU, where its name does not say.
+    pub meaning: Option<&'a str>,
 }
 
 pub(super) struct Quantity {
@@ -32,6 +36,8 @@ pub(super) struct Quantity {
     pub latest: Result<Rise, &'static str>,
     series: Series,
     share_sum: f64,
+    is_user_only: bool,
+    meaning: Option<String>,
 }
 
 pub(super) enum Origin {
@@ -45,6 +51,16 @@ pub(super) enum Origin {
         denominator: usize,
         scale: f64,
     },
+    /// From a report, with the event that it is named after, and the reason if it had no value.
+    Saved(Option<Event>, Option<String>),
+}
+
+/// What a report says of a quantity that had values.
+pub(super) struct Saved {
+    pub series: Series,
+    pub counted_share: f64,
+    pub is_user_only: bool,
+    pub meaning: Option<String>,
 }
 
 pub(super) struct Results {
@@ -55,6 +71,39 @@ pub(super) struct Results {
 }
 
 impl Quantity {
+    fn new(name: &str, origin: Origin) -> Self {
+        Self {
+            name: name.to_owned(),
+            c_name: CString::new(name).unwrap_or_default(),
+            origin,
+            latest: Err("it came after the last run"),
+            series: Series::default(),
+            share_sum: 0.0,
+            is_user_only: false,
+            meaning: None,
+        }
+    }
+
+    pub fn saved(name: &str, saved: Result<Saved, String>) -> Self {
+        let event = Event::parse(name).ok();
+        match saved {
+            Err(reason) => Self::new(name, Origin::Saved(event, Some(reason))),
+            Ok(Saved { series, counted_share, is_user_only, meaning }) => {
+                let (share_sum, rest) =
+                    (counted_share, Self::new(name, Origin::Saved(event, None)));
+                Self { series, share_sum, is_user_only, meaning, ..rest }
+            }
+        }
+    }
+
+    fn event(&self) -> Option<&Event> {
+        match &self.origin {
+            Origin::Event(event, _) => Some(event),
+            Origin::Saved(event, _) => event.as_ref(),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     fn end_run(&mut self, rise: Result<Rise, &'static str>, is_kept: bool) {
         self.latest = rise;
@@ -81,15 +130,25 @@ impl Results {
         results
     }
 
+    /// `quantities` starts with the timer.
+    pub fn saved(quantities: Vec<Quantity>) -> Self {
+        Self { quantities, has_new_value: false }
+    }
+
     fn push(&mut self, name: &str, origin: Origin) -> usize {
-        self.quantities.push(Quantity {
-            name: name.to_owned(),
-            c_name: CString::new(name).unwrap_or_default(),
-            origin,
-            latest: Err("it came after the last run"),
-            series: Series::default(),
-            share_sum: 0.0,
-        });
+        let (is_user_only, meaning) = match origin {
+            Origin::Event(_, Ok(ref counter)) => (counter.is_user_only, counter.meaning.clone()),
+            Origin::Rate { numerator, denominator, .. } => {
+                let terms @ [above, below] =
+                    [numerator, denominator].map(|at| &self.quantities[at]);
+                let meaning = terms.iter().any(|term| term.meaning.is_some()).then(|| {
+                    terms.map(|term| &**term.meaning.as_ref().unwrap_or(&term.name)).join(" / ")
+                });
+                (above.is_user_only || below.is_user_only, meaning)
+            }
+            _ => (false, None),
+        };
+        self.quantities.push(Quantity { is_user_only, meaning, ..Quantity::new(name, origin) });
         self.quantities.len() - 1
     }
 
@@ -118,12 +177,12 @@ impl Results {
     }
 
     /// Allocates nothing if the name is spelled as it was at first.
-    fn position(&self, name: &str) -> Option<usize> {
+    pub fn position(&self, name: &str) -> Option<usize> {
         let mut all = self.quantities.iter();
         all.clone().position(|known| known.name.eq_ignore_ascii_case(name.trim())).or_else(|| {
             let (event, name) = (Event::parse(name).ok(), squashed(name));
-            all.position(|known| match (&known.origin, &event) {
-                (Origin::Event(known, _), Some(event)) if known.is_same_as(event) => true,
+            all.position(|known| match (known.event(), &event) {
+                (Some(known), Some(event)) if known.is_same_as(event) => true,
                 _ => squashed(&known.name) == name,
             })
         })
@@ -131,18 +190,17 @@ impl Results {
 
     /// As `position`, where `cycles` also finds `cycles:u` if that is the only one.
     pub fn find(&self, name: &str) -> Result<usize> {
+        if let Some(found) = self.position(name) {
+            return Ok(found);
+        }
         let event = Event::parse(name);
-        let has_target = |known: &Quantity| match (&known.origin, &event) {
-            (Origin::Event(known, _), Ok(event)) => {
-                event.modes.is_none() && known.target == event.target
-            }
+        let has_target = |known: &Quantity| match (known.event(), &event) {
+            (Some(known), Ok(event)) => event.modes.is_none() && known.target == event.target,
             _ => false,
         };
         let alike: Vec<_> =
             (0..self.quantities.len()).filter(|&at| has_target(&self.quantities[at])).collect();
-        if let Some(found) =
-            self.position(name).or(alike.first().copied().filter(|_| alike.len() == 1))
-        {
+        if let [found] = alike[..] {
             return Ok(found);
         }
         let name = name.trim();
@@ -235,17 +293,22 @@ impl Results {
         Ok(())
     }
 
-    /// Works out a run's values, and stores them if it is `kept`.
-    #[inline]
-    pub fn end_run(&mut self, seconds: f64, from: &[Reading], to: &[Reading], is_kept: bool) {
-        self.quantities[0].end_run(Ok(whole(seconds)), is_kept);
-        if self.quantities.len() > 1 {
-            self.end_counters_run(from, to, is_kept);
-        }
+    /// `end_run` for a handle that has only the timer, unless its statistics have work to do.
+    #[inline(always)]
+    pub fn try_end_timer_run(&mut self, seconds: f64) -> bool {
+        let timer = self.quantities.first_mut().filter(|timer| timer.series.has_room());
+        timer.map(|timer| timer.series.append(seconds)).is_some()
     }
 
-    #[inline(never)]
-    fn end_counters_run(&mut self, from: &[Reading], to: &[Reading], is_kept: bool) {
+    /// Works out a run's values, and stores them if it `is_kept`. `rise_of` gets an event's place
+    /// in the list that the results were made from.
+    pub fn end_run(
+        &mut self,
+        seconds: f64,
+        rise_of: impl Fn(usize, &Counter) -> Result<Rise, &'static str>,
+        is_kept: bool,
+    ) {
+        self.quantities[0].end_run(Ok(whole(seconds)), is_kept);
         if self.has_new_value {
             self.settle();
         }
@@ -253,8 +316,8 @@ impl Results {
             let (earlier, rest) = self.quantities.split_at_mut(index);
             let quantity = &mut rest[0];
             let rise = match &mut quantity.origin {
-                Origin::Event(_, Ok(counter)) => counter.rise(from, to),
-                Origin::Timer | Origin::Event(_, Err(_)) => continue,
+                Origin::Event(_, Ok(counter)) => rise_of(index - 1, counter),
+                Origin::Timer | Origin::Event(_, Err(_)) | Origin::Saved(..) => continue,
                 Origin::Host(sum) => sum.take().map(whole).ok_or("no run has added to it"),
                 &mut Origin::Rate { numerator, denominator, scale } => {
                     quotient(earlier[numerator].latest, earlier[denominator].latest, scale)
@@ -279,7 +342,9 @@ impl Results {
     pub fn obstacle(&self, index: usize) -> Option<(&str, &str)> {
         let quantity = &self.quantities[index];
         match quantity.origin {
-            Origin::Event(_, Err(ref reason)) => Some((&quantity.name, reason)),
+            Origin::Event(_, Err(ref reason)) | Origin::Saved(_, Some(ref reason)) => {
+                Some((&quantity.name, reason))
+            }
             Origin::Rate { numerator, denominator, .. } => {
                 self.obstacle(numerator).or_else(|| self.obstacle(denominator))
             }
@@ -289,7 +354,8 @@ impl Results {
 
     /// The error is the reason and its cure.
     pub fn measurement(&self, index: usize) -> Result<Measurement<'_>, String> {
-        let Quantity { series, latest, share_sum, .. } = &self.quantities[index];
+        let Quantity { name, series, latest, share_sum, is_user_only, meaning, .. } =
+            &self.quantities[index];
         if let Some((_, reason)) = self.obstacle(index) {
             return Err(reason.to_owned());
         }
@@ -306,28 +372,16 @@ impl Results {
                 _ => latest.err().unwrap_or_default().to_owned(),
             });
         }
-        let counted_share = share_sum / self.runs_sharing(index) as f64;
-        Ok(Measurement { series, counted_share, is_user_only: self.is_user_only(index) })
-    }
-
-    /// A run in which an event had no turn is part of the time in which it was not counted.
-    fn runs_sharing(&self, index: usize) -> u64 {
-        let quantity = &self.quantities[index];
-        if matches!(quantity.origin, Origin::Event(..)) {
-            self.runs()
-        } else {
-            quantity.series.count()
-        }
-    }
-
-    fn is_user_only(&self, index: usize) -> bool {
-        match self.quantities[index].origin {
-            Origin::Event(_, Ok(ref counter)) => counter.is_user_only,
-            Origin::Rate { numerator, denominator, .. } => {
-                self.is_user_only(numerator) || self.is_user_only(denominator)
-            }
-            _ => false,
-        }
+        let counted_share = match self.quantities[index].origin {
+            Origin::Timer => 1.0,
+            // A run in which it had no turn is part of the time in which it was not counted.
+            Origin::Event(..) => share_sum / self.runs() as f64,
+            // A report has the mean in place of the sum.
+            Origin::Saved(..) => *share_sum,
+            Origin::Host(_) | Origin::Rate { .. } => share_sum / series.count() as f64,
+        };
+        let (is_user_only, meaning) = (*is_user_only, meaning.as_deref());
+        Ok(Measurement { name, series, counted_share, is_user_only, meaning })
     }
 }
 

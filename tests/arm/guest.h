@@ -26,6 +26,7 @@ void the_process_is_counted_without_the_sampler(void);
 
 void events_take_turns_and_are_scaled(void);
 void an_event_with_no_turn_is_no_zero(void);
+void a_benchmark_counts_them_all_exactly(void);
 
 void user_space_reads_make_no_system_call(void);
 void user_space_reads_agree_with_the_kernels(void);

@@ -18,6 +18,7 @@ static const struct {
     TEST(the_process_is_counted_without_the_sampler),
     TEST(events_take_turns_and_are_scaled),
     TEST(an_event_with_no_turn_is_no_zero),
+    TEST(a_benchmark_counts_them_all_exactly),
     TEST(user_space_reads_make_no_system_call),
     TEST(user_space_reads_agree_with_the_kernels),
     TEST(user_space_reads_survive_taking_turns),

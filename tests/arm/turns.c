@@ -11,14 +11,19 @@ static const char *copy(int index) {
 }
 
 // Copies of one event under different names, since QEMU has so few.
-static sluice_perf *new_copies(void) {
-    char events[COPIES * 100], *end = events, terms[40];
+static const char *list_copies(char events[COPIES * 100]) {
+    char *end = events, terms[40];
     for (int i = 0; i < COPIES; i++) {
         snprintf(terms, sizeof terms, "event=0x8,name=%s", copy(i));
         end += sprintf(end, "%s,", on_pmu(terms));
     }
     sprintf(end, "page-faults");
-    return new_perf(events);
+    return events;
+}
+
+static sluice_perf *new_copies(void) {
+    char events[COPIES * 100];
+    return new_perf(list_copies(events));
 }
 
 void events_take_turns_and_are_scaled(void) {
@@ -58,4 +63,27 @@ void an_event_with_no_turn_is_no_zero(void) {
     }
     CHECK(counted >= COUNTERS && counted < COPIES);
     sluice_perf_destroy(perf);
+}
+
+static int32_t count_down(void *user, uint64_t calls) {
+    (void)user;
+    // Two instructions for each call. With no calls, the loop still runs once.
+    __asm__ volatile("1: subs %0, %0, #1\n b.hs 1b" : "+r"(calls) : : "cc");
+    return 0;
+}
+
+// Another handle wants all the counters meanwhile.
+void a_benchmark_counts_them_all_exactly(void) {
+    char events[COPIES * 100];
+    const sluice_bench_desc desc = {
+        .struct_size = sizeof desc, .events = list_copies(events), .seconds = 0.02};
+    sluice_perf *other = new_copies(), *perf;
+    OK(sluice_bench(&desc, &(sluice_bench_variant){.function = count_down}, 1, &perf));
+    for (int i = 0; i < COPIES; i++) {
+        const sluice_perf_stats stats = statistics(perf, copy(i));
+        EQUAL(stats.median, 2);
+        EQUAL(stats.counted_share, 1);
+    }
+    sluice_perf_destroy(perf);
+    sluice_perf_destroy(other);
 }

@@ -55,6 +55,26 @@ void a_region_is_one_run() {
     CHECK(stats.count == 2);
 }
 
+void variants_get_their_own_results() {
+    auto desc = sluice::sized<sluice_bench_desc>();
+    desc.seconds = 0.01;
+    std::vector<int> numbers(100, 1);
+    sluice::Variant copy("copy", [&] { return numbers; });
+    sluice::Variant square("square", [] {
+        double number = 3;
+        sluice::hide(number);
+        sluice::keep(number * number);
+    });
+    copy.bytes = 400;
+    OK(sluice::bench(&desc, copy, square));
+    double mean;
+    OK(sluice_perf_counter(copy.results, "bytes", &mean, nullptr));
+    CHECK(mean == 400);
+    OK(sluice_perf_timer(square.results, &mean, nullptr));
+    FAILS(sluice_perf_counter(square.results, "GB/s", &mean, nullptr), SLUICE_ERROR_NOT_ENABLED,
+          "bytes");
+}
+
 void bytes_go_there_and_back() {
     const std::string sent = "through the GPU";
     std::string back(sent.size(), ' ');
@@ -108,6 +128,17 @@ void a_failure_can_be_thrown() {
     }
     fail("nothing was thrown", __FILE__, __LINE__);
 }
+
+void what_a_variant_throws_reaches_the_caller() {
+    sluice::Variant thrower("thrower", [] { throw std::out_of_range("mine"); });
+    try {
+        sluice::bench(nullptr, thrower);
+    } catch (const std::out_of_range &) {
+        CHECK(!thrower.results);
+        return;
+    }
+    fail("nothing was thrown", __FILE__, __LINE__);
+}
 #endif
 
 } // namespace
@@ -117,10 +148,12 @@ int main() {
     CHECK(sluice_version() == SLUICE_VERSION);
     each_handle_is_destroyed_once();
     a_region_is_one_run();
+    variants_get_their_own_results();
     bytes_go_there_and_back();
     a_file_outlives_its_handle_in_a_stream();
 #ifdef __cpp_exceptions
     a_failure_can_be_thrown();
+    what_a_variant_throws_reaches_the_caller();
 #endif
     return 0;
 }

@@ -61,7 +61,7 @@ fn upload_and_multiply(device: &Device) {
 fn check_timeline(device: &Device) {
     let recording = Arc::new(Recording::default());
     let _trace = Trace::to_sink(recording.clone());
-    let mut perf = named("pass", "gpu-busy-time,gpu-transfer-time,gpu-compute-time,wait-time");
+    let mut perf = named("pass", "gpu-busy-time,gpu");
     perf.start().unwrap();
     upload_and_multiply(device);
     perf.stop().unwrap();
@@ -91,6 +91,9 @@ fn check_timeline(device: &Device) {
     let both = total("gpu-transfer-time") + total("gpu-compute-time");
     assert!((total("gpu-busy-time") - both).abs() < 1e-9);
     assert!((BRIEF.as_secs_f64()..=seconds(&waits)).contains(&total("wait-time")));
+    assert_eq!(total("uploaded-bytes"), WEIGHT_BYTES as f64);
+    let table = sluice::report(&[&perf], sluice::ReportFormat::Table).unwrap();
+    assert!(table.contains(" was the limit: copies ran "), "{table}");
 }
 
 /// The same Vulkan device, adopted as if it had been made with no extension.

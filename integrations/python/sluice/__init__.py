@@ -1,8 +1,11 @@
 """Streams weights from host memory to a Vulkan GPU while it computes, and measures regions."""
 
+from ._bench import Variant, bench, bench_variants
 from ._buffer import Buffer
+from ._compare import Comparison, compare, report_comparison
 from ._device import Device, DeviceStats, RamInfo
 from ._errors import (
+    CancelledError,
     DeviceFailedError,
     Error,
     FileError,
@@ -28,6 +31,8 @@ from ._weights import Experts, ExpertsStats, Stream, StreamInfo, Weight
 
 __all__ = [
     "Buffer",
+    "CancelledError",
+    "Comparison",
     "Device",
     "DeviceFailedError",
     "DeviceStats",
@@ -54,12 +59,17 @@ __all__ = [
     "Trace",
     "UnavailableError",
     "UnsupportedError",
+    "Variant",
     "Weight",
     "WeightType",
+    "bench",
+    "bench_variants",
+    "compare",
     "expert_matmul",
     "join",
     "matmul",
     "report",
+    "report_comparison",
 ]
 
 _number = _lib.sluice_version()

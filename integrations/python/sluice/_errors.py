@@ -53,6 +53,10 @@ class FileError(Error, OSError):
     """A file could not be read or written."""
 
 
+class CancelledError(Error):
+    """A function of the host's asked to stop. Python raises what that function raised instead."""
+
+
 CLASSES: dict[int, type[Error]] = {
     lib.SLUICE_ERROR_INVALID_ARGUMENT: InvalidArgumentError,
     lib.SLUICE_ERROR_INVALID_STATE: InvalidStateError,
@@ -65,6 +69,7 @@ CLASSES: dict[int, type[Error]] = {
     lib.SLUICE_ERROR_DEVICE_FAILED: DeviceFailedError,
     lib.SLUICE_ERROR_INTERNAL: InternalError,
     lib.SLUICE_ERROR_IO: FileError,
+    lib.SLUICE_ERROR_CANCELLED: CancelledError,
 }
 
 

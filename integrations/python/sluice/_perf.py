@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ._convert import c_string, instance, read, struct, text, unsigned
 from ._errors import InvalidArgumentError, InvalidStateError, check
@@ -34,9 +34,13 @@ class PerfStats:
     stdev: float
     min: float
     median: float
+    p90: float
+    p99: float
     max: float
     counted_share: float
     user_only: bool
+    # The calls in each run of a benchmark, whose figures are for one call. Else 0.
+    calls_per_run: int
 
 
 class Perf(Owner):
@@ -53,24 +57,38 @@ class Perf(Owner):
         scope: Literal["thread", "process"] = "thread",
         warm_up_runs: int = 0,
     ) -> None:
-        if events is not None and not isinstance(events, str):
-            events = ",".join(events)
-        c_name = c_string("name", name)
-        c_events = ffi.NULL if events is None else c_string("events", events)
+        c_name, c_events = c_string("name", name), event_list(events)
         desc = struct(
             "sluice_perf_desc",
             name=c_name,
             events=c_events,
-            scope=_choose("scope", scope, SCOPES),
+            scope=choose("scope", scope, SCOPES),
             warm_up_runs=unsigned("warm_up_runs", warm_up_runs, 32),
         )
         self._handle = Handle("perf")
         self._handle.create(self, lib.sluice_perf_create, desc)
 
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], region: str | None = None) -> "Perf":
+        """One region of a saved JSON report, to read and compare. One of several needs its name."""
+        c_path = c_string("path", os.fsencode(path))
+        c_region = ffi.NULL if region is None else c_string("region", region)
+        return cls._made_by(lib.sluice_perf_load, c_path, c_region)
+
+    @classmethod
+    def _made_by(cls, function: Callable[..., int], *arguments: object) -> "Perf":
+        perf = cls.__new__(cls)
+        perf._handle = Handle("perf")
+        perf._handle.create(perf, function, *arguments)
+        return perf
+
     def __enter__(self) -> "Perf":
         def start(pointer: object) -> int:
             if (status := int(lib.sluice_perf_start(pointer))) == lib.SLUICE_ERROR_INVALID_STATE:
-                raise InvalidStateError("a run is under way; if Ctrl-C cut it short, call reset()")
+                cause = text(lib.sluice_last_error())
+                if "started already" in cause:
+                    cause = "a run is under way; if Ctrl-C cut it short, call reset()"
+                raise InvalidStateError(cause)
             return status
 
         self._call(start)
@@ -102,7 +120,7 @@ class Perf(Owner):
             self._handle.call(lib.sluice_perf_values, c_string("name", name), values, count)
             return list(values[0][0 : count[0]]) if count[0] else []
 
-        return _alone([self], copy)
+        return alone([self], copy)
 
     def reset(self) -> None:
         """Forgets all runs, and one that Ctrl-C has left under way."""
@@ -115,22 +133,34 @@ class Perf(Owner):
         self._handle.close()
 
     def _call(self, function: Callable[..., int], *arguments: object) -> None:
-        _alone([self], lambda: check(function(self._handle.pointer, *arguments)))
+        alone([self], lambda: check(function(self._handle.pointer, *arguments)))
 
 
 def report(*perfs: Perf, format: Literal["table", "csv", "json"] = "table") -> str:
     """Every counter of these regions. One without a value has the reason instead."""
-    number, result = _choose("format", format, FORMATS), ffi.new("const char **")
+    return report_with(lib.sluice_perf_report, perfs, format)
+
+
+def report_with(
+    function: Callable[..., int], perfs: Sequence[Perf], format: str, *arguments: object
+) -> str:
+    number, result = choose("format", format, FORMATS), ffi.new("const char **")
     pointers = [instance("a region", perf, Perf)._handle.pointer for perf in perfs]
 
     def write() -> str:
-        check(lib.sluice_perf_report(pointers, len(pointers), number, result))
+        check(function(pointers, len(pointers), *arguments, number, result))
         return text(result[0])
 
-    return _alone(perfs, write)
+    return alone(perfs, write)
 
 
-def _alone(perfs: Sequence[Perf], body: Callable[[], T]) -> T:
+def event_list(events: str | Iterable[str] | None) -> Any:
+    if events is None:
+        return ffi.NULL
+    return c_string("events", events if isinstance(events, str) else ",".join(events))
+
+
+def alone(perfs: Sequence[Perf], body: Callable[[], T]) -> T:
     """Runs `body` while no other thread uses or closes these."""
     with _turn:
         return using([perf._handle for perf in perfs], body)
@@ -145,7 +175,7 @@ def _renew_turn() -> None:
 os.register_at_fork(after_in_child=_renew_turn)
 
 
-def _choose(name: str, value: str, choices: dict[str, int]) -> int:
+def choose(name: str, value: str, choices: dict[str, int]) -> int:
     if value not in choices:
         raise InvalidArgumentError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
     return choices[value]

@@ -18,6 +18,9 @@ const MOST_MEMBERS: usize = 32;
 const HEADER: usize = 3;
 /// While a thread starts or ends, its copy of a group is incomplete, and the kernel refuses a read.
 const READ_TRIES: usize = 1000;
+/// The kernel's answer for a pinned group that did not fit is an empty read.
+const NO_COUNTER_LEFT: &str =
+    "another program holds the CPU's counters; stop it, or set kernel.nmi_watchdog to 0";
 
 /// Whom a group counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,12 +30,23 @@ pub(super) enum Subject {
     Lineage(u32),
 }
 
+/// How events get the CPU's counters when there are too few.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::perf) enum Claim {
+    /// They take turns with all others.
+    Shared,
+    /// They go before those, and so are counted all the time or not at all.
+    Pinned,
+}
+
 pub(super) struct Group {
     subject: Subject,
     pub pool: Pool,
     cpu: Option<usize>,
-    /// The leader is first. Each has its slot in a snapshot.
-    members: Vec<(usize, perf_event::Counter)>,
+    /// The leader's. In a group that needs a certain leader, they hold for all members.
+    modes: Option<Modes>,
+    /// The leader is first. Each has its slot in a snapshot, but for a leader that nobody asked for.
+    members: Vec<(Option<usize>, perf_event::Counter)>,
     /// One for each member, if they can be read without the kernel.
     pages: Vec<Page>,
 }
@@ -41,6 +55,7 @@ fn open(
     part: &Part,
     modes: Option<Modes>,
     subject: Subject,
+    claim: Claim,
     mut leader: Option<&mut perf_event::Counter>,
 ) -> io::Result<perf_event::Counter> {
     let mut builder = Builder::new(Software::DUMMY);
@@ -48,6 +63,7 @@ fn open(
         modes.unwrap_or(Modes { user: true, kernel: true, hypervisor: true });
     // The kernel only checks that a group fits if its members are enabled.
     builder.enabled(true).exclude_user(!user).exclude_kernel(!kernel).exclude_hv(!hypervisor);
+    builder.pinned(claim == Claim::Pinned && part.pool != Pool::Software);
     if let Some(cpu) = part.cpu {
         builder.one_cpu(cpu);
     }
@@ -88,31 +104,55 @@ impl Group {
         part: &Part,
         modes: Option<Modes>,
         subject: Subject,
+        claim: Claim,
     ) -> io::Result<Self> {
-        let members = vec![(slot, open(part, modes, subject, None)?)];
-        Ok(Self { subject, pool: part.pool, cpu: part.cpu, members, pages: Vec::new() })
+        let leader = Part::new(part.kind, part.leader.unwrap_or_default(), part.pool);
+        let leader = open(part.leader.map_or(part, |_| &leader), modes, subject, claim, None)?;
+        let (members, pages) = (vec![(None, leader)], Vec::new());
+        let mut group = Self { subject, pool: part.pool, cpu: part.cpu, modes, members, pages };
+        match part.leader {
+            Some(_) => group.join(slot, part, modes)?,
+            None => group.members[0].0 = Some(slot),
+        }
+        Ok(group)
     }
 
     pub fn member_count(&self) -> usize {
         self.members.len()
     }
 
-    pub fn has_room_for(&self, part: &Part, subject: Subject) -> bool {
-        let most = if self.pool == Pool::Software { MOST_MEMBERS } else { MOST_IN_HARDWARE };
+    pub fn has_room_for(&self, part: &Part, modes: Option<Modes>, subject: Subject) -> bool {
+        let most = match self.pool {
+            Pool::Software | Pool::TopDown(_) => MOST_MEMBERS,
+            _ => MOST_IN_HARDWARE,
+        };
         (self.subject, self.pool, self.cpu) == (subject, part.pool, part.cpu)
             && self.members.len() < most
+            && (part.leader.is_none() || modes == self.modes)
     }
 
     pub fn join(&mut self, slot: usize, part: &Part, modes: Option<Modes>) -> io::Result<()> {
-        let member = open(part, modes, self.subject, Some(&mut self.members[0].1))?;
-        self.members.push((slot, member));
+        let (leaders_slot, leader) = &mut self.members[0];
+        if part.leader == Some(part.config[0]) && leaders_slot.is_none() {
+            *leaders_slot = Some(slot);
+        } else {
+            // Only a leader may be pinned.
+            let member = open(part, modes, self.subject, Claim::Shared, Some(leader))?;
+            self.members.push((Some(slot), member));
+        }
         Ok(())
     }
 
     /// Closes the members from `slot` on, and says whether any is left.
     pub fn close_from(&mut self, slot: usize) -> bool {
-        self.members.retain(|&(other, _)| other < slot);
-        !self.members.is_empty()
+        self.members.iter_mut().for_each(|member| _ = member.0.take_if(|other| *other >= slot));
+        let mut is_leader = true;
+        self.members.retain(|(slot, _)| std::mem::take(&mut is_leader) || slot.is_some());
+        self.slots().next().is_some()
+    }
+
+    fn slots(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().filter_map(|&(slot, _)| slot)
     }
 
     /// Called once all members have joined.
@@ -136,10 +176,10 @@ impl Group {
     }
 
     fn read_in_user_space(&self, snapshot: &mut [Reading]) -> bool {
-        for (page, &(slot, _)) in self.pages.iter().zip(&self.members) {
+        for (page, slot) in self.pages.iter().zip(self.slots()) {
             // SAFETY: pages are only mapped for the thread that made the handle, which this is.
             let Some(reading) = (unsafe { page.read() }) else {
-                self.members.iter().for_each(|&(slot, _)| snapshot[slot] = Reading::default());
+                self.slots().for_each(|slot| snapshot[slot] = Reading::default());
                 return false;
             };
             snapshot[slot] = reading;
@@ -158,6 +198,7 @@ impl Group {
                 let words: &[u64] =
                     unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), count) };
                 for (&(slot, _), &value) in self.members.iter().zip(&words[HEADER..]) {
+                    let Some(slot) = slot else { continue };
                     let sum = &mut snapshot[slot];
                     sum.count += value;
                     sum.enabled += words[1];
@@ -165,7 +206,10 @@ impl Group {
                 }
                 return;
             }
-            if size >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ECHILD) {
+            if size == 0 {
+                return self.fail(NO_COUNTER_LEFT, snapshot);
+            }
+            if size > 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ECHILD) {
                 break;
             }
             std::thread::yield_now();
@@ -174,6 +218,6 @@ impl Group {
     }
 
     pub fn fail(&self, reason: &'static str, snapshot: &mut [Reading]) {
-        self.members.iter().for_each(|&(slot, _)| snapshot[slot].failure = Some(reason));
+        self.slots().for_each(|slot| snapshot[slot].failure = Some(reason));
     }
 }

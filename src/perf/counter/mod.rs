@@ -2,14 +2,17 @@
 
 mod group;
 mod open;
+mod passes;
 mod reading;
 mod usage;
 mod user_read;
 
 use std::thread::{self, ThreadId};
 
+pub(super) use group::Claim;
 use group::Group;
 pub(super) use open::Opened;
+pub(super) use passes::plan_passes;
 pub(super) use reading::{Counter, Reading, Rise};
 use usage::UsageCounter;
 
@@ -31,6 +34,7 @@ pub enum Scope {
 /// Everything to read. Each source adds its values to its slots of a snapshot.
 pub(super) struct Counters {
     scope: Scope,
+    claim: Claim,
     owner: ThreadId,
     slots: usize,
     totals: Vec<(usize, Total)>,
@@ -48,6 +52,14 @@ pub(super) enum Edge {
     Start,
     Sample,
     Stop,
+}
+
+/// `thread::current` counts references, which takes two atomic operations.
+fn this_thread() -> ThreadId {
+    thread_local! {
+        static ID: ThreadId = thread::current().id();
+    }
+    ID.with(|id| *id)
 }
 
 impl Counters {
@@ -72,7 +84,7 @@ impl Counters {
 
     fn read_all(&self, edge: Edge, snapshot: &mut [Reading]) {
         snapshot.fill(Reading::default());
-        let is_owner = thread::current().id() == self.owner;
+        let is_owner = this_thread() == self.owner;
         if edge != Edge::Start {
             self.groups.iter().rev().for_each(|group| group.read(is_owner, snapshot));
         }

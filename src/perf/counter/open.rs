@@ -1,10 +1,10 @@
 //! Opens as much of a handle's events as the machine allows, and says why for the rest.
 
-use std::{fs, io, thread};
+use std::{fs, io};
 
-use super::group::{Group, Subject};
+use super::group::{Claim, Group, Subject};
 use super::usage::{Usage, UsageCounter};
-use super::{Counter, Counters, Scope};
+use super::{Counter, Counters, Scope, this_thread};
 use crate::ErrorKind;
 use crate::error::Result;
 use crate::os;
@@ -23,6 +23,7 @@ impl Counters {
     pub fn open(
         events: &[Event],
         scope: Scope,
+        claim: Claim,
         left_out: Option<u32>,
     ) -> Result<(Self, Vec<Opened>)> {
         let machine = Machine::default();
@@ -33,11 +34,11 @@ impl Counters {
             other => other.map(|recipe| (event, Ok(recipe))),
         };
         let recipes = events.iter().map(resolve).collect::<Result<Vec<_>>>()?;
-        let parts: usize =
-            recipes.iter().flat_map(|(_, recipe)| recipe).map(|recipe| recipe.parts.len()).sum();
+        let parts = recipes.iter().flat_map(|(_, recipe)| recipe).flat_map(|recipe| &recipe.parts);
+        let descriptors: usize = parts.map(most_descriptors).sum();
         let open_for = |subjects: Result<&[Subject], &str>| {
-            let wanted = parts * subjects.map_or(0, <[_]>::len);
-            let mut counters = Self::empty(scope, os::spare_descriptors(wanted));
+            let wanted = descriptors * subjects.map_or(0, <[_]>::len);
+            let mut counters = Self::empty(scope, claim, os::spare_descriptors(wanted));
             let opened =
                 recipes.iter().map(|(event, recipe)| counters.add(event, recipe, subjects));
             let opened: Vec<_> = opened.collect();
@@ -70,10 +71,10 @@ impl Counters {
         Ok(open_for(Err(&reason)))
     }
 
-    fn empty(scope: Scope, most_members: usize) -> Self {
+    pub fn empty(scope: Scope, claim: Claim, most_members: usize) -> Self {
         let (totals, usages, groups, readers) = Default::default();
-        let owner = thread::current().id();
-        Self { scope, owner, slots: 0, totals, usages, groups, most_members, readers }
+        let owner = this_thread();
+        Self { scope, claim, owner, slots: 0, totals, usages, groups, most_members, readers }
     }
 
     fn add(
@@ -89,6 +90,7 @@ impl Counters {
         let opened = subjects
             .map_err(str::to_owned)
             .and_then(|subjects| self.add_kernel_event(recipe, event.modes, subjects));
+        let opened = opened.map(|counter| Counter { meaning: recipe.meaning.clone(), ..counter });
         opened.or_else(|reason| {
             let (usage, slot) = (Usage::standing_in_for(event).ok_or(reason)?, self.take_slot());
             self.usages.push((slot, UsageCounter::new(usage)));
@@ -180,14 +182,16 @@ impl Counters {
         modes: Option<Modes>,
         subject: Subject,
     ) -> io::Result<()> {
-        if self.groups.iter().map(Group::member_count).sum::<usize>() >= self.most_members {
+        let members: usize = self.groups.iter().map(Group::member_count).sum();
+        if members + most_descriptors(part) > self.most_members {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         }
-        let group = self.groups.iter_mut().rev().find(|group| group.has_room_for(part, subject));
+        let mut groups = self.groups.iter_mut().rev();
+        let group = groups.find(|group| group.has_room_for(part, modes, subject));
         if group.is_some_and(|group| group.join(slot, part, modes).is_ok()) {
             return Ok(());
         }
-        match Group::new(slot, part, modes, subject) {
+        match Group::new(slot, part, modes, subject, self.claim) {
             Ok(group) => self.groups.push(group),
             // The thread has ended.
             Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => {}
@@ -195,6 +199,11 @@ impl Counters {
         }
         Ok(())
     }
+}
+
+/// Its own, and one for the leader that it may need.
+fn most_descriptors(part: &Part) -> usize {
+    1 + usize::from(part.leader.is_some())
 }
 
 fn threads(left_out: Option<u32>) -> io::Result<Vec<Subject>> {
@@ -269,14 +278,46 @@ mod tests {
         }
     }
 
+    /// Software events stand in for Intel's: `minor-faults` for `slots`, and `page-faults` for the
+    /// metrics that it must lead.
+    #[test]
+    fn top_down_metrics_share_one_leader_whether_or_not_it_is_asked_for() {
+        let (metric, slots) = (2, 5);
+        for configs in [&[metric; 8][..], &[metric, metric, slots, metric], &[slots, metric]] {
+            let mut counters = Counters::empty(Scope::Thread, Claim::Pinned, 100);
+            let add = |&config| {
+                let part = Part { leader: Some(slots), ..Part::new(1, config, Pool::TopDown(1)) };
+                let recipe = Recipe::of(vec![part]);
+                counters.add_kernel_event(&recipe, Some(USER_ONLY), &[Subject::ThisThread]).unwrap()
+            };
+            let opened: Vec<_> = configs.iter().map(add).collect();
+            counters.groups.iter_mut().for_each(Group::seal);
+            let metrics = configs.iter().filter(|&&config| config == metric).count();
+            let sizes: Vec<_> = counters.groups.iter().map(Group::member_count).collect();
+            assert_eq!(sizes, [1 + metrics]);
+
+            let (mut from, mut to) = (counters.snapshot(), counters.snapshot());
+            // The first round faults in the code.
+            for _ in 0..2 {
+                let mut pages = memmap2::MmapMut::map_anon(100 * 4096).unwrap();
+                counters.read(Edge::Start, &mut from);
+                pages.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+                counters.read(Edge::Stop, &mut to);
+            }
+            for counter in opened {
+                assert_eq!(counter.rise(&from, &to).unwrap().value, 100.0, "{configs:?}");
+            }
+        }
+    }
+
     /// An event that is bound to one CPU behaves as one of a kind of core does.
     #[test]
     fn a_thread_that_moves_between_kinds_of_core_is_summed() {
         let cpus: Vec<_> = usable_cpus().into_iter().take(2).collect();
         let faults_on = |&cpu| Part { cpu: Some(cpu), ..Part::new(1, 2, Pool::Software) };
         let parts = cpus.iter().map(faults_on).collect();
-        let recipe = Recipe { parts, scale: 1.0, is_kernel_only: false };
-        let mut counters = Counters::empty(Scope::Thread, cpus.len());
+        let recipe = Recipe::of(parts);
+        let mut counters = Counters::empty(Scope::Thread, Claim::Shared, cpus.len());
         let counter = counters.add_kernel_event(&recipe, None, &[Subject::ThisThread]).unwrap();
         let (mut from, mut to) = (counters.snapshot(), counters.snapshot());
         // The first round faults in the code.

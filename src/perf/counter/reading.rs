@@ -26,6 +26,8 @@ pub struct Counter {
     pub is_user_only: bool,
     /// Whether only the counted thread can read it.
     pub is_for_owner: bool,
+    /// What it counts on this CPU, where its name does not say.
+    pub meaning: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +39,7 @@ pub struct Rise {
 
 impl Counter {
     pub(super) fn new(slots: Range<usize>, scale: f64) -> Self {
-        Self { slots, gap: None, scale, is_user_only: false, is_for_owner: false }
+        Self { slots, gap: None, scale, is_user_only: false, is_for_owner: false, meaning: None }
     }
 
     /// The count between two snapshots, scaled up if the event took turns with others.
@@ -51,9 +53,12 @@ impl Counter {
         for (from, to) in from[self.slots.clone()].iter().zip(&to[self.slots.clone()]) {
             from.failure.or(to.failure).map_or(Ok(()), Err)?;
             count += to.count.saturating_sub(from.count);
-            share += match to.enabled.saturating_sub(from.enabled) {
-                0 => 1.0,
-                enabled => to.running.saturating_sub(from.running) as f64 / enabled as f64,
+            let enabled = to.enabled.saturating_sub(from.enabled);
+            let running = to.running.saturating_sub(from.running);
+            share += if enabled == 0 || running == enabled {
+                1.0
+            } else {
+                running as f64 / enabled as f64
             };
         }
         if share == 0.0 {
@@ -61,8 +66,13 @@ impl Counter {
                 "the CPU had no counter free for it; count fewer events, or a longer region",
             );
         }
-        let share = if share < WHOLE_SHARE { share } else { 1.0 };
-        Ok(Rise { value: count as f64 * self.scale / share, share })
+        // Most counts need no division, which would be a part of each stop's cost.
+        let value = count as f64 * self.scale;
+        Ok(if share < WHOLE_SHARE {
+            Rise { value: value / share, share }
+        } else {
+            Rise { value, share: 1.0 }
+        })
     }
 }
 

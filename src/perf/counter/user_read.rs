@@ -13,6 +13,9 @@ pub(super) const REQUEST: u64 = if cfg!(target_arch = "aarch64") { 2 } else { 0 
 const CAN_READ_COUNTER: u64 = 1 << 2;
 const CAN_READ_TIME: u64 = 1 << 3;
 const TIME_IS_SHORT: u64 = 1 << 5;
+/// Intel's top-down metrics have this bit in their index. Their register holds eight fractions of
+/// `slots`, from which only the kernel can make counts.
+const METRICS_REGISTER: u32 = 1 << 29;
 /// Each try fails only if the thread is interrupted.
 const TRIES: usize = 8;
 
@@ -52,6 +55,12 @@ impl Fields {
     fn allows_reading(&self) -> bool {
         let needed = CAN_READ_COUNTER | CAN_READ_TIME;
         self.capabilities & needed == needed && (1..=64).contains(&self.width)
+    }
+
+    /// The register that holds the event's count, if it has one now and this thread may read it.
+    fn register(&self) -> Option<u32> {
+        let index = self.index.checked_sub(1).filter(|_| self.allows_reading())?;
+        (index & METRICS_REGISTER == 0).then_some(index)
     }
 
     fn reading(&self, register: u64, mut cycles: u64) -> Reading {
@@ -99,7 +108,7 @@ impl Page {
             compiler_fence(Ordering::SeqCst);
             // SAFETY: as above.
             let fields = unsafe { self.fields.read_volatile() };
-            let index = fields.index.checked_sub(1).filter(|_| fields.allows_reading())?;
+            let index = fields.register()?;
             // SAFETY: the kernel has just said that this thread may read that counter.
             let (register, cycles) = unsafe { processor::read(index) }?;
             compiler_fence(Ordering::SeqCst);
@@ -180,5 +189,25 @@ mod processor {
     /// None is needed, since no counter is read.
     pub unsafe fn read(_: u32) -> Option<(u64, u64)> {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The page of an x86 event whose counter `rdpmc` knows by the number `register`.
+    fn page_for(register: u32) -> Fields {
+        // SAFETY: the struct is all integers.
+        let zeros = unsafe { std::mem::zeroed() };
+        Fields { index: register + 1, capabilities: 0x1e, width: 48, ..zeros }
+    }
+
+    #[test]
+    fn the_fractions_of_top_down_metrics_are_not_taken_for_a_count() {
+        let (general, fixed_cycles, metrics) = (2, 1 << 30 | 1, 1 << 29);
+        assert_eq!(page_for(general).register(), Some(general));
+        assert_eq!(page_for(fixed_cycles).register(), Some(fixed_cycles));
+        assert_eq!(page_for(metrics).register(), None);
     }
 }

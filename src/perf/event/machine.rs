@@ -4,11 +4,15 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::cpu::Cpu;
+use super::libpfm::Libpfm;
 use super::names::squashed;
 
 pub struct Machine {
     pub(super) pmus: PathBuf,
     pub(super) tracing: Vec<PathBuf>,
+    pub(super) cpu: Cpu,
+    pub(super) libpfm: fn() -> Option<&'static Libpfm>,
 }
 
 #[derive(Clone)]
@@ -56,6 +60,8 @@ impl Default for Machine {
         Self {
             pmus: "/sys/bus/event_source/devices".into(),
             tracing: ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(Into::into).into(),
+            cpu: Cpu::this(),
+            libpfm: Libpfm::get,
         }
     }
 }

@@ -15,6 +15,21 @@ pub const BASIC_EVENTS: [&str; 7] = [
     "context-switches",
 ];
 
+/// The names that stand for several events in a list.
+pub const SETS: [(&str, &[&str]); 2] = [
+    ("default", &BASIC_EVENTS),
+    (
+        "gpu",
+        &[
+            "gpu-transfer-time",
+            "gpu-compute-time",
+            "wait-time",
+            "uploaded-bytes",
+            "downloaded-bytes",
+        ],
+    ),
+];
+
 pub const TIMER: &str = "duration_time";
 
 /// Sluice's own counters.
@@ -39,16 +54,16 @@ pub enum Generic {
 type Table = &'static [&'static [&'static str]];
 
 const HARDWARE: Table = &[
-    &["cycles", "cpu-cycles"],
-    &["instructions"],
+    &["cycles", "cpu-cycles", "PAPI_TOT_CYC"],
+    &["instructions", "PAPI_TOT_INS"],
     &["cache-references"],
     &["cache-misses"],
-    &["branches", "branch-instructions"],
-    &["branch-misses"],
+    &["branches", "branch-instructions", "PAPI_BR_INS"],
+    &["branch-misses", "PAPI_BR_MSP"],
     &["bus-cycles"],
     &["stalled-cycles-frontend", "idle-cycles-frontend"],
     &["stalled-cycles-backend", "idle-cycles-backend"],
-    &["ref-cycles"],
+    &["ref-cycles", "PAPI_REF_CYC"],
 ];
 const SOFTWARE: Table = &[
     &["cpu-clock"],
@@ -151,12 +166,14 @@ pub fn generic_events() -> impl Iterator<Item = Generic> {
 /// Every name that needs no look at the machine.
 pub fn fixed_names() -> impl Iterator<Item = String> {
     let aliases = HARDWARE.iter().chain(SOFTWARE).flat_map(|names| names.iter().skip(1).copied());
-    let own = TOTALS.iter().map(|&(name, _)| name).chain([TIMER]);
+    let own = TOTALS.iter().map(|&(name, _)| name).chain([TIMER]).chain(SETS.map(|set| set.0));
     generic_events().map(|event| event.to_string()).chain(aliases.chain(own).map(str::to_owned))
 }
 
-/// "; did you mean X?" for the nearest of `known`, or nothing if there is none.
+/// "; did you mean X?" for the nearest of `known`, or nothing if none is near.
 pub fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> String {
+    // One wrong letter in three is still a slip.
+    const LEAST_CLOSENESS: f64 = 0.66;
     // Long enough for any name, and the comparison's cost grows with it.
     let name: String = squashed(name).chars().take(100).collect();
     if ["time", "timer", "seconds"].contains(&&*name) {
@@ -168,6 +185,6 @@ pub fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> String {
         strsim::normalized_damerau_levenshtein(&name, &known) + if is_part { 0.2 } else { 0.0 }
     };
     let scored = known.into_iter().map(|known| (closeness(&known), known));
-    let best = scored.min_by(|a, b| b.0.total_cmp(&a.0));
+    let best = scored.filter(|near| near.0 >= LEAST_CLOSENESS).min_by(|a, b| b.0.total_cmp(&a.0));
     best.map(|(_, known)| format!("; did you mean {known}?")).unwrap_or_default()
 }

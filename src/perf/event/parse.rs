@@ -35,7 +35,7 @@ pub enum Target {
         group: String,
         name: String,
     },
-    /// One of the names that this machine's PMUs may have.
+    /// A name that this machine's PMUs or libpfm4 may have, or a preset of PAPI's.
     Alias(String),
 }
 
@@ -111,6 +111,10 @@ impl Event {
             let (terms, suffix) = rest.split_once('/').ok_or("its terms lack the closing slash")?;
             let suffix = (!suffix.is_empty()).then(|| suffix.strip_prefix(':').unwrap_or(suffix));
             (pmu_event(pmu, terms, &mut label)?, suffix)
+        } else if is_libpfm_syntax(text) {
+            let split = text.rsplit_once(':').filter(|(_, last)| modes(last).is_some());
+            let (name, suffix) = split.map_or((text, None), |(name, last)| (name, Some(last)));
+            (Target::Alias(name.to_owned()), suffix)
         } else {
             let (head, rest) = split_field(text);
             match (simple(head)?, rest.map(split_field)) {
@@ -133,6 +137,15 @@ impl Event {
     pub fn is_same_as(&self, other: &Self) -> bool {
         (&self.target, self.modes) == (&other.target, other.modes)
     }
+}
+
+/// Whether it names a PMU or sets a field in libpfm4's way, as `icl::uops_issued.any:c=1` does.
+fn is_libpfm_syntax(text: &str) -> bool {
+    let event = text.split_once("::").filter(|(pmu, _)| is_word(pmu)).map(|(_, event)| event);
+    let (name, fields) = split_field(event.unwrap_or(text));
+    (event.is_some() || text.contains('='))
+        && matches!(simple(name), Ok(Target::Alias(_)))
+        && fields.is_none_or(|fields| fields.split([':', '=']).all(is_word))
 }
 
 fn split_field(text: &str) -> (&str, Option<&str>) {

@@ -5,14 +5,16 @@ use std::io;
 use super::machine::{Machine, Pmu};
 use super::names::{Generic, fixed_names, nearest, squashed};
 use super::parse::{Event, Target, number};
+use super::presets::{Preset, preset_names};
+use super::topdown;
 use crate::error::{Error, Result, ensure, error};
 
 const TYPE_HARDWARE: u32 = 0;
 const TYPE_SOFTWARE: u32 = 1;
 const TYPE_TRACEPOINT: u32 = 2;
 const TYPE_CACHE: u32 = 3;
-const TYPE_RAW: u32 = 4;
-const TYPE_BREAKPOINT: u32 = 5;
+pub(super) const TYPE_RAW: u32 = 4;
+pub(super) const TYPE_BREAKPOINT: u32 = 5;
 const WORDS: [&str; 3] = ["config", "config1", "config2"];
 
 /// What to open for one event. Its count is the sum of the parts, times the scale.
@@ -22,6 +24,8 @@ pub struct Recipe {
     pub parts: Vec<Part>,
     pub scale: f64,
     pub is_kernel_only: bool,
+    /// What it counts on this CPU, where its name does not say.
+    pub meaning: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +34,8 @@ pub struct Part {
     pub config: [u64; 3],
     pub breakpoint_access: u32,
     pub pool: Pool,
+    /// The `config` of an event of the same kind that must lead its group.
+    pub leader: Option<u64>,
     /// Counts only on this CPU, which is how tests stand in for a kind of core.
     pub cpu: Option<usize>,
 }
@@ -39,13 +45,15 @@ pub struct Part {
 pub enum Pool {
     Software,
     Other(u32),
+    /// Intel's register of top-down metrics, on the PMU of that number.
+    TopDown(u32),
     KindOfCore(u32),
     AllCores,
 }
 
 impl Part {
     pub fn new(kind: u32, config: u64, pool: Pool) -> Self {
-        Self { kind, config: [config, 0, 0], breakpoint_access: 0, pool, cpu: None }
+        Self { kind, config: [config, 0, 0], breakpoint_access: 0, pool, leader: None, cpu: None }
     }
 
     pub fn is_breakpoint(&self) -> bool {
@@ -54,8 +62,8 @@ impl Part {
 }
 
 impl Recipe {
-    fn of(parts: Vec<Part>) -> Self {
-        Self { parts, scale: 1.0, is_kernel_only: false }
+    pub fn of(parts: Vec<Part>) -> Self {
+        Self { parts, scale: 1.0, is_kernel_only: false, meaning: None }
     }
 
     /// Whether it counts time, which runs in every mode.
@@ -69,7 +77,7 @@ pub fn lack_of_descriptors(cause: &io::Error) -> Option<&'static str> {
         .then_some("no file descriptor can be spared; raise ulimit -n")
 }
 
-fn unreadable(cause: io::Error) -> Error {
+pub(super) fn unreadable(cause: io::Error) -> Error {
     match lack_of_descriptors(&cause) {
         Some(reason) => error!(Unavailable, "{reason}"),
         None => {
@@ -90,7 +98,7 @@ fn no_tracefs(cause: io::Error) -> Error {
     }
 }
 
-fn pool_of(pmu: &Pmu, all: &[Pmu]) -> Pool {
+pub(super) fn pool_of(pmu: &Pmu, all: &[Pmu]) -> Pool {
     match all.iter().filter(|pmu| pmu.is_core).count() {
         _ if !pmu.is_core => Pool::Other(pmu.number),
         1 => Pool::AllCores,
@@ -110,6 +118,15 @@ fn on_cores(kind: u32, config: u64, pool: Pool) -> Part {
 impl Machine {
     /// A wrong name is `InvalidArgument`, and one that cannot be looked up here is `Unavailable`.
     pub fn resolve(&self, event: &Event) -> Result<Recipe> {
+        let mut recipe = self.encode(event)?;
+        recipe.parts.iter_mut().for_each(|part| topdown::place(self, part));
+        if let Target::Generic(generic) = event.target {
+            recipe.meaning = self.cpu.meaning_of(generic).map(str::to_owned);
+        }
+        Ok(recipe)
+    }
+
+    fn encode(&self, event: &Event) -> Result<Recipe> {
         let software = |kind, config| Recipe::of(vec![Part::new(kind, config, Pool::Software)]);
         match &event.target {
             Target::Timer | Target::Total(_) => Ok(Recipe::of(Vec::new())),
@@ -127,8 +144,12 @@ impl Machine {
                 Ok(recipe)
             }
             Target::Tracepoint { group, name } => {
-                let found = self.tracepoint_number(group, name).map_err(no_tracefs)?;
-                let found = found.ok_or_else(|| {
+                let found = self.tracepoint_number(group, name);
+                // libpfm4 writes a colon where the vendors write a dot.
+                if !matches!(found, Ok(Some(_))) && self.is_vendor_event(group) {
+                    return self.by_vendor_name(&format!("{group}.{name}"), Vec::new());
+                }
+                let found = found.map_err(no_tracefs)?.ok_or_else(|| {
                     let hint = nearest(&event.to_string(), self.tracepoints().unwrap_or_default());
                     error!(InvalidArgument, "there is no tracepoint {group}:{name}{hint}")
                 })?;
@@ -143,8 +164,26 @@ impl Machine {
                     cause
                 }
             }),
-            Target::Alias(name) => self.by_alias(name),
+            Target::Alias(name) => match Preset::named(name) {
+                Some(preset) => self.by_preset(preset),
+                None => self.by_alias(name),
+            },
         }
+    }
+
+    fn by_preset(&self, preset: &Preset) -> Result<Recipe> {
+        let name = preset.event_on(self.cpu).ok_or_else(|| {
+            error!(
+                Unavailable,
+                "Sluice knows no event of this CPU for it; name one of the CPU's own"
+            )
+        })?;
+        // The preset's own name is right, whatever this model of the CPU lacks.
+        let recipe = self.resolve(&Event::parse(name)?);
+        let recipe =
+            recipe.map_err(|cause| error!(Unavailable, "it stands for {name}: {cause}"))?;
+        let meaning = recipe.meaning.iter().fold(name.to_owned(), |name, is| name + ": " + is);
+        Ok(Recipe { meaning: Some(meaning), ..recipe })
     }
 
     fn on_every_core(&self, kind: u32, config: u64) -> Recipe {
@@ -186,8 +225,8 @@ impl Machine {
         if having.is_empty() {
             let aliases = all.iter().flat_map(|pmu| pmu.aliases().unwrap_or_default());
             let rates = crate::perf::rates::names();
-            let hint = nearest(name, fixed_names().chain(rates).chain(aliases));
-            return Err(error!(InvalidArgument, "there is no event {name:?}{hint}"));
+            let others = fixed_names().chain(rates).chain(aliases).chain(preset_names());
+            return self.by_vendor_name(name, others.collect());
         }
         if having.iter().any(|pmu| pmu.is_core) {
             having.retain(|pmu| pmu.is_core);
@@ -198,18 +237,23 @@ impl Machine {
     }
 }
 
+pub(super) fn check_counts_threads(pmu: &Pmu) -> Result<()> {
+    ensure!(
+        !pmu.is_uncore,
+        Unavailable,
+        "the PMU {} counts for a whole socket, not for threads; use perf stat -a",
+        pmu.name
+    );
+    Ok(())
+}
+
 fn encode_for_each(pmus: &[&Pmu], all: &[Pmu], terms: &[(String, Option<u64>)]) -> Result<Recipe> {
     let mut recipe = Recipe::of(Vec::new());
     for pmu in pmus {
         let mut part = Part::new(pmu.number, 0, pool_of(pmu, all));
         let scales = terms.iter().map(|(key, value)| apply(pmu, &mut part, key, *value));
         recipe.scale = scales.product::<Result<_>>()?;
-        ensure!(
-            !pmu.is_uncore,
-            Unavailable,
-            "the PMU {} counts for a whole socket, not for threads; use perf stat -a",
-            pmu.name
-        );
+        check_counts_threads(pmu)?;
         recipe.is_kernel_only = part.kind == TYPE_TRACEPOINT
             || (part.kind == TYPE_SOFTWARE && Generic::Software(part.config[0]).is_kernel_only());
         recipe.parts.push(part);

@@ -1,11 +1,15 @@
-//! Names on a made-up machine with two kinds of core.
+//! Names on made-up machines.
 
-use super::{Event, Machine, Recipe};
+use super::cpu::Cpu;
+use super::{Event, Machine, Pool, Recipe};
 use crate::{ErrorKind, Result};
 
+fn bare(cpu: Cpu) -> Machine {
+    Machine { pmus: "/nonexistent".into(), tracing: Vec::new(), cpu, libpfm: || None }
+}
+
 fn hybrid() -> (tempfile::TempDir, Machine) {
-    let root = tempfile::tempdir().unwrap();
-    for (file, text) in [
+    with_sysfs(&[
         ("cpu_atom/type", "10"),
         ("cpu_atom/cpus", "4-7"),
         ("cpu_atom/format/event", "config:0-7"),
@@ -22,13 +26,18 @@ fn hybrid() -> (tempfile::TempDir, Machine) {
         ("power/cpumask", "0"),
         ("tracing/type", "2"),
         ("tracing/events/sched/sched_switch/id", "316"),
-    ] {
+    ])
+}
+
+fn with_sysfs(files: &[(&str, &str)]) -> (tempfile::TempDir, Machine) {
+    let root = tempfile::tempdir().unwrap();
+    for (file, text) in files {
         let path = root.path().join(file);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, format!("{text}\n")).unwrap();
     }
-    let machine = Machine { pmus: root.path().into(), tracing: vec![root.path().join("tracing")] };
-    (root, machine)
+    let (pmus, tracing) = (root.path().into(), vec![root.path().join("tracing")]);
+    (root, Machine { pmus, tracing, ..bare(Cpu::Intel) })
 }
 
 fn resolve(machine: &Machine, name: &str) -> Result<Recipe> {
@@ -56,7 +65,7 @@ fn names_give_the_kernels_numbers_for_each_kind_of_core() {
 #[test]
 fn a_wrong_name_is_told_from_one_that_cannot_be_counted_here() {
     let (_root, machine) = hybrid();
-    let bare = Machine { pmus: "/nonexistent".into(), tracing: Vec::new() };
+    let bare = bare(Cpu::Other);
     for (machine, name, kind, words) in [
         (&machine, "cylces", ErrorKind::InvalidArgument, "mean cycles?"),
         (&machine, "cache-miss", ErrorKind::InvalidArgument, "mean cache-misses?"),
@@ -68,9 +77,64 @@ fn a_wrong_name_is_told_from_one_that_cannot_be_counted_here() {
         (&machine, "power/config=1/", ErrorKind::Unavailable, "whole socket"),
         (&bare, "cpu/event=0x3c/", ErrorKind::Unavailable, "passed through"),
         (&bare, "sched:sched_switch", ErrorKind::Unavailable, "mount it"),
+        (&bare, "PAPI_TOT_CYK", ErrorKind::InvalidArgument, "mean PAPI_TOT_CYC?"),
+        (&bare, "PAPI_L3_TCM", ErrorKind::Unavailable, "no event of this CPU"),
+        (&machine, "PAPI_L2_TCM", ErrorKind::Unavailable, "install libpfm4"),
+        (&bare, "MEM_LOAD_RETIRED.L3_MISS", ErrorKind::Unavailable, "install libpfm4"),
+        (&bare, "cache.misses", ErrorKind::InvalidArgument, "mean cache-misses?"),
     ] {
         let failure = resolve(machine, name).unwrap_err();
         assert_eq!(failure.kind(), kind, "{name}: {failure}");
         assert!(failure.to_string().contains(words), "{name}: {failure}");
     }
+}
+
+#[test]
+fn a_name_that_is_near_to_none_gets_no_suggestion() {
+    for name in ["PAPI_VEC_DP", "flops", "RETIRED_UOPS", "zzz"] {
+        let message = resolve(&bare(Cpu::Other), name).unwrap_err().to_string();
+        assert!(message.contains("no event") && !message.contains("mean"), "{message}");
+    }
+}
+
+#[test]
+fn a_name_comes_with_what_it_counts_on_this_make_of_cpu() {
+    let meaning = |cpu, name| resolve(&bare(cpu), name).unwrap().meaning.unwrap_or_default();
+    assert_eq!(meaning(Cpu::Zen, "cache-misses:u"), "misses in L2");
+    assert_eq!(meaning(Cpu::Intel, "cache-misses"), "misses in the last-level cache");
+    assert!(meaning(Cpu::Zen, "dTLB-loads").starts_with("lookups in the L2 TLB"));
+    assert_eq!(meaning(Cpu::Zen, "PAPI_L2_TCM"), "cache-misses: misses in L2");
+    assert!(meaning(Cpu::Intel, "papi_l3_tcm").starts_with("cache-misses"));
+    assert_eq!(meaning(Cpu::Zen, "PAPI_TOT_CYC"), "");
+}
+
+/// The files are as Linux publishes them for Alder Lake, whose large cores have Ice Lake's register
+/// and whose small ones count the same names in ordinary counters.
+#[test]
+fn top_down_metrics_follow_slots_on_the_cores_that_have_it() {
+    let (_root, machine) = with_sysfs(&[
+        ("cpu_atom/type", "10"),
+        ("cpu_atom/cpus", "16-23"),
+        ("cpu_atom/format/event", "config:0-7"),
+        ("cpu_atom/format/umask", "config:8-15"),
+        ("cpu_atom/events/topdown-retiring", "event=0xc2,umask=0x0"),
+        ("cpu_core/type", "4"),
+        ("cpu_core/cpus", "0-15"),
+        ("cpu_core/format/event", "config:0-7"),
+        ("cpu_core/format/umask", "config:8-15"),
+        ("cpu_core/events/ref-cycles", "event=0x00,umask=0x03"),
+        ("cpu_core/events/slots", "event=0x00,umask=0x4"),
+        ("cpu_core/events/topdown-retiring", "event=0x00,umask=0x80"),
+        ("cpu_core/events/topdown-mem-bound", "event=0x00,umask=0x87"),
+    ]);
+    let places = |name| -> Vec<_> {
+        let parts = resolve(&machine, name).unwrap().parts;
+        parts.iter().map(|part| (part.config[0], part.pool, part.leader)).collect()
+    };
+    let metric = |config| (config, Pool::TopDown(4), Some(0x400));
+    assert_eq!(places("topdown-retiring"), [(0xc2, Pool::KindOfCore(10), None), metric(0x8000)]);
+    assert_eq!(places("topdown-mem-bound"), [metric(0x8700)]);
+    assert_eq!(places("slots"), [metric(0x400)]);
+    assert_eq!(places("r8100"), [(0x8100, Pool::KindOfCore(10), None), metric(0x8100)]);
+    assert_eq!(places("cpu_core/ref-cycles/"), [(0x300, Pool::KindOfCore(4), None)]);
 }
