@@ -14,7 +14,8 @@ add_custom_target(sluice_mlir_generated DEPENDS ${generated_files})
 
 # It links no MLIR: the symbols must be those of the mlir-opt that loads it.
 add_library(sluice_mlir_plugin MODULE
-    bufferization.cpp dialect.cpp lowering.cpp plugin.cpp runtime_calls.cpp scratch.cpp sink.cpp)
+    bench_loop.cpp bufferization.cpp dialect.cpp lowering.cpp plugin.cpp runtime_calls.cpp
+    scratch.cpp sink.cpp)
 add_dependencies(sluice_mlir_plugin sluice_mlir_generated)
 # MLIR's headers take most of the time to compile, and a unity build reads them once.
 set_target_properties(sluice_mlir_plugin PROPERTIES

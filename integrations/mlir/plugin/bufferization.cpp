@@ -10,15 +10,16 @@ namespace {
 
 using bufferization::AnalysisState;
 
-struct BufferizableSink
-    : bufferization::BufferizableOpInterface::ExternalModel<BufferizableSink, SinkOp> {
+// An operation that takes each tensor's buffer in its place, and gives back none.
+template <class Op, bool mayWrite>
+struct TakesBuffers
+    : bufferization::BufferizableOpInterface::ExternalModel<TakesBuffers<Op, mayWrite>, Op> {
     bool bufferizesToMemoryRead(Operation *, OpOperand &, const AnalysisState &) const {
         return true;
     }
 
-    // A write would make the analysis copy the tensor, inside the measured region.
     bool bufferizesToMemoryWrite(Operation *, OpOperand &, const AnalysisState &) const {
-        return false;
+        return mayWrite;
     }
 
     bufferization::AliasingValueList getAliasingValues(Operation *, OpOperand &,
@@ -26,9 +27,9 @@ struct BufferizableSink
         return {};
     }
 
-    LogicalResult bufferize(Operation *sink, RewriterBase &rewriter,
+    LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
                             const bufferization::BufferizationOptions &options) const {
-        SmallVector<Value> values(sink->getOperands());
+        SmallVector<Value> values(op->getOperands());
         for (Value &value : values) {
             if (isa<TensorType>(value.getType())) {
                 FailureOr<Value> buffer = bufferization::getBuffer(rewriter, value, options);
@@ -38,16 +39,19 @@ struct BufferizableSink
                 value = *buffer;
             }
         }
-        rewriter.modifyOpInPlace(sink, [&] { sink->setOperands(values); });
+        rewriter.modifyOpInPlace(op, [&] { op->setOperands(values); });
         return success();
     }
 };
 
 } // namespace
 
-void registerSinkBufferization(DialectRegistry &registry) {
+void registerBufferization(DialectRegistry &registry) {
     registry.addExtension(+[](MLIRContext *context, PerfDialect *) {
-        SinkOp::attachInterface<BufferizableSink>(*context);
+        // A write would make the analysis copy the tensor, inside the measured region.
+        SinkOp::attachInterface<TakesBuffers<SinkOp, false>>(*context);
+        // A function may work in place. If the tensor is needed later, it is copied beforehand.
+        BenchOp::attachInterface<TakesBuffers<BenchOp, true>>(*context);
     });
 }
 

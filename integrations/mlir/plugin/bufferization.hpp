@@ -1,10 +1,10 @@
-// Lets one-shot bufferization turn a sink of tensors into a sink of their buffers.
+// Lets one-shot bufferization turn the tensors of perf.sink and perf.bench into their buffers.
 #pragma once
 
 #include <mlir/IR/DialectRegistry.h>
 
 namespace sluice::perf {
 
-void registerSinkBufferization(mlir::DialectRegistry &registry);
+void registerBufferization(mlir::DialectRegistry &registry);
 
 } // namespace sluice::perf

@@ -1,6 +1,8 @@
 #include "dialect.hpp"
 
 #include <llvm/ADT/TypeSwitch.h>
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+#include <mlir/Dialect/MemRef/IR/MemRef.h>
 #include <mlir/IR/Builders.h>
 #include <mlir/IR/DialectImplementation.h>
 #include <mlir/Transforms/InliningUtils.h>
@@ -9,6 +11,22 @@
 
 #define GET_TYPEDEF_CLASSES
 #include <perf-typedef-defs.inc>
+
+namespace sluice::perf {
+namespace {
+
+// The types of perf.bench's results follow from its functions, and so are not written.
+mlir::ParseResult parseOneHandleEach(mlir::OpAsmParser &parser, mlir::ArrayAttr callees,
+                                     llvm::SmallVectorImpl<mlir::Type> &types) {
+    types.assign(callees.size(), HandleType::get(parser.getContext()));
+    return mlir::success();
+}
+
+void printOneHandleEach(mlir::OpAsmPrinter &, mlir::Operation *, mlir::ArrayAttr, mlir::TypeRange) {
+}
+
+} // namespace
+} // namespace sluice::perf
 
 #define GET_OP_CLASSES
 #include <perf-op-defs.inc>
@@ -39,6 +57,22 @@ LogicalResult verifyEventName(Operation *op, StringRef name) {
     return success();
 }
 
+LogicalResult verifyEventNames(Operation *op, ArrayAttr events) {
+    if (events) {
+        for (StringRef name : events.getAsValueRange<StringAttr>()) {
+            if (failed(verifyEventName(op, name))) {
+                return failure();
+            }
+        }
+    }
+    return success();
+}
+
+// Bufferization may give a function's parameter a more general layout than its argument has.
+bool canBePassedAs(Type argument, Type parameter) {
+    return argument == parameter || memref::CastOp::areCastCompatible(argument, parameter);
+}
+
 } // namespace
 
 void PerfDialect::initialize() {
@@ -52,12 +86,41 @@ void PerfDialect::initialize() {
 }
 
 LogicalResult CreateOp::verify() {
-    if (ArrayAttr events = getEventsAttr()) {
-        for (StringRef name : events.getAsValueRange<StringAttr>()) {
-            if (failed(verifyEventName(*this, name))) {
-                return failure();
-            }
+    return verifyEventNames(*this, getEventsAttr());
+}
+
+LogicalResult BenchOp::verify() {
+    if (getCallees().empty() || getCallees().size() != getHandles().size()) {
+        return emitOpError("needs at least one function, and one result for each");
+    }
+    if (getSecondsAttr() && !(getSecondsAttr().getValueAsDouble() > 0)) {
+        return emitOpError("needs more than 0 seconds");
+    }
+    return verifyEventNames(*this, getEventsAttr());
+}
+
+LogicalResult BenchOp::verifySymbolUses(SymbolTableCollection &tables) {
+    for (auto name : getCallees().getAsRange<FlatSymbolRefAttr>()) {
+        auto callee = tables.lookupNearestSymbolFrom<func::FuncOp>(*this, name);
+        if (!callee) {
+            return emitOpError("names ") << name << ", which is no func.func";
         }
+        if (!llvm::all_of_zip(getValues().getTypes(), callee.getArgumentTypes(), canBePassedAs)) {
+            return emitOpError("has arguments that do not suit ")
+                   << name << ", of type " << callee.getFunctionType();
+        }
+        // Nothing would free the buffer of each call.
+        if (llvm::any_of(callee.getResultTypes(), llvm::IsaPred<TensorType, BaseMemRefType>)) {
+            return emitOpError("cannot take a buffer back from ")
+                   << name << "; give that to perf.sink inside the function";
+        }
+    }
+    return success();
+}
+
+LogicalResult ReportOp::verify() {
+    if (getHandles().empty()) {
+        return emitOpError("needs at least one handle");
     }
     return success();
 }

@@ -5,6 +5,7 @@
 #include "sink.hpp"
 
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
+#include <mlir/Dialect/MemRef/IR/MemRef.h>
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/Pass/Pass.h>
 
@@ -40,7 +41,7 @@ struct LoweringPass : PassWrapper<LoweringPass, OperationPass<ModuleOp>> {
     }
 
     void getDependentDialects(DialectRegistry &registry) const override {
-        registry.insert<LLVM::LLVMDialect>();
+        registry.insert<LLVM::LLVMDialect, memref::MemRefDialect>();
     }
 
     void runOnOperation() override {

@@ -4,6 +4,7 @@ include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/BuiltinTypeInterfaces.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def PerfDialect : Dialect {
@@ -55,6 +56,25 @@ def SinkOp : PerfOp<"sink", [OrdersAllMemory]> {
   let summary = "Keeps values, and the work that made them, from being optimised away";
   let arguments = (ins Arg<Variadic<Sinkable>, "", [MemRead]>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
+  let hasVerifier = 1;
+}
+
+def BenchOp : PerfOp<"bench", [OrdersAllMemory, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Benchmarks functions in alternating rounds, and makes a handle for each";
+  let arguments = (ins FlatSymbolRefArrayAttr:$callees, Variadic<Sinkable>:$values,
+                       OptionalAttr<StrArrayAttr>:$events, OptionalAttr<F64Attr>:$seconds);
+  let results = (outs Res<Variadic<Handle>, "", [MemAlloc]>:$handles);
+  let assemblyFormat = [{
+    $callees `(` ($values^ `:` type($values))? `)` (`events` $events^)? (`seconds` $seconds^)?
+    attr-dict `` custom<OneHandleEach>(ref($callees), type($handles))
+  }];
+  let hasVerifier = 1;
+}
+
+def ReportOp : PerfOp<"report", [OrdersAllMemory]> {
+  let summary = "Prints the handles' tables, and how each later handle differs from the first";
+  let arguments = (ins Variadic<Handle>:$handles);
+  let assemblyFormat = "$handles attr-dict";
   let hasVerifier = 1;
 }
 

@@ -15,7 +15,7 @@ constexpr const char *pluginName = "sluice-perf";
 // The pass comes with the dialect, so that one option loads both.
 void registerEverything(mlir::DialectRegistry *registry) {
     registry->insert<sluice::perf::PerfDialect>();
-    sluice::perf::registerSinkBufferization(*registry);
+    sluice::perf::registerBufferization(*registry);
     sluice::perf::registerLoweringPass();
 }
 

@@ -1,7 +1,9 @@
 #include "runtime_calls.hpp"
 
+#include "bench_loop.hpp"
 #include "dialect.hpp"
 #include "scratch.hpp"
+#include "sink.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
@@ -17,6 +19,12 @@ class CallLowering {
           pointer(builder.getType<LLVM::LLVMPointerType>()) {}
 
     LogicalResult run() {
+        if (auto bench = dyn_cast<BenchOp>(op)) {
+            return callBench(bench);
+        }
+        if (isa<ReportOp>(op)) {
+            return callReport();
+        }
         SmallVector<Value> arguments(op->getOperands());
         if (auto create = dyn_cast<CreateOp>(op)) {
             arguments.push_back(eventList(create.getEventsAttr()));
@@ -60,6 +68,84 @@ class CallLowering {
         return success();
     }
 
+    LogicalResult callBench(BenchOp bench) {
+        SmallVector<Value> values, functions, handles;
+        for (Value value : bench.getValues()) {
+            FailureOr<Value> stored = toLlvmValue(builder, op, value);
+            if (failed(stored)) {
+                return failure();
+            }
+            values.push_back(*stored);
+        }
+        Value arguments = structOf(values);
+        for (auto callee : bench.getCallees().getAsRange<FlatSymbolRefAttr>()) {
+            auto loop = createBenchLoop(bench, callee.getValue(), arguments.getType(), symbols);
+            if (failed(loop)) {
+                return failure();
+            }
+            functions.push_back(cString(callee.getValue(), "perf_name"));
+            functions.push_back(builder.create<LLVM::AddressOfOp>(*loop));
+        }
+        Type i64 = builder.getI64Type(), f64 = builder.getF64Type();
+        LLVM::LLVMFuncOp function =
+            declare(nothing(), {pointer, i64, pointer, pointer, f64, pointer});
+        if (!function) {
+            return failure();
+        }
+        Value events = eventList(bench.getEventsAttr()), count = number(op->getNumResults());
+        Value seconds = builder.create<LLVM::ConstantOp>(
+            f64, bench.getSecondsAttr() ? bench.getSecondsAttr() : builder.getF64FloatAttr(0));
+        Type results = LLVM::LLVMArrayType::get(i64, op->getNumResults());
+        withCopy(structOf(functions), [&](Value list) {
+            withCopy(arguments, [&](Value user) {
+                withScratch(builder, results, [&](Value out) {
+                    builder.create<LLVM::CallOp>(
+                        function, ValueRange{list, count, user, events, seconds, out});
+                    Value all = builder.create<LLVM::LoadOp>(results, out);
+                    for (int64_t index = 0; index < op->getNumResults(); index++) {
+                        handles.push_back(builder.create<LLVM::ExtractValueOp>(all, index));
+                    }
+                });
+            });
+        });
+        replaceWith(handles);
+        return success();
+    }
+
+    LogicalResult callReport() {
+        LLVM::LLVMFuncOp function = declare(nothing(), {pointer, builder.getI64Type()});
+        if (!function) {
+            return failure();
+        }
+        withCopy(structOf(op->getOperands()), [&](Value handles) {
+            builder.create<LLVM::CallOp>(function,
+                                         ValueRange{handles, number(op->getNumOperands())});
+        });
+        replaceWith({});
+        return success();
+    }
+
+    // If the fields have one type, it is laid out as an array is.
+    Value structOf(ValueRange fields) {
+        Value whole = builder.create<LLVM::UndefOp>(
+            LLVM::LLVMStructType::getLiteral(op->getContext(), llvm::to_vector(fields.getTypes())));
+        for (auto [index, field] : llvm::enumerate(fields)) {
+            whole = builder.create<LLVM::InsertValueOp>(whole, field, static_cast<int64_t>(index));
+        }
+        return whole;
+    }
+
+    void withCopy(Value value, function_ref<void(Value)> use) {
+        withScratch(builder, value.getType(), [&](Value address) {
+            builder.create<LLVM::StoreOp>(value, address);
+            use(address);
+        });
+    }
+
+    Value number(int64_t value) {
+        return builder.create<LLVM::ConstantOp>(builder.getI64Type(), value);
+    }
+
     // Null, after an error, if the name is taken by something else.
     LLVM::LLVMFuncOp declare(Type result, ArrayRef<Type> parameters) {
         std::string name = ("sluice_mlir_" + op->getName().stripDialect()).str();
@@ -86,12 +172,12 @@ class CallLowering {
         return cString(llvm::join(llvm::to_vector(events.getAsValueRange<StringAttr>()), ","));
     }
 
-    Value cString(StringRef text) {
+    Value cString(StringRef text, StringRef symbol = "perf_events") {
         StringAttr bytes = builder.getStringAttr(text.str() + '\0');
         auto type = LLVM::LLVMArrayType::get(builder.getI8Type(), bytes.size());
         auto global = OpBuilder(op->getContext())
                           .create<LLVM::GlobalOp>(op->getLoc(), type, /*isConstant=*/true,
-                                                  LLVM::Linkage::Private, "perf_events", bytes);
+                                                  LLVM::Linkage::Private, symbol, bytes);
         // This renames the global if its name is taken.
         symbols.insert(global);
         return builder.create<LLVM::AddressOfOp>(global);

@@ -20,28 +20,42 @@ void escape(ImplicitLocOpBuilder &builder, Value address) {
 
 } // namespace
 
-LogicalResult lowerSink(SinkOp sink) {
-    ImplicitLocOpBuilder builder(sink.getLoc(), sink);
-    LLVMTypeConverter converter(sink.getContext());
-    for (Value value : sink.getValues()) {
-        Type type = value.getType();
-        if (isa<TensorType>(type)) {
-            return sink.emitOpError("still has a tensor; run one-shot-bufferize first");
+FailureOr<Value> toLlvmValue(ImplicitLocOpBuilder &builder, Operation *user, Value value) {
+    Type type = value.getType();
+    if (isa<TensorType>(type)) {
+        return user->emitOpError("still has a tensor; run one-shot-bufferize first");
+    }
+    if (auto memref = dyn_cast<MemRefType>(type); memref && !isStrided(memref)) {
+        return user->emitOpError("has a memref whose layout is not strided");
+    }
+    Type stored = LLVMTypeConverter(user->getContext()).convertType(type);
+    if (!stored) {
+        return user->emitOpError("has a value of type ") << type << ", which LLVM cannot hold";
+    }
+    if (stored == type) {
+        return value;
+    }
+    return builder.create<UnrealizedConversionCastOp>(stored, value).getResult(0);
+}
+
+LogicalResult sinkValues(ImplicitLocOpBuilder &builder, Operation *user, ValueRange values) {
+    for (Value value : values) {
+        FailureOr<Value> stored = toLlvmValue(builder, user, value);
+        if (failed(stored)) {
+            return failure();
         }
-        if (auto memref = dyn_cast<MemRefType>(type); memref && !isStrided(memref)) {
-            return sink.emitOpError("has a memref whose layout is not strided");
-        }
-        Type stored = converter.convertType(type);
-        if (!stored) {
-            return sink.emitOpError("has a value of type ") << type << ", which LLVM cannot hold";
-        }
-        if (stored != type) {
-            value = builder.create<UnrealizedConversionCastOp>(stored, value).getResult(0);
-        }
-        withScratch(builder, stored, [&](Value address) {
-            builder.create<LLVM::StoreOp>(value, address);
+        withScratch(builder, stored->getType(), [&](Value address) {
+            builder.create<LLVM::StoreOp>(*stored, address);
             escape(builder, address);
         });
+    }
+    return success();
+}
+
+LogicalResult lowerSink(SinkOp sink) {
+    ImplicitLocOpBuilder builder(sink.getLoc(), sink);
+    if (failed(sinkValues(builder, sink, sink.getValues()))) {
+        return failure();
     }
     sink.erase();
     return success();

@@ -5,6 +5,7 @@
 #include "sluice_mlir.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 typedef sluice_status boundary_function(sluice_perf *perf);
@@ -31,7 +32,7 @@ static void mark_boundary(const char *operation, sluice_mlir_handle handle,
     }
 }
 
-static const sluice_perf *readable_perf(const char *operation, sluice_mlir_handle handle) {
+static sluice_perf *readable_perf(const char *operation, sluice_mlir_handle handle) {
     const struct slot *slot = live_slot(operation, handle);
     return slot ? slot->perf : NULL;
 }
@@ -45,6 +46,15 @@ static void read_figures(const char *operation, sluice_mlir_handle handle,
     }
 }
 
+static sluice_mlir_handle adopt(const char *operation, sluice_perf *perf) {
+    sluice_mlir_handle handle = handles_add(perf);
+    if (handle == FAILED_HANDLE) {
+        report_once(operation, "too many handles are alive; free them with perf.destroy");
+        sluice_perf_destroy(perf);
+    }
+    return handle;
+}
+
 sluice_mlir_handle sluice_mlir_create(const char *events) {
     // An initialiser may skip the padding, which a later Sluice may give a meaning.
     sluice_perf_desc desc;
@@ -56,12 +66,55 @@ sluice_mlir_handle sluice_mlir_create(const char *events) {
         report_once("perf.create", sluice_last_error());
         return FAILED_HANDLE;
     }
-    sluice_mlir_handle handle = handles_add(perf);
-    if (handle == FAILED_HANDLE) {
-        report_once("perf.create", "too many handles are alive; free them with perf.destroy");
-        sluice_perf_destroy(perf);
+    return adopt("perf.create", perf);
+}
+
+void sluice_mlir_bench(const sluice_mlir_function *functions, int64_t count, void *arguments,
+                       const char *events, double seconds, sluice_mlir_handle *out) {
+    if (count < 1) {
+        report_once("perf.bench", "it needs at least one function");
+        return;
     }
-    return handle;
+    const sluice_bench_desc desc = {
+        .struct_size = sizeof desc, .events = events, .seconds = seconds};
+    sluice_bench_variant variants[count];
+    sluice_perf *perfs[count];
+    for (int64_t i = 0; i < count; i++) {
+        variants[i] = (sluice_bench_variant){
+            .name = functions[i].name, .function = functions[i].loop, .user = arguments};
+    }
+    const sluice_status status = sluice_bench(&desc, variants, count, perfs);
+    if (status != SLUICE_OK) {
+        report_once("perf.bench", sluice_last_error());
+    }
+    for (int64_t i = 0; i < count; i++) {
+        out[i] = status == SLUICE_OK ? adopt("perf.bench", perfs[i]) : FAILED_HANDLE;
+    }
+}
+
+void sluice_mlir_report(const sluice_mlir_handle *handles, int64_t count) {
+    if (count < 1) {
+        report_once("perf.report", "it needs at least one handle");
+        return;
+    }
+    sluice_perf *perfs[count];
+    for (int64_t i = 0; i < count; i++) {
+        perfs[i] = readable_perf("perf.report", handles[i]);
+        if (!perfs[i]) {
+            return;
+        }
+    }
+    const char *text;
+    sluice_status status = sluice_perf_report(perfs, count, SLUICE_REPORT_TABLE, &text);
+    if (status == SLUICE_OK && count > 1) {
+        puts(text);
+        status = sluice_perf_report_comparison(perfs, count, 0, SLUICE_REPORT_TABLE, &text);
+    }
+    if (status == SLUICE_OK) {
+        fputs(text, stdout);
+    } else {
+        report_once("perf.report", sluice_last_error());
+    }
 }
 
 void sluice_mlir_destroy(sluice_mlir_handle handle) {

@@ -28,6 +28,19 @@ void sluice_mlir_destroy(sluice_mlir_handle handle);
 void sluice_mlir_start(sluice_mlir_handle handle);
 void sluice_mlir_stop(sluice_mlir_handle handle);
 
+// One of the functions of a benchmark. `loop` is a `sluice_bench_fn`.
+typedef struct sluice_mlir_function {
+    const char *name;
+    int32_t (*loop)(void *arguments, uint64_t calls);
+} sluice_mlir_function;
+
+// Puts a handle for each function in `out`. `events` and `seconds` are as in `sluice_bench_desc`.
+void sluice_mlir_bench(const sluice_mlir_function *functions, int64_t count, void *arguments,
+                       const char *events, double seconds, sluice_mlir_handle *out);
+
+// Prints the handles' tables on stdout, and how each later handle differs from the first.
+void sluice_mlir_report(const sluice_mlir_handle *handles, int64_t count);
+
 void sluice_mlir_timer(sluice_mlir_handle handle, sluice_mlir_figures *out);
 void sluice_mlir_cache_miss(sluice_mlir_handle handle, sluice_mlir_figures *out);
 void sluice_mlir_tlb_miss(sluice_mlir_handle handle, sluice_mlir_figures *out);

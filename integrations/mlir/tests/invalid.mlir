@@ -73,3 +73,29 @@ func.func @sluice_mlir_start(%perf: !perf.handle) {
   perf.start %perf
   return
 }
+
+// -----
+
+func.func @absent() {
+  // expected-error @+1 {{names @nowhere, which is no func.func}}
+  %perf = perf.bench [@nowhere]()
+  return
+}
+
+// -----
+
+func.func @too_few(%x: f32) {
+  // expected-error @+1 {{has arguments that do not suit @too_few}}
+  %perf = perf.bench [@too_few]()
+  return
+}
+
+// -----
+
+func.func private @allocate() -> memref<8xf32>
+
+func.func @leaks() {
+  // expected-error @+1 {{cannot take a buffer back from @allocate}}
+  %perf = perf.bench [@allocate]()
+  return
+}

@@ -17,11 +17,10 @@ output=$(build=$build bash -euo pipefail -c "$(code_block 'Running it')")
 echo "$output"
 
 # No core does the matmul's 2 million multiply-adds in a microsecond.
-awk 'NR == 1 && $1 == 128 * 2 * 3 { right++ }
-    NR == 2 && /^[0-9]/ && $1 > 1e-6 && $1 < 10 { right++ }
-    NR == 3 && /^[0-9]/ && $1 > 0 { right++ }
-    NR == 4 && /^(nan$|[0-9])/ { right++ }
-    END { exit !(NR == 4 && right == 4) }' <<<"$output" || {
-    echo "expected 768, a time, its deviation, and a count or nan" >&2
+awk '/^(plain|transposed): .* for one call$/ { right++ }
+    /^transposed against plain$/ { right++ }
+    /^  duration_time .* to .*(faster|slower|no difference)$/ { right++ }
+    END { exit !(right == 4 && /^[0-9]/ && $1 > 1e-6 && $1 < 10) }' <<<"$output" || {
+    echo "expected two tables, their comparison, and a time" >&2
     exit 1
 }

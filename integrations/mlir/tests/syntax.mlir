@@ -38,3 +38,18 @@ func.func @sink(%scalar: index, %tensor: tensor<?xf32>) {
   perf.sink %scalar, %tensor : index, tensor<?xf32>
   return
 }
+
+func.func private @first(f32)
+func.func private @second(f32) -> i1
+func.func private @third()
+
+// CHECK-LABEL: func.func @bench
+func.func @bench(%x: f32) {
+  // CHECK-NEXT: %0:2 = perf.bench [@first, @second](%arg0 : f32) events ["cycles"] seconds 2.0{{[0e+]*$}}
+  %first, %second = perf.bench [@first, @second](%x : f32) events ["cycles"] seconds 2.0
+  // CHECK-NEXT: %1 = perf.bench [@third](){{$}}
+  %third = perf.bench [@third]()
+  // CHECK-NEXT: perf.report %0#0, %1
+  perf.report %first, %third
+  return
+}
