@@ -1,4 +1,4 @@
-// What measuring costs, as three ratios. `./dev bench perf` runs it.
+// What measuring costs, as ratios. `./dev bench perf` runs it.
 #include "../c-tests/perf_fixtures.h"
 #include <papi.h>
 #include <time.h>
@@ -20,21 +20,26 @@ static const event_set software = {"page-faults:u,minor-faults:u,task-clock:u",
 // while the other side runs, and gives its time in nanoseconds.
 typedef double (*contender)(const event_set *events);
 
-static double now_ns(void) {
+static double clock_ns(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+// It leaves out the time in which other processes had the core.
+static double cpu_ns(void) {
+    return clock_ns(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static double time_start_and_stop(const char *events, int runs) {
     sluice_perf *perf = new_perf(events);
     sluice_status failures = SLUICE_OK;
-    const double begin = now_ns();
+    const double begin = cpu_ns();
     for (int run = 0; run < runs; run++) {
         failures |= sluice_perf_start(perf);
         failures |= sluice_perf_stop(perf);
     }
-    const double elapsed = now_ns() - begin;
+    const double elapsed = cpu_ns() - begin;
     OK(failures);
     sluice_perf_destroy(perf);
     return elapsed / runs;
@@ -53,12 +58,12 @@ static double papi_counters(const event_set *events) {
     for (int i = 0; i < EVENTS; i++) {
         CHECK(PAPI_add_named_event(set, events->papi_names[i]) == PAPI_OK);
     }
-    const double begin = now_ns();
+    const double begin = cpu_ns();
     for (int run = 0; run < COUNTED_RUNS; run++) {
         failures |= PAPI_start(set);
         failures |= PAPI_stop(set, values);
     }
-    const double elapsed = now_ns() - begin;
+    const double elapsed = cpu_ns() - begin;
     CHECK(failures == PAPI_OK);
     CHECK(PAPI_cleanup_eventset(set) == PAPI_OK && PAPI_destroy_eventset(&set) == PAPI_OK);
     return elapsed / COUNTED_RUNS;
@@ -72,19 +77,37 @@ static double sluice_timer(const event_set *events) {
 static double two_clock_reads(const event_set *events) {
     (void)events;
     struct timespec start, stop;
-    const double begin = now_ns();
+    const double begin = cpu_ns();
     for (int run = 0; run < TIMED_RUNS; run++) {
         clock_gettime(CLOCK_MONOTONIC, &start);
         clock_gettime(CLOCK_MONOTONIC, &stop);
     }
-    return (now_ns() - begin) / TIMED_RUNS;
+    return (cpu_ns() - begin) / TIMED_RUNS;
+}
+
+// As a live display does, it asks for the statistics after each run.
+static double time_statistics(int earlier_runs) {
+    enum { CALLS = 200 };
+    sluice_perf *perf = new_perf("");
+    double begin = 0;
+    for (int run = -earlier_runs; run < CALLS; run++) {
+        begin = run == 0 ? cpu_ns() : begin;
+        OK(sluice_perf_start(perf));
+        OK(sluice_perf_stop(perf));
+        if (run >= -1) {
+            statistics(perf, "duration_time");
+        }
+    }
+    const double elapsed = cpu_ns() - begin;
+    sluice_perf_destroy(perf);
+    return elapsed / CALLS;
 }
 
 static double time_region(const event_set *events, uint64_t sample_interval_ns) {
     sluice_perf *perf = new_perf_from(
         (sluice_perf_desc){.events = events->names, .sample_interval_ns = sample_interval_ns});
     uint64_t state = 1;
-    const double begin = now_ns();
+    const double begin = clock_ns(CLOCK_MONOTONIC);
     OK(sluice_perf_start(perf));
     for (int step = 0; step < 30000000; step++) {
         state = state * 6364136223846793005U + 1;
@@ -92,7 +115,7 @@ static double time_region(const event_set *events, uint64_t sample_interval_ns) 
         __asm__ volatile("" : "+r"(state));
     }
     OK(sluice_perf_stop(perf));
-    const double elapsed = now_ns() - begin;
+    const double elapsed = clock_ns(CLOCK_MONOTONIC) - begin;
     sluice_perf_destroy(perf);
     return elapsed;
 }
@@ -165,5 +188,12 @@ int main(void) {
     }
     compare("Timer alone / two clock reads", sluice_timer, two_clock_reads, events, 2);
     compare("Sampled at 1 kHz / not sampled", sampled_region, plain_region, events, 1.02);
+    for (int runs = 6000; runs <= 6000000; runs *= 10) {
+        double least = INFINITY;
+        for (int round = 0; round < 5; round++) {
+            least = fmin(least, time_statistics(runs));
+        }
+        printf("A run and its statistics, after %d runs: %.0f ns at best\n", runs, least);
+    }
     return 0;
 }

@@ -35,6 +35,12 @@ $(OUT)/%: ../examples/%.c $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 $(OUT)/perf_cost: ../benches/perf_cost.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE $< -o $@ $(SEARCH) $(SLUICE) -lpapi -lm
 
+$(OUT)/perf_builds: ../benches/perf_builds.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
+	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE $< -o $@ $(SEARCH) $(SLUICE) -lm -ldl
+
+$(OUT)/harness: ../benches/harness.cpp $(wildcard $(INCLUDE_DIR)/*) Makefile | $(OUT)
+	$(CXX) -std=c++17 $(COMMON) $(CXXFLAGS) $< -o $@ $(SEARCH) $(SLUICE) -lbenchmark
+
 $(OUT)/scaling: ../benches/scaling.c $(wildcard *.h) $(INCLUDE_DIR)/sluice.h Makefile | $(OUT)
 	$(CC) $(FLAGS) -O2 -D_GNU_SOURCE $< -o $@ $(SEARCH) $(SLUICE) -lvulkan
 

@@ -84,6 +84,24 @@ run_perf_benchmark() {
     "$target/c-tests/plain/perf_cost"
 }
 
+run_builds_benchmark() {
+    (($# == 1)) || die "name the libsluice.so to compare this build with"
+    install_build_tools
+    build_c plain "$target/c-tests/plain/perf_builds"
+    "$target/c-tests/plain/perf_builds" "$(realpath -m -- "$1")"
+}
+
+install_google_benchmark() {
+    [[ -f /usr/include/benchmark/benchmark.h ]] || apt_install libbenchmark-dev
+}
+
+run_harness_benchmark() {
+    install_build_tools
+    install_google_benchmark
+    build_c plain "$target/c-tests/plain/harness"
+    "$target/c-tests/plain/harness"
+}
+
 run_scaling_benchmark() {
     prepare_program
     build_c plain "$target/c-tests/plain/scaling"
@@ -117,6 +135,8 @@ run_benchmarks() {
     stream) run_stream_benchmark "${@:2}" ;;
     engine) run_engine_benchmark "${@:2}" ;;
     perf) run_perf_benchmark ;;
+    builds) run_builds_benchmark "${@:2}" ;;
+    harness) run_harness_benchmark ;;
     scaling) run_scaling_benchmark ;;
     policy) run_policy_benchmark "${@:2}" ;;
     matmul) run_matmul_benchmark "${@:2}" ;;
@@ -128,6 +148,7 @@ run_benchmarks() {
         run_stream_benchmark
         run_engine_benchmark
         run_perf_benchmark
+        run_harness_benchmark
         run_scaling_benchmark
         run_disk_benchmark
         if "$release/sluice" info | grep '^Chosen.*llvmpipe' >/dev/null; then

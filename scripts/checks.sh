@@ -29,6 +29,7 @@ check_c_lint() {
     install_commands clang-tidy:clang-tidy
     install_c_tools
     install_papi
+    install_google_benchmark
     tidy c99 '*.c' ":!$mlir_source" ':!integrations/llama'
     tidy c++17 '*.cpp' ":!$mlir_source"
     tidy_llama
@@ -146,6 +147,7 @@ build_c() {
 
 # Runs the named programs of the build $1, or else all of them.
 run_c() {
+    have_library libpfm.so.4 || apt_install libpfm4
     local name status names=("${@:2}") failed=()
     ((${#names[@]} > 0)) || mapfile -t names < <(basename -s .c c-tests/*.c examples/*.c engine)
     for name in "${names[@]}"; do
