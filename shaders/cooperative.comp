@@ -46,6 +46,7 @@ void multiply_step() {
 }
 
 void main() {
+    load_tables();
     Tile tile = my_tile();
     begin_tile(tile);
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {

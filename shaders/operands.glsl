@@ -16,6 +16,8 @@
 // It may define `PARTNER`, a power of two: the distance between two runs of a block that share their
 // loads. That pays from 32 on; closer runs spread a subgroup's loads of x over more cache lines.
 // It may define `LATE_WEIGHTS`, for another order of loads in packed.comp. Only timing tells which is faster.
+// One with code tables defines `HAS_TABLES` and `void load_tables()`, which copies them to shared memory.
+// Every invocation of a kernel calls that before anything else.
 
 layout(local_size_x_id = 0) in;
 // Whether rows have whole runs, and x and the weights allow loads of 16 bytes.
@@ -52,6 +54,9 @@ const uint RUN = 16;
 #include "format.glsl"
 #ifndef PARTNER
 #define PARTNER 0u
+#endif
+#ifndef HAS_TABLES
+void load_tables() {}
 #endif
 
 struct Tile { uint w_start, first_token, tokens; };

@@ -39,6 +39,7 @@ void multiply_step(uint start, uint k, uint next_k) {
 }
 
 void main() {
+    load_tables();
     Tile tile = my_tile();
     begin_tile(tile);
     // Never runs. Without a plain load of x, synchronization validation takes its binding for written.

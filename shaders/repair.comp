@@ -41,6 +41,7 @@ void repair(Tile tile, uint token, uint row, vec4 scale, vec4 least, bool is_nee
 }
 
 void main() {
+    load_tables();
     Tile tile = my_tile();
     uint me = gl_LocalInvocationIndex;
     float limit = uintBitsToFloat(weight_limits[my_limit()]);

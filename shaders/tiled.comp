@@ -18,6 +18,7 @@ shared vec4 w_tile[TILE_ROWS * STRIDE];
 shared vec4 x_tile[TILE_TOKENS * STRIDE];
 
 void main() {
+    load_tables();
     uint me = gl_LocalInvocationIndex;
     Tile tile = my_tile();
     uint my_row = me % ROW_LANES, my_token = me / ROW_LANES;

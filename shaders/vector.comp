@@ -39,6 +39,7 @@ float sum_of(uint at, uint count, uint step) {
 }
 
 void main() {
+    load_tables();
     Tile tile = my_tile();
     uint me = gl_LocalInvocationIndex, lane = me % LANES, first_row = me / LANES * MY_ROWS;
 
