@@ -41,6 +41,12 @@ static void choose_experts(void) {
     }
 }
 
+// Further layers, which are never fetched and are a hole in the file, make the model larger than RAM.
+static size_t all_layers(void) {
+    const size_t ram = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    return LAYERS + ram / ((size_t)TENSORS * EXPERTS * SLICE);
+}
+
 static int write_experts(const char *folder) {
     char path[4096];
     snprintf(path, sizeof path, "%s/experts-XXXXXX", folder);
@@ -51,6 +57,7 @@ static int write_experts(const char *folder) {
         CHECK(write(file, bytes, SLICE) == SLICE);
     }
     free(bytes);
+    CHECK(ftruncate(file, offset_of(all_layers() * TENSORS, 1)) == 0);
     CHECK(fsync(file) == 0 && posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0);
     return file;
 }
@@ -109,21 +116,25 @@ static void wait_for_ram_cache(const sluice_device *device) {
 }
 
 static sluice_experts *open_experts(sluice_device *device, const char *data) {
-    sluice_expert_tensor tensors[LAYERS * TENSORS];
-    size_t per_layer[LAYERS];
-    for (size_t i = 0; i < COUNT(tensors); i++) {
+    const size_t layers = all_layers();
+    sluice_expert_tensor *tensors = calloc(layers * TENSORS, sizeof *tensors);
+    size_t *per_layer = calloc(layers, sizeof *per_layer);
+    CHECK(tensors && per_layer);
+    for (size_t i = 0; i < layers * TENSORS; i++) {
         tensors[i] =
             (sluice_expert_tensor){data + offset_of(i, 0), (uint64_t)EXPERTS * SLICE, EXPERTS};
         per_layer[i / TENSORS] = TENSORS;
     }
     const sluice_experts_desc desc = {.struct_size = sizeof desc,
                                       .tensors = tensors,
-                                      .tensor_count = COUNT(tensors),
+                                      .tensor_count = layers * TENSORS,
                                       .budget = (uint64_t)CHOSEN * TENSORS * SLICE,
                                       .tensors_per_layer = per_layer,
-                                      .layer_count = LAYERS};
+                                      .layer_count = layers};
     sluice_experts *experts = NULL;
     OK(sluice_experts_create(device, &desc, &experts));
+    free(tensors);
+    free(per_layer);
     wait_for_ram_cache(device);
     return experts;
 }

@@ -1,4 +1,4 @@
-//! The measuring half uses the standard library's locks, since a forked child may measure too. The
+//! What a forked child may use, such as measuring and files, takes the standard library's locks. The
 //! table of waiting threads that parking_lot keeps would still list the parent's.
 
 use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};

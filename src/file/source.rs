@@ -5,13 +5,13 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, RwLock, Weak};
 
 use memmap2::{Mmap, MmapOptions};
-use parking_lot::RwLock;
 
 use crate::error::{Error, Result, ensure, error};
-use crate::os::{self, OpenFile};
+use crate::locks::locked;
+use crate::os::{self, OpenFile, without_fork};
 
 /// Every source in the process by its first address, with its end. They never overlap.
 static SOURCES: RwLock<BTreeMap<usize, (usize, Weak<Source>)>> = RwLock::new(BTreeMap::new());
@@ -67,29 +67,29 @@ impl WeightFile {
     }
 
     /// The file that the host has mapped around `address`, shared and read-only. `None` if there is
-    /// none, or it cannot be opened again.
+    /// none, and an error if it cannot be opened again.
     ///
     /// Where its bytes are in the page cache, Sluice copies them from the mapping, which is faster
     /// than a read. That is no less safe than the host's own use of the mapping.
     ///
     /// # Safety
     /// The mapping must stay as it is until the result, and all that uses it, has been dropped.
-    pub unsafe fn mapped_at(address: *const u8) -> Option<Self> {
+    pub unsafe fn mapped_at(address: *const u8) -> Result<Option<Self>> {
         if let (_, Some(known)) = Self::first_stretch(address as usize, 1) {
-            return Some(known);
+            return Ok(Some(known));
         }
-        let (file, addresses, offset) = os::file_mapped_at(address as usize)?;
-        let file = OpenFile::of(file.as_fd()).ok()?;
+        let Some(mapped) = os::MappedFile::at(address as usize) else { return Ok(None) };
+        let file = mapped.open().and_then(|file| OpenFile::of(file.as_fd()));
+        let file = file.map_err(|cause| cannot_open(&mapped.path, &cause))?;
+        let os::MappedFile { addresses, offset, .. } = mapped;
         let is_clear = Self::first_stretch(addresses.start, addresses.len() as u64);
-        matches!(is_clear, (size, None) if size == addresses.len() as u64)
-            .then(|| Self::listed(Source { file, addresses, offset, mapping: None }))
+        Ok(matches!(is_clear, (size, None) if size == addresses.len() as u64)
+            .then(|| Self::listed(Source { file, addresses, offset, mapping: None })))
     }
 
     fn listed(source: Source) -> Self {
-        let source = Arc::new(source);
-        SOURCES
-            .write()
-            .insert(source.addresses.start, (source.addresses.end, Arc::downgrade(&source)));
+        let (Range { start, end }, source) = (source.addresses.clone(), Arc::new(source));
+        without_fork(|| locked(SOURCES.write()).insert(start, (end, Arc::downgrade(&source))));
         Self(source)
     }
 
@@ -143,13 +143,16 @@ impl WeightFile {
 
     /// How much of a host range, from its start, is wholly in one source or wholly outside them.
     pub(crate) fn first_stretch(address: usize, size: u64) -> (u64, Option<Self>) {
-        let sources = SOURCES.read();
-        let around = sources.range(..=address).next_back().filter(|(_, (end, _))| address < *end);
-        if let Some((_, (end, source))) = around {
-            return (size.min((end - address) as u64), source.upgrade().map(Self));
-        }
-        let mut later = sources.range(address.saturating_add(1)..);
-        (later.next().map_or(size, |(start, _)| size.min((start - address) as u64)), None)
+        without_fork(|| {
+            let sources = locked(SOURCES.read());
+            let around =
+                sources.range(..=address).next_back().filter(|(_, (end, _))| address < *end);
+            if let Some((_, (end, source))) = around {
+                return (size.min((end - address) as u64), source.upgrade().map(Self));
+            }
+            let mut later = sources.range(address.saturating_add(1)..);
+            (later.next().map_or(size, |(start, _)| size.min((start - address) as u64)), None)
+        })
     }
 
     pub(crate) fn is_mapped_by_host(&self) -> bool {
@@ -168,10 +171,12 @@ impl WeightFile {
 
 impl Drop for Source {
     fn drop(&mut self) {
-        let mut sources = SOURCES.write();
-        // A host's mapping may have been listed again since the last clone went.
-        if sources.get(&self.addresses.start).is_some_and(|(_, it)| it.strong_count() == 0) {
-            sources.remove(&self.addresses.start);
-        }
+        without_fork(|| {
+            let mut sources = locked(SOURCES.write());
+            // A host's mapping may have been listed again since the last clone went.
+            if sources.get(&self.addresses.start).is_some_and(|(_, it)| it.strong_count() == 0) {
+                sources.remove(&self.addresses.start);
+            }
+        });
     }
 }

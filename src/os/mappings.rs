@@ -2,10 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// One line of the map.
 struct Mapping<'a> {
@@ -66,13 +67,27 @@ fn obstacle(maps: &[u8], range: Range<usize>) -> Option<String> {
     Some(format!("nothing is mapped at {checked:#x}"))
 }
 
-/// The file that is mapped at `address`, with the mapping's addresses and its offset in the file.
-pub(crate) fn file_mapped_at(address: usize) -> Option<(File, Range<usize>, u64)> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    let Mapping { addresses, offset, inode, path, .. } = shared_file_at(&maps, address)?;
-    // Another file may have taken its name.
-    let file = super::open_to_read(path).ok()?;
-    (file.metadata().ok()?.ino() == inode).then_some((file, addresses, offset))
+/// A shared, read-only mapping of a file.
+pub(crate) struct MappedFile {
+    pub addresses: Range<usize>,
+    /// Of the first address, in the file.
+    pub offset: u64,
+    pub path: PathBuf,
+    inode: u64,
+}
+
+impl MappedFile {
+    pub fn at(address: usize) -> Option<Self> {
+        let maps = std::fs::read("/proc/self/maps").ok()?;
+        let Mapping { addresses, offset, inode, path, .. } = shared_file_at(&maps, address)?;
+        Some(Self { addresses, offset, path: path.into(), inode })
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        let file = super::open_to_read(&self.path)?;
+        let is_same = file.metadata()?.ino() == self.inode;
+        is_same.then_some(file).ok_or_else(|| io::Error::other("another file has taken its name"))
+    }
 }
 
 /// Only a shared mapping is sure to have its file's bytes. Locks and advice cut one into several lines.

@@ -7,6 +7,8 @@ mod descriptors;
 #[cfg(target_os = "linux")]
 mod files;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
+mod fork_gate;
+#[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod libraries;
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
 mod mappings;
@@ -28,8 +30,9 @@ pub(crate) use {
 };
 #[cfg(all(target_os = "linux", feature = "vulkan"))]
 pub(crate) use {
+    fork_gate::without_fork,
     libraries::keeping_libraries,
-    mappings::{file_mapped_at, why_not_pinnable},
+    mappings::{MappedFile, why_not_pinnable},
     memory::spare_memory,
     pages::Pages,
     reads::{DIRECT_ALIGNMENT, OpenFile, name_of, open_to_read},

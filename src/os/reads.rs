@@ -8,12 +8,14 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use memmap2::MmapOptions;
-use parking_lot::Mutex;
 use rustix::fs::{Advice, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
+
+use super::fork_gate::without_fork;
+use crate::locks::locked;
 
 /// A direct read's address, offset and size are multiples of this, which suits every disk.
 pub(crate) const DIRECT_ALIGNMENT: u64 = 4096;
@@ -24,6 +26,8 @@ pub(crate) struct OpenFile {
     pub path: PathBuf,
     /// Linux hides the page cache for a file that the user neither owns nor may write.
     shows_page_cache: bool,
+    /// Whether its pages are its only copy, as on tmpfs. They could only leave for swap.
+    lives_in_ram: bool,
     /// Opened for the first direct read.
     direct: OnceLock<Option<File>>,
     refuses_direct: AtomicBool,
@@ -64,20 +68,27 @@ impl OpenFile {
         } else if flags.intersects(OFlags::WRONLY | OFlags::PATH) {
             return Err(io::Error::other("it is not open for reading"));
         }
-        let mut all = OPEN_FILES.lock();
-        all.retain(|_, file| file.strong_count() > 0);
-        let known = all.entry((about.dev(), about.ino())).or_default();
-        Ok(known.upgrade().unwrap_or_else(|| {
-            // A copy would share the host's flags, and the host would share this advice.
-            let own = reopen(&copy, OFlags::empty());
-            let plain = own.inspect(|it| _ = rustix::fs::fadvise(it, 0, None, Advice::Random));
-            let (plain, path) = (plain.unwrap_or(copy), name_of(descriptor));
-            let shows_page_cache = shows_page_cache(&plain, about.len());
-            let (direct, refuses_direct) = Default::default();
-            let file = Arc::new(Self { plain, path, shows_page_cache, direct, refuses_direct });
+        Ok(without_fork(|| {
+            let mut all = locked(OPEN_FILES.lock());
+            all.retain(|_, file| file.strong_count() > 0);
+            let known = all.entry((about.dev(), about.ino())).or_default();
+            let new = || Arc::new(Self::new(copy, name_of(descriptor), about.len()));
+            let file = known.upgrade().unwrap_or_else(new);
             *known = Arc::downgrade(&file);
             file
         }))
+    }
+
+    fn new(copy: File, path: PathBuf, length: u64) -> Self {
+        // A copy would share the host's flags, and the host would share this advice.
+        let own = reopen(&copy, OFlags::empty());
+        let plain = own.inspect(|it| _ = rustix::fs::fadvise(it, 0, None, Advice::Random));
+        let plain = plain.unwrap_or(copy);
+        let lives_in_ram =
+            rustix::fs::fstatfs(&plain).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC);
+        let shows_page_cache = shows_page_cache(&plain, length);
+        let (direct, refuses_direct) = Default::default();
+        Self { plain, path, shows_page_cache, lives_in_ram, direct, refuses_direct }
     }
 
     /// Fills `bytes` through the page cache. Gives how many there were before the file's end.
@@ -113,11 +124,14 @@ impl OpenFile {
 
     /// Whether all of its bytes that are mapped at these addresses are in the page cache, if that is known.
     pub fn is_in_page_cache(&self, addresses: Range<usize>) -> Option<bool> {
-        self.shows_page_cache.then(|| are_resident(addresses))
+        self.shows_page_cache.then(|| are_resident(addresses)).or(self.lives_in_ram.then_some(true))
     }
 
     /// Asks the kernel to drop a range from the page cache. It is mapped at `addresses`.
     pub fn drop_from_page_cache(&self, offset: u64, addresses: Range<usize>) {
+        if self.lives_in_ram {
+            return;
+        }
         let (size, pages) = (addresses.len() as u64, whole_pages(addresses));
         // SAFETY: this advice changes the contents of no memory, whatever is mapped there.
         unsafe { libc::madvise(pages.start as _, pages.len(), libc::MADV_PAGEOUT) };
@@ -147,4 +161,19 @@ fn are_resident(addresses: Range<usize>) -> bool {
         let is_known = unsafe { libc::mincore(start as _, size, states.as_mut_ptr()) } == 0;
         is_known && states[..size / page].iter().all(|state| state & 1 == 1)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn a_file_on_tmpfs_is_known_to_live_in_ram() {
+        let in_ram = rustix::fs::memfd_create("weights", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+        let elsewhere = File::open("/proc/version").unwrap();
+        let lives_in_ram = |descriptor| OpenFile::of(descriptor).unwrap().lives_in_ram;
+        assert_eq!([in_ram.as_fd(), elsewhere.as_fd()].map(lives_in_ram), [true, false]);
+    }
 }

@@ -23,25 +23,30 @@ pub fn available_ram() -> u64 {
 pub(super) struct Allowance {
     pub may_take: u64,
     pub must_give_back: u64,
-    /// Whether more can only come out of the page cache.
+    /// Whether the page cache has room for the wanted bytes that this cache does not hold.
+    pub pages_fit: bool,
+    /// Whether a copy has to take the place of the pages that it is made from.
     pub displaces_pages: bool,
 }
 
 impl Allowance {
-    pub fn now(held: u64) -> Self {
+    /// For a cache that has taken `held` bytes, and has use for `wanted`.
+    pub fn now(held: u64, wanted: u64) -> Self {
         let spare = os::spare_memory();
-        Self::of(spare.free, spare.available, held, READ_BY_HOST.load(Ordering::Relaxed))
+        Self::of(spare.free, spare.available, held, wanted, READ_BY_HOST.load(Ordering::Relaxed))
     }
 
-    fn of(free: u64, available: u64, held: u64, read_by_host: u64) -> Self {
+    fn of(free: u64, available: u64, held: u64, wanted: u64, read_by_host: u64) -> Self {
         let margin = ((available + held) / MARGIN_SHARE).clamp(LEAST_MARGIN, LARGEST_MARGIN);
         let to_leave = margin + read_by_host;
         // Available memory wavers, and what is given back has to be read again.
         let is_pressed = available < to_leave - margin / 4;
+        let (may_take, lacking) = (available.saturating_sub(to_leave), wanted.saturating_sub(held));
         Self {
-            may_take: available.saturating_sub(to_leave),
+            may_take,
             must_give_back: if is_pressed { (to_leave - available).min(held) } else { 0 },
-            displaces_pages: free < margin,
+            pages_fit: lacking <= may_take,
+            displaces_pages: free < margin && wanted + lacking > may_take,
         }
     }
 }
@@ -51,7 +56,7 @@ mod tests {
     use super::*;
 
     fn gibibytes(available: u64, held: u64, read_by_host: u64) -> [u64; 2] {
-        let it = Allowance::of(0, available << 30, held << 30, read_by_host << 30);
+        let it = Allowance::of(0, available << 30, held << 30, 0, read_by_host << 30);
         [it.may_take >> 30, it.must_give_back >> 30]
     }
 
@@ -59,6 +64,15 @@ mod tests {
     fn a_margin_and_the_hosts_own_pages_are_left_alone() {
         assert_eq!([gibibytes(16, 0, 0), gibibytes(100, 0, 0)], [[14, 0], [96, 0]]);
         assert_eq!([gibibytes(16, 0, 10), gibibytes(16, 0, 20)], [[4, 0], [0, 0]]);
+    }
+
+    #[test]
+    fn a_models_pages_only_make_way_where_both_do_not_fit() {
+        let displaces = |(free, available, held): (u64, u64, u64)| {
+            Allowance::of(free << 30, available << 30, held << 30, 20 << 30, 0).displaces_pages
+        };
+        let machines = [(1, 60, 0), (1, 45, 15), (10, 30, 0), (1, 30, 0), (1, 15, 15)];
+        assert_eq!(machines.map(displaces), [false, false, false, true, true]);
     }
 
     #[test]

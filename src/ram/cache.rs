@@ -35,8 +35,9 @@ impl RamCache {
         // An integrated GPU has no link to fill, and needs the same memory for its own buffers.
         let is_integrated = gpu.adapter.kind == AdapterKind::Integrated;
         let limit = limit.unwrap_or(if is_integrated { 0 } else { u64::MAX });
-        let (table, readers, is_short, signals, filler) = Default::default();
-        let contents = Arc::new(Contents { table, readers, is_short, has_cells: limit > 0 });
+        let (table, readers, is_short, pages_fit, signals, filler) = Default::default();
+        let contents =
+            Arc::new(Contents { table, readers, is_short, pages_fit, has_cells: limit > 0 });
         Self(Arc::new(Shared { gpu: gpu.clone(), limit, contents, signals, filler }))
     }
 
@@ -121,6 +122,6 @@ impl RamCache {
         self.0.signals.tell(|flags| flags.is_closing = true);
         thread.take().into_iter().for_each(|thread| _ = thread.join());
         self.readers().close();
-        while self.0.contents.table.lock().remove_slab().is_some() {}
+        while self.0.contents.table.lock().remove_newest_slab().is_some() {}
     }
 }

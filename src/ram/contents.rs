@@ -67,6 +67,8 @@ pub(super) struct Contents {
     pub has_cells: bool,
     /// Whether the cache has been denied memory that it wanted.
     pub is_short: AtomicBool,
+    /// Whether the page cache has room for what this cache lacks, as under a small limit.
+    pub pages_fit: AtomicBool,
 }
 
 fn lease(table: &mut Table, id: EntryId, address: usize) -> Option<Lease> {
@@ -82,12 +84,14 @@ impl Contents {
 
     /// Where the kernel does not say, the bytes are taken to be there unless this cache has crowded them out.
     pub fn is_in_page_cache(&self, file: &WeightFile, part: Range<usize>) -> bool {
-        let guess = || {
-            let table = self.table.lock();
-            !self.is_short()
-                || self.access(&table, table.find(part.start), false) == Access::Buffered
-        };
-        file.file().is_in_page_cache(part.clone()).unwrap_or_else(guess)
+        let known = file.file().is_in_page_cache(part.clone());
+        known.unwrap_or_else(|| self.is_likely_paged_in(part.start))
+    }
+
+    fn is_likely_paged_in(&self, address: usize) -> bool {
+        let table = self.table.lock();
+        !self.is_short()
+            || self.access_without_cell(&table, table.find(address), false) == Access::Buffered
     }
 
     /// How much of a file's range, from its start, is in one entry or in none, and that part if it is
@@ -112,10 +116,12 @@ impl Contents {
         part: Range<usize>,
         urgency: Urgency,
     ) -> (Supply, Tier) {
-        let is_paged_in = self.is_in_page_cache(file, part.clone());
-        if is_paged_in && file.is_mapped_by_host() {
+        let known = file.file().is_in_page_cache(part.clone());
+        // On a mere guess, a file that has been cut short would be a SIGBUS.
+        if known == Some(true) && file.is_mapped_by_host() {
             return (Supply::Mapping, Tier::PageCache);
         }
+        let is_paged_in = known.unwrap_or_else(|| self.is_likely_paged_in(part.start));
         let tier = if is_paged_in { Tier::PageCache } else { Tier::Disk };
         let mut table = self.table.lock();
         let id = table.find(part.start).filter(|&id| part.end <= table.addresses_of(id).end);
@@ -134,7 +140,14 @@ impl Contents {
             self.fill(&mut table, (id, cell), is_paged_in, urgency);
         }
         let supply = lease(&mut table, id, part.start).map(Supply::Cell);
-        (supply.unwrap_or(Supply::Read(self.access(&table, Some(id), is_paged_in))), tier)
+        let read = Supply::Read(self.access_without_cell(&table, Some(id), is_paged_in));
+        (supply.unwrap_or(read), tier)
+    }
+
+    /// Bytes that will be wanted again stay in the page cache, if that has room.
+    fn access_without_cell(&self, table: &Table, id: Option<EntryId>, is_paged_in: bool) -> Access {
+        let stays = id.is_some() && self.is_short() && self.pages_fit.load(Ordering::Relaxed);
+        if stays { Access::Buffered } else { self.access(table, id, is_paged_in) }
     }
 
     fn access(&self, table: &Table, id: Option<EntryId>, is_paged_in: bool) -> Access {
@@ -174,9 +187,9 @@ impl Contents {
     /// Takes time in line with the number of entries.
     pub fn info(&self) -> RamInfo {
         let table = self.table.lock();
-        let mut info = RamInfo { pinned_bytes: table.size(), ..RamInfo::default() };
+        let (pinned_bytes, wanted_bytes) = (table.size(), table.wanted_bytes());
+        let mut info = RamInfo { pinned_bytes, wanted_bytes, ..RamInfo::default() };
         for extent in table.extents.values() {
-            info.wanted_bytes += extent.size;
             let filled = (0..).zip(&extent.entries).filter(|(_, entry)| {
                 let arrival = entry.content.as_ref().map(|content| &content.arrival);
                 arrival.is_some_and(|it| it.has_ended() && it.failure().is_none())

@@ -25,6 +25,9 @@ const MOST_IN_FLIGHT: usize = 4 << 20;
 /// everything fits, each layer has a like part to read from the disk.
 const MOST_ROUNDS: usize = 256;
 const PROGRESS: Duration = Duration::from_secs(5);
+/// The pause after an allocation has failed. It doubles with each further failure.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// What others tell the thread, and it tells them.
 #[derive(Default)]
@@ -64,6 +67,8 @@ pub(super) struct Filler {
     signals: Arc<Signals>,
     /// The user's limit, or the driver's if that is lower.
     limit: u64,
+    /// When an allocation has last failed, and the pause that follows it.
+    failure: Option<(Instant, Duration)>,
     displaces_pages: bool,
     last_watch: Instant,
     in_flight: Vec<Fill>,
@@ -83,6 +88,7 @@ impl Filler {
             contents: contents.clone(),
             signals: signals.clone(),
             limit: limit.min(gpu.most_to_pin()),
+            failure: None,
             displaces_pages: false,
             last_watch: Instant::now(),
             in_flight: Vec::new(),
@@ -141,21 +147,36 @@ impl Filler {
                 self.log_progress("is filling:", info);
             }
         }
-        let held = self.contents.table.lock().size();
-        let allowance = Allowance::now(held);
+        let held = self.give_back_surplus();
+        let wanted = self.contents.table.lock().wanted_bytes();
+        let allowance = Allowance::now(held, wanted);
         self.displaces_pages = allowance.displaces_pages;
+        self.contents.pages_fit.store(allowance.pages_fit, Ordering::Relaxed);
         let mut given_back = 0;
         while given_back < allowance.must_give_back {
-            let Some(slab) = self.contents.table.lock().remove_slab() else { break };
+            let Some(slab) = self.contents.table.lock().remove_newest_slab() else { break };
             given_back += slab.buffer.size();
         }
         self.grow(held, allowance.may_take);
         Ok(())
     }
 
+    /// Frees what has been left over by weights that are no longer kept. Gives the bytes still held.
+    fn give_back_surplus(&self) -> u64 {
+        loop {
+            let mut table = self.contents.table.lock();
+            let Some(_slab) = table.remove_surplus_slab() else { return table.size() };
+            // Unpinning takes a while.
+            drop(table);
+            self.signals.flags.lock().has_news = true;
+        }
+    }
+
     fn grow(&mut self, held: u64, may_take: u64) {
+        let is_pausing = self.failure.is_some_and(|(time, pause)| time.elapsed() < pause);
         // Memory that frees up bit by bit must not become thousands of allocations.
-        let may_take = if held > 0 && may_take < LARGEST_SLAB { 0 } else { may_take };
+        let may_take =
+            if is_pausing || (held > 0 && may_take < LARGEST_SLAB) { 0 } else { may_take };
         let largest = LARGEST_SLAB.min(self.gpu.limits.max_import);
         let room = largest.min(may_take).min(self.limit.saturating_sub(held));
         let table = self.contents.table.lock();
@@ -172,9 +193,14 @@ impl Filler {
                 self.signals.flags.lock().has_news = true;
             }
             Err(cause) => {
-                self.limit = held;
-                let message = format!("the RAM cache stays at {}: {cause}", format_size(held));
-                self.gpu.log.write(LogLevel::Warning, &message);
+                if self.failure.is_none() {
+                    let size = format_size(held);
+                    let message = format!("the RAM cache stays at {size} for now: {cause}");
+                    self.gpu.log.write(LogLevel::Warning, &message);
+                }
+                let pause = self.failure.map_or(FIRST_RETRY, |(_, last)| 2 * last);
+                self.failure = Some((Instant::now(), pause.min(LONGEST_RETRY)));
+                self.contents.is_short.store(true, Ordering::Relaxed);
             }
         }
     }

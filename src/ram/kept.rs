@@ -101,6 +101,21 @@ impl KeptInRam {
         }
     }
 
+    /// What [`Self::set_read_by_host`] has last been told.
+    pub fn is_read_by_host(&self) -> bool {
+        self.is_read_by_host
+    }
+
+    /// Whether all of these weights are known to be in the page cache just now.
+    pub fn is_in_page_cache(&self) -> bool {
+        self.extents.iter().all(|&start| {
+            let table = self.cache.0.contents.table.lock();
+            let (file, size) = (table.extents[&start].file.clone(), table.extents[&start].size);
+            drop(table);
+            file.file().is_in_page_cache(start..start + size as usize) == Some(true)
+        })
+    }
+
     fn count_host_reader(&self, extents: &[usize], change: isize) {
         let mut table = self.cache.0.contents.table.lock();
         for &start in extents {
@@ -127,11 +142,9 @@ impl Drop for KeptInRam {
             table.extent(start).keepers -= 1;
             is_last |= table.extent(start).keepers == 0;
         }
-        let empty_slabs = is_last.then(|| table.remove_unkept_extents());
-        // Unpinning takes a while.
-        drop(table);
-        drop(empty_slabs);
         if is_last {
+            table.remove_unkept_extents();
+            drop(table);
             self.cache.0.signals.tell(|flags| flags.has_news = true);
         }
     }

@@ -19,6 +19,9 @@ const LEAD: u16 = 2;
 const USES_BEFORE_HALVING: u64 = 16;
 /// The bytes of cells that are kept free, so that a read seldom has to go past the cache.
 const RESERVE: u64 = 256 << 20;
+/// Cells that no entry can use may make up one part in this many of the memory. To give back more of
+/// them, the entries that share their slabs have to be read again.
+const SURPLUS_SHARE: u64 = 8;
 
 /// How likely bytes are to be wanted again soon, as the weight of one use.
 #[derive(Clone, Copy)]
@@ -99,8 +102,8 @@ impl Table {
         self.extents.insert(range.start, extent);
     }
 
-    /// Removes those that nothing keeps, and gives the slabs that are then empty.
-    pub fn remove_unkept_extents(&mut self) -> Vec<Arc<Slab>> {
+    /// Removes those that nothing keeps. Their cells become free.
+    pub fn remove_unkept_extents(&mut self) {
         for (_, extent) in self.extents.extract_if(.., |_, extent| extent.keepers == 0) {
             let class = self.classes.entry(cell_size(extent.entry_size)).or_default();
             class.entries -= extent.entries.len();
@@ -109,24 +112,9 @@ impl Table {
                 .free
                 .extend(extent.entries.into_iter().flat_map(|it| it.content).map(|it| it.cell));
         }
-        let mut free_cells = BTreeMap::new();
         for class in self.classes.values_mut() {
             class.filled.retain(|(start, _)| self.extents.contains_key(start));
-            class
-                .free
-                .iter()
-                .for_each(|cell| *free_cells.entry(cell.slab.address).or_insert(0) += 1);
         }
-        // Each cell holds its slab, and so does the list.
-        let is_empty = |slab: &mut Arc<Slab>| {
-            free_cells.get(&slab.address) == Some(&(Arc::strong_count(slab) - 1))
-        };
-        let empty: Vec<_> = self.slabs.extract_if(.., is_empty).collect();
-        self.classes.retain(|_, class| {
-            class.free.retain(|cell| !empty.iter().any(|slab| Arc::ptr_eq(slab, &cell.slab)));
-            class.entries + class.free.len() > 0
-        });
-        empty
     }
 
     pub fn find(&self, address: usize) -> Option<EntryId> {
@@ -217,6 +205,11 @@ impl Table {
         class.filled.retain(|&other| other != id);
     }
 
+    /// The bytes of all extents.
+    pub fn wanted_bytes(&self) -> u64 {
+        self.extents.values().map(|extent| extent.size).sum()
+    }
+
     /// The bytes of all slabs.
     pub fn size(&self) -> u64 {
         self.slabs.iter().map(|slab| slab.buffer.size()).sum()
@@ -257,9 +250,33 @@ impl Table {
         self.slabs.push(slab);
     }
 
-    /// Forgets the newest slab with all that is in it. Its memory goes with its last lease.
-    pub fn remove_slab(&mut self) -> Option<Arc<Slab>> {
-        let slab = self.slabs.pop()?;
+    /// Removes a slab for the sake of its cells that outnumber the entries of their size.
+    pub fn remove_surplus_slab(&mut self) -> Option<Arc<Slab>> {
+        let (mut in_all, mut in_slab) = (0, BTreeMap::new());
+        for (&size, class) in &self.classes {
+            let count = (class.free.len() + class.filled.len()).saturating_sub(class.entries);
+            in_all += count as u64 * size;
+            let counts = &mut BTreeMap::new();
+            for cell in class.free.iter().filter(|_| count > 0) {
+                let seen = counts.entry(cell.slab.address).or_insert(0);
+                *seen += 1;
+                *in_slab.entry(cell.slab.address).or_insert(0) += size * u64::from(*seen <= count);
+            }
+        }
+        let bytes_in_use = |(at, slab): (usize, &Arc<Slab>)| {
+            Some((slab.buffer.size() - in_slab.get(&slab.address)?, at))
+        };
+        let (in_use, at) = self.slabs.iter().enumerate().filter_map(bytes_in_use).min()?;
+        (in_use == 0 || in_all > self.size() / SURPLUS_SHARE).then(|| self.remove_slab(at))
+    }
+
+    pub fn remove_newest_slab(&mut self) -> Option<Arc<Slab>> {
+        self.slabs.len().checked_sub(1).map(|at| self.remove_slab(at))
+    }
+
+    /// Forgets a slab with all that is in it. Its memory goes with its last lease.
+    fn remove_slab(&mut self, at: usize) -> Arc<Slab> {
+        let slab = self.slabs.remove(at);
         let is_inside = |cell: &Cell| Arc::ptr_eq(&cell.slab, &slab);
         for class in self.classes.values_mut() {
             class.free.retain(|cell| !is_inside(cell));
@@ -268,6 +285,7 @@ impl Table {
                 entry.is_some_and(|entry| entry.content.take_if(|it| is_inside(&it.cell)).is_none())
             });
         }
-        Some(slab)
+        self.classes.retain(|_, class| class.entries + class.free.len() > 0);
+        slab
     }
 }

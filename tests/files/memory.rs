@@ -1,12 +1,13 @@
-//! A `/proc/meminfo` that says what a test wants.
+//! A `/proc/meminfo` that says what a test wants, and allocations that fail when it wants.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub const PLENTY: u64 = 8 << 30;
 
 static AVAILABLE: AtomicU64 = AtomicU64::new(PLENTY);
+static REFUSES_SLABS: AtomicBool = AtomicBool::new(false);
 static MACHINE: RwLock<()> = RwLock::new(());
 
 /// For a test that needs memory to stay plentiful.
@@ -25,11 +26,17 @@ impl Machine {
     pub fn set_available(&self, bytes: u64) {
         AVAILABLE.store(bytes, SeqCst);
     }
+
+    /// Whether the RAM cache's thread is refused memory.
+    pub fn refuse_slabs(&self, refuses: bool) {
+        REFUSES_SLABS.store(refuses, SeqCst);
+    }
 }
 
 impl Drop for Machine {
     fn drop(&mut self) {
         self.set_available(PLENTY);
+        self.refuse_slabs(false);
     }
 }
 
@@ -43,5 +50,25 @@ unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: libc::mode_
         let file = libc::memfd_create(c"meminfo".as_ptr(), libc::MFD_CLOEXEC);
         libc::pwrite(file, text.as_ptr().cast(), text.len(), 0);
         file
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(
+    at: *mut c_void,
+    size: usize,
+    access: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: i64,
+) -> *mut c_void {
+    unsafe {
+        let mut thread = [0u8; 16];
+        libc::prctl(libc::PR_GET_NAME, thread.as_mut_ptr());
+        if REFUSES_SLABS.load(SeqCst) && thread.starts_with(b"sluice-fill") {
+            *libc::__errno_location() = libc::ENOMEM;
+            return libc::MAP_FAILED;
+        }
+        libc::mmap64(at, size, access, flags, file, offset)
     }
 }

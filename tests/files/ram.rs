@@ -1,5 +1,10 @@
 //! What the RAM cache holds, and how much memory it takes.
 
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use sluice::KeptInRam;
+
 use crate::cache::{Cache, Routing, eventually};
 use crate::disk::TestFile;
 use crate::memory::{Machine, PLENTY, share_machine};
@@ -111,4 +116,65 @@ fn no_more_is_taken_than_the_machine_can_spare() {
     let pass = Pass::new(&device, &file, MIB, 2);
     pass.run();
     assert!((1..=4 << 20).contains(&settled(&device).pinned_bytes));
+}
+
+#[test]
+fn an_allocation_that_fails_is_tried_again() {
+    let machine = Machine::take();
+    let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 2 * MIB));
+    machine.refuse_slabs(true);
+    let pass = Pass::new(&device, &file, MIB / 2, 2);
+    pass.run();
+    assert_eq!(settled(&device).pinned_bytes, 0);
+    machine.refuse_slabs(false);
+    eventually(|| device.ram_cache().info().cached_bytes == 2 * MIB as u64);
+}
+
+#[test]
+fn what_a_small_limit_leaves_out_goes_through_the_page_cache_while_that_has_room() {
+    let machine = Machine::take();
+    for (available, is_direct) in [(PLENTY, false), (260 << 20, true)] {
+        machine.set_available(available);
+        let (device, file) = (device_with_ram(Some(MIB)), TestFile::new(HEADER + 8 * MIB));
+        let pass = Pass::new(&device, &file, MIB, 2);
+        settled(&device);
+        pass.run();
+        let before = file.disk.direct_calls.load(SeqCst);
+        pass.run();
+        assert_eq!(file.disk.direct_calls.load(SeqCst) - before > 16, is_direct);
+    }
+}
+
+#[test]
+fn one_of_two_models_gives_its_memory_back() {
+    let machine = Machine::take();
+    for other_size in [MIB, MIB / 2] {
+        let device = device_with_ram(None);
+        let files = [(); 2].map(|()| TestFile::new(HEADER + 4 * MIB));
+        // Both are waiting when the first slab is cut, and so share it.
+        machine.set_available(100 << 20);
+        let stays = Pass::new(&device, &files[0], MIB, 2);
+        let goes = Pass::new(&device, &files[1], other_size, 2);
+        machine.set_available(PLENTY);
+        eventually(|| device.ram_cache().info().cached_bytes == 8 * MIB as u64);
+        drop(goes);
+        eventually(|| {
+            let info = device.ram_cache().info();
+            info.pinned_bytes < 5 * MIB as u64 && info.cached_bytes == 4 * MIB as u64
+        });
+        stays.run();
+    }
+}
+
+#[test]
+fn weights_that_go_while_their_memory_is_being_taken_leave_none() {
+    let _machine = share_machine();
+    let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 32 * MIB));
+    for pause in [0, 500, 2000, 8000] {
+        let mut kept = KeptInRam::new(device.ram_cache(), false);
+        kept.add(file.source.data(), file.source.size(), 32).unwrap();
+        std::thread::sleep(Duration::from_micros(pause));
+        drop(kept);
+        assert_eq!(settled(&device).pinned_bytes, 0);
+    }
 }

@@ -7,7 +7,7 @@ use sluice::{Device, ErrorKind, WeightFile};
 
 use crate::cache::{Cache, Routing, eventually};
 use crate::disk::{Answer, TestFile};
-use crate::memory::share_machine;
+use crate::memory::{Machine, share_machine};
 use crate::support::*;
 use crate::users::*;
 
@@ -141,7 +141,9 @@ fn a_miss_does_not_queue_behind_reads_that_nothing_waits_for() {
 
 #[test]
 fn scattered_experts_cost_little_more_than_their_bytes() {
-    let _machine = share_machine();
+    let machine = Machine::take();
+    // Too little for the page cache to hold the rest, so the reads are direct.
+    machine.set_available(260 << 20);
     let device = device_with_ram(Some(2 * MIB));
     let (model, file) = experts_in_a_file(&device, [4, 32], &[120_000, 90_000]);
     let cache = Cache::new(&device, &model, 8);

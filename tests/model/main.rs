@@ -1,5 +1,6 @@
 //! Opens models through the Rust API. The program's tests cover which files make up a model.
 
+mod fork;
 mod gguf;
 mod gguf_writer;
 mod limits;

@@ -30,8 +30,6 @@ static BUFFERS: Mutex<BTreeMap<Buffer, MappedBuffer>> = Mutex::new(BTreeMap::new
 /// One GPU's RAM cache. The fields are dropped in this order, so that each outlives its users.
 pub struct RamTier {
     kept: Mutex<HashMap<Tensor, (Buffer, KeptInRam)>>,
-    /// Whether the experts' pages may have left the page cache, which rules the CPU out for them.
-    has_left_cpu: AtomicBool,
     /// It only owns the cache, and moves nothing.
     owner: sluice::Device,
     /// Makes ggml keep the Vulkan device.
@@ -59,7 +57,8 @@ pub unsafe fn keep(
                 continue;
             };
             if !buffers.contains_key(&buffer) && !unmapped.contains(&buffer) {
-                match WeightFile::mapped_at(bytes.data).filter(|_| ggml.on_free(buffer, forget)) {
+                let file = WeightFile::mapped_at(bytes.data).map_err(warn).unwrap_or_default();
+                match file.filter(|_| ggml.on_free(buffer, forget)) {
                     Some(_file) => {
                         _ = buffers.insert(buffer, MappedBuffer { tiers: vec![], _file })
                     }
@@ -125,8 +124,7 @@ impl RamTier {
         // SAFETY: the anchor keeps the device.
         let owner = unsafe { anchor.gpu.adopt(&config) }?;
         is_made.store(true, Ordering::Relaxed);
-        let (kept, has_left_cpu) = Default::default();
-        Ok(Arc::new(Self { kept, has_left_cpu, owner, anchor }))
+        Ok(Arc::new(Self { kept: Mutex::default(), owner, anchor }))
     }
 
     /// Has a device use this cache. The tier must outlive that device.
@@ -145,10 +143,16 @@ impl RamTier {
         for weight in weights {
             all.get_mut(weight).into_iter().for_each(|(_, kept)| kept.set_read_by_host(is_read));
         }
-        self.has_left_cpu.store(!is_read, Ordering::Relaxed);
     }
 
-    pub fn has_left_cpu(&self) -> bool {
-        self.has_left_cpu.load(Ordering::Relaxed)
+    /// For weights that [`Self::set_read_by_cpu`] is given together.
+    pub fn are_read_by_cpu(&self, weights: &[Tensor]) -> bool {
+        let all = self.kept.lock();
+        weights.iter().find_map(|it| all.get(it)).is_none_or(|(_, kept)| kept.is_read_by_host())
+    }
+
+    pub fn are_in_page_cache(&self, weights: &[Tensor]) -> bool {
+        let all = self.kept.lock();
+        weights.iter().filter_map(|it| all.get(it)).all(|(_, kept)| kept.is_in_page_cache())
     }
 }

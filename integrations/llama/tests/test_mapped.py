@@ -45,3 +45,16 @@ def test_a_file_that_is_cut_short_fails_the_batch_by_name(llama, model, tmp_path
         os.truncate(path, end)
         with pytest.raises(RuntimeError, match=r"(?s)ended with 1:.*model.gguf has been cut short"):
             session.ask("generate=2")
+
+
+def test_a_file_that_is_deleted_after_loading_is_named_and_still_runs(llama, model, tmp_path):
+    path = shutil.copy(model("many-experts")[1], tmp_path / "model.gguf")
+    arguments = ["-m", str(path), *EXPERTS_ON_HOST, "-fa", "off"]
+    sluice = ["--budget", slots(24), "--expert-cache", "on"]
+    with Session(llama, arguments, sluice, {}, tmp_path / "run") as session:
+        session.ask("batch=32")
+        os.remove(path)
+        session.ask("generate=2")
+        outcome = session.finish()
+    assert outcome.moved > 0
+    assert any("model.gguf (deleted) cannot be opened" in line for line in outcome.lines)

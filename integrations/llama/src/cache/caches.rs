@@ -37,7 +37,7 @@ impl Caches {
     fn way_for(&mut self, small_batch: Option<u32>) -> Option<Way> {
         let is_auto = settings::get().is_ok_and(|settings| settings.expert_cache.is_none());
         let has_cache = self.gpus.values().any(|gpu| gpu.made > 0 && !gpu.has_failed);
-        let has_left_cpu = self.pages().any(|pages| pages.tier.has_left_cpu());
+        let has_left_cpu = self.pages().any(Pages::have_left_cpu);
         let class = small_batch.filter(|_| is_auto && has_cache && !has_left_cpu)?.ilog2();
         let nearest = self.choices.iter().min_by_key(|(other, _)| other.abs_diff(class));
         let start = nearest.map(|(_, choice)| choice.like()).unwrap_or_default();

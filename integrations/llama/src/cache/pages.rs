@@ -31,14 +31,20 @@ impl Pages {
         let copies = (sluice::available_ram() + tier.info().pinned_bytes) as f64 / bytes as f64;
         let (is_forced, has_no_copy) = settings::get()
             .map_or((false, true), |it| (it.expert_cache == Some(true), it.ram == Some(0)));
-        if is_forced || tier.has_left_cpu() || (copies < 1.0 && !has_no_copy) {
+        // Pages that are locked, or on tmpfs, do not count as available.
+        if is_forced || (copies < 1.0 && !has_no_copy && !tier.are_in_page_cache(&weights)) {
             tier.set_read_by_cpu(&weights, false);
         }
         Self { tier, weights, fit_twice: copies >= TWICE || has_no_copy }
     }
 
+    /// Whether the pages may have left the page cache, which rules the CPU out.
+    pub fn have_left_cpu(&self) -> bool {
+        !self.tier.are_read_by_cpu(&self.weights)
+    }
+
     pub fn note_that_cpu_has_lost(&self) {
-        if !self.fit_twice && !self.tier.has_left_cpu() {
+        if !self.fit_twice && !self.have_left_cpu() {
             self.tier.set_read_by_cpu(&self.weights, false);
         }
     }
