@@ -26,7 +26,8 @@ from session import DEFAULT_BATCH, Session
 
 # A cache is warmed up on this many tokens, and timed on the next as many.
 TOKENS = 150
-PROMPT, PROMPTS = DEFAULT_BATCH, 3
+# A prompt is timed this often, unless that takes more than these seconds.
+PROMPT, PROMPTS, PROMPT_SECONDS = DEFAULT_BATCH, 3, 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Side:
     share: int
     arguments: Sequence[str]
     sluice: Sequence[str] | None = None
+    has_cache: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Sides:
         """As `--fit` places a model: whole layers of experts on the GPU, the rest on the CPU."""
         on_host = "|".join(map(str, range(round(self.layers * share / 100), self.layers)))
         arguments = [*ON_GPU, "-ot", rf"blk\.({on_host})\..*_exps=CPU"]
-        return Side("llama.cpp's default", "mapped", share, arguments)
+        return Side("llama.cpp's default", "mapped", share, arguments, has_cache=False)
 
 
 def groups(make: Sides, options: argparse.Namespace) -> list[list[Side]]:
@@ -104,19 +106,24 @@ def warm_up(session: Session) -> None:
         time.sleep(1)
 
 
-def generate(session: Session) -> tuple[float, str]:
+def generate(session: Session, has_cache: bool) -> tuple[float, str]:
     """Tokens a second in a new context, and so with a new cache, and a digest of their logits."""
     session.ask(f"batch={PROMPT}")
     time.sleep(SETTLING)
-    seconds = [float(session.ask(f"generate={TOKENS}")[-1].split()[-1]) for _ in range(2)]
-    return TOKENS / seconds[-1], session.new_logits()
+    # With no cache to warm up, a tenth of the tokens is enough to reach a steady rate.
+    counts = [TOKENS, TOKENS] if has_cache else [TOKENS // 10 + 1, TOKENS // 2]
+    seconds = [float(session.ask(f"generate={count}")[-1].split()[-1]) for count in counts]
+    return counts[-1] / seconds[-1], session.new_logits()
 
 
 def read_prompts(session: Session) -> float:
     """Tokens a second, with the cache as generation has left it. The first compiles kernels."""
     time.sleep(SETTLING)
-    seconds = [session.time(f"prompt={PROMPT}", PROMPT) for _ in range(1 + PROMPTS)]
-    return PROMPT / statistics.median(seconds[1:])
+    session.time(f"prompt={PROMPT}", PROMPT)
+    seconds: list[float] = []
+    while len(seconds) < PROMPTS and sum(seconds) < PROMPT_SECONDS:
+        seconds.append(session.time(f"prompt={PROMPT}", PROMPT))
+    return PROMPT / statistics.median(seconds)
 
 
 def measure(
@@ -126,7 +133,8 @@ def measure(
         sessions = [stack.enter_context(started(llama, it, model, options.threads)) for it in group]
         with ThreadPoolExecutor() as threads:
             list(threads.map(warm_up, sessions))
-        rounds = [[generate(session) for session in sessions] for _ in range(options.rounds)]
+        has_cache = [side.has_cache for side in group]
+        rounds = [list(map(generate, sessions, has_cache)) for _ in range(options.rounds)]
         rows = []
         for side, session, turns in zip(group, sessions, zip(*rounds, strict=True), strict=True):
             samples, digests = zip(*turns, strict=True)
