@@ -2,6 +2,7 @@
 
 mod activations;
 mod budget;
+mod cpu_driver;
 mod passes;
 mod report;
 mod source;
@@ -16,13 +17,14 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
-use sluice::{AdapterKind, Device, Series, Trace};
+use sluice::{Device, Series, Trace};
 
 use crate::DeviceOptions;
 use crate::flags::{Auto, TraceFlag, auto_or};
 use crate::model::{self, Matrix, Model};
 use activations::Activations;
 use budget::Budget;
+use cpu_driver::on_cpu;
 use passes::Passes;
 use report::{Report, Times};
 use source::{HostWeights, Source};
@@ -119,11 +121,6 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         report.write_table(out)?;
     }
     report.mismatch.map_or(Ok(()), |mismatch| Err(anyhow!("wrong result: {mismatch}")))
-}
-
-fn on_cpu(device: &Device) -> bool {
-    // By its driver too, since a layer may present it as a GPU.
-    device.adapter().kind == AdapterKind::Cpu || device.adapter().driver.starts_with("llvmpipe")
 }
 
 fn measure<'a>(

@@ -13,7 +13,7 @@ use sluice::{
 
 use super::activations::Activations;
 use super::budget::Budget;
-use super::on_cpu;
+use super::cpu_driver::on_cpu;
 use super::verify::Checker;
 use super::warm_up::warm_up;
 use crate::model::{Matrix, Model};

@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
-use super::PLUG_IN;
-
+pub const PLUG_IN: &str = "libsluice_llama.so";
 pub const LAYER: &str = "VK_LAYER_SLUICE_llama";
 /// Where the loader looks, below a configuration folder.
 pub const FOLDER: &str = "vulkan/explicit_layer.d";

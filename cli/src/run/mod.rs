@@ -12,8 +12,8 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 
 use crate::flags::{Auto, TraceFlag, auto_or};
+use manifest::PLUG_IN;
 
-const PLUG_IN: &str = "libsluice_llama.so";
 /// From the program's folder: a build tree first, then an install.
 const PLUG_IN_FOLDERS: [&str; 3] = [".", "../lib/sluice", "../lib64/sluice"];
 
