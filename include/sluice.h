@@ -38,10 +38,10 @@ extern "C" {
 
 // The release that this header is from. A later release has all that an earlier one has.
 #define SLUICE_VERSION_MAJOR 0
-#define SLUICE_VERSION_MINOR 1
+#define SLUICE_VERSION_MINOR 2
 #define SLUICE_VERSION_PATCH 0
 // The three as one number, which rises with each release: major * 1,000,000 + minor * 1,000 + patch.
-#define SLUICE_VERSION 1000
+#define SLUICE_VERSION 2000
 
 // The `SLUICE_VERSION` of the library that is loaded.
 uint32_t sluice_version(void);

@@ -2,10 +2,10 @@
 
 /// The release that this header is from. A later release has all that an earlier one has.
 pub const SLUICE_VERSION_MAJOR: u32 = 0;
-pub const SLUICE_VERSION_MINOR: u32 = 1;
+pub const SLUICE_VERSION_MINOR: u32 = 2;
 pub const SLUICE_VERSION_PATCH: u32 = 0;
 /// The three as one number, which rises with each release: major * 1,000,000 + minor * 1,000 + patch.
-pub const SLUICE_VERSION: u32 = 1000;
+pub const SLUICE_VERSION: u32 = 2000;
 
 /// The `SLUICE_VERSION` of the library that is loaded.
 #[unsafe(no_mangle)]
