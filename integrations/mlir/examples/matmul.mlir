@@ -19,7 +19,7 @@ func.func @main() {
 
   %plain, %transposed = perf.bench [@plain, @transposed](%a, %a, %c : !matrix, !matrix, !matrix)
   perf.report %plain, %transposed
-  %seconds, %stdev = perf.timer %plain
+  %seconds = perf.median %plain
   vector.print %seconds : f64
 
   perf.destroy %plain

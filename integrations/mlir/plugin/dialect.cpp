@@ -129,6 +129,10 @@ LogicalResult CounterOp::verify() {
     return verifyEventName(*this, getEvent());
 }
 
+LogicalResult MedianOp::verify() {
+    return getEventAttr() ? verifyEventName(*this, getEventAttr()) : success();
+}
+
 LogicalResult SinkOp::verify() {
     if (getValues().empty()) {
         return emitOpError("needs at least one value");

@@ -102,3 +102,11 @@ def CounterOp : AccessorOp<"counter", "the named event"> {
   let assemblyFormat = "$handle `,` $event attr-dict";
   let hasVerifier = 1;
 }
+
+def MedianOp : PerfOp<"median"> {
+  let summary = "Gives the median of the named event, or else of the runs' seconds";
+  let arguments = (ins Arg<Handle, "", [MemRead]>:$handle, OptionalAttr<StrAttr>:$event);
+  let results = (outs F64:$median);
+  let assemblyFormat = "$handle (`,` $event^)? attr-dict";
+  let hasVerifier = 1;
+}

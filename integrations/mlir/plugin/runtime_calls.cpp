@@ -30,6 +30,8 @@ class CallLowering {
             arguments.push_back(eventList(create.getEventsAttr()));
         } else if (auto counter = dyn_cast<CounterOp>(op)) {
             arguments.push_back(cString(counter.getEvent()));
+        } else if (auto median = dyn_cast<MedianOp>(op)) {
+            arguments.push_back(cString(median.getEvent().value_or("duration_time")));
         }
         bool isAccessor = isa<TimerOp, CacheMissOp, TlbMissOp, BranchMissOp, CounterOp>(op);
         return isAccessor ? callForFigures(arguments) : callDirectly(arguments);

@@ -156,3 +156,12 @@ void sluice_mlir_counter(sluice_mlir_handle handle, const char *event, sluice_ml
         report_once("perf.counter", sluice_last_error());
     }
 }
+
+double sluice_mlir_median(sluice_mlir_handle handle, const char *event) {
+    const sluice_perf *perf = readable_perf("perf.median", handle);
+    sluice_perf_stats stats = {.struct_size = sizeof stats, .median = NAN};
+    if (perf && sluice_perf_get_stats(perf, event, &stats) != SLUICE_OK) {
+        report_once("perf.median", sluice_last_error());
+    }
+    return stats.median;
+}

@@ -46,6 +46,7 @@ void sluice_mlir_cache_miss(sluice_mlir_handle handle, sluice_mlir_figures *out)
 void sluice_mlir_tlb_miss(sluice_mlir_handle handle, sluice_mlir_figures *out);
 void sluice_mlir_branch_miss(sluice_mlir_handle handle, sluice_mlir_figures *out);
 void sluice_mlir_counter(sluice_mlir_handle handle, const char *event, sluice_mlir_figures *out);
+double sluice_mlir_median(sluice_mlir_handle handle, const char *event);
 
 // tpp-mlir's timer: a timestamp, and the seconds since one.
 int64_t perf_start_timer(void);

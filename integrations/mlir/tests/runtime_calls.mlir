@@ -19,6 +19,8 @@ func.func @every_call(%perf: !perf.handle) {
   %3:2 = perf.branch_miss %perf
   // CHECK: llvm.call @sluice_mlir_counter(%arg0, {{.*}}) : (i64, !llvm.ptr, !llvm.ptr) -> ()
   %4:2 = perf.counter %perf, "cycles"
+  // CHECK: llvm.call @sluice_mlir_median(%arg0, {{.*}}) : (i64, !llvm.ptr) -> f64
+  %5 = perf.median %perf
   // CHECK: llvm.call @sluice_mlir_destroy(%arg0) : (i64) -> ()
   perf.destroy %perf
   return

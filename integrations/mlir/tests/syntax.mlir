@@ -29,6 +29,10 @@ func.func @accessors(%perf: !perf.handle) {
   %3:2 = perf.branch_miss %perf
   // CHECK-NEXT: = perf.counter %arg0, "cycles"
   %4:2 = perf.counter %perf, "cycles"
+  // CHECK-NEXT: = perf.median %arg0{{$}}
+  %5 = perf.median %perf
+  // CHECK-NEXT: = perf.median %arg0, "cycles"
+  %6 = perf.median %perf, "cycles"
   return
 }
 

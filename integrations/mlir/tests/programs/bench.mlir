@@ -50,10 +50,17 @@ func.func @main() {
   // CHECK: from_tensor against from_scalar
   // CHECK: page-faults 2 5 2.500 {{.*}} higher
   perf.report %few, %many
+  %faults = perf.median %many, "page-faults"
+  // CHECK-NEXT: {{^}}5{{$}}
+  vector.print %faults : f64
+  // STDERR: sluice: perf.median: cycles was not asked for
+  %unasked = perf.median %many, "cycles"
+  // CHECK-NEXT: nan
+  vector.print %unasked : f64
 
   %three = arith.constant 3.0 : f64
   %divided = perf.bench [@divide](%three : f64) events [] seconds 0.02
-  %seconds, %stdev = perf.timer %divided
+  %seconds = perf.median %divided
   // No core makes a thousand divisions in a row in 100 ns.
   %least = arith.constant 1.0e-7 : f64
   %is_kept = arith.cmpf ogt, %seconds, %least : f64
