@@ -6,6 +6,7 @@
 #include "sluice.h"
 
 #include <cstddef>
+#include <string>
 #include <type_traits>
 #include <utility>
 #ifdef __cpp_exceptions
@@ -139,11 +140,12 @@ template <class Value> [[gnu::always_inline]] inline void hide(Value &variable) 
     SLUICE_HIDE(variable);
 }
 
-// A function for `bench`, and afterwards its results. What the function returns is kept; one that
-// returns nothing must call `keep` itself.
+// A function for `bench`, and afterwards its results. What the function returns is kept, and so is
+// what it stores through its captures. Any other result needs `keep`.
 template <class Function> class Variant {
   public:
-    Variant(const char *name, Function function) : name_(name), function_(std::move(function)) {}
+    Variant(std::string name, Function function)
+        : name_(std::move(name)), function_(std::move(function)) {}
 
     // What one call moves and computes, for the rates GB/s and GFLOP/s.
     double bytes = 0, flops = 0;
@@ -154,7 +156,7 @@ template <class Function> class Variant {
     friend sluice_status bench(const sluice_bench_desc *, Variant<Functions> &...);
 
     sluice_bench_variant described() noexcept {
-        return {name_, run, this, bytes, flops};
+        return {name_.c_str(), run, this, bytes, flops};
     }
 
     // The function is inlined in this loop, so a call of it costs nothing.
@@ -162,6 +164,8 @@ template <class Function> class Variant {
         for (; calls > 0; calls--) {
             if constexpr (std::is_void_v<decltype(function_())>) {
                 function_();
+                // Or the calls' stores could merge into one, and their work move out of the loop.
+                __asm__ __volatile__("" : : : "memory");
             } else {
                 keep(function_());
             }
@@ -194,7 +198,7 @@ template <class Function> class Variant {
     void rethrow() noexcept {}
 #endif
 
-    const char *name_;
+    std::string name_;
     Function function_;
 };
 

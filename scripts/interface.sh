@@ -31,6 +31,7 @@ check_headers() {
     for compiler in g++ clang++; do
         run_client "$compiler" include "$interface/handles.cpp" -std=c++17
         run_client "$compiler" include "$interface/handles.cpp" -std=c++17 -fno-exceptions -fno-rtti
+        run_client "$compiler" include "$interface/variants.cpp" -std=c++17 -O2
     done
 }
 
