@@ -7,6 +7,7 @@ static void each_kind_is_listed_with_its_availability(void) {
     CHECK(is_listed("duration_time", SLUICE_EVENT_SLUICE, NULL));
     CHECK(is_listed("page-faults", SLUICE_EVENT_SOFTWARE, NULL));
     CHECK(is_listed("cycles", SLUICE_EVENT_HARDWARE, has_cycles ? NULL : "; "));
+    CHECK(is_listed("PAPI_TOT_CYC", SLUICE_EVENT_HARDWARE, has_cycles ? NULL : "; "));
     CHECK(is_listed("L1-dcache-loads", SLUICE_EVENT_CACHE, has_loads ? NULL : "; "));
 }
 

@@ -126,6 +126,7 @@ for_each_starvation() {
 
 # The packages are those of `build_release`, so that nothing is compiled again.
 run_rust_tests() {
+    have_library libpfm.so.4 || apt_install libpfm4
     build_release
     cargo test --release --workspace "$@"
 }

@@ -223,9 +223,15 @@ impl Machine {
             having.extend(pmu.alias(name).map_err(unreadable)?.map(|_| pmu));
         }
         if having.is_empty() {
+            ensure!(
+                topdown::NAMES.iter().all(|known| squashed(known) != squashed(name)),
+                Unavailable,
+                "this machine lacks that top-down metric; it needs a recent Intel CPU, and a virtual machine its PMU passed through"
+            );
             let aliases = all.iter().flat_map(|pmu| pmu.aliases().unwrap_or_default());
             let rates = crate::perf::rates::names();
             let others = fixed_names().chain(rates).chain(aliases).chain(preset_names());
+            let others = others.chain(topdown::NAMES.map(String::from));
             return self.by_vendor_name(name, others.collect());
         }
         if having.iter().any(|pmu| pmu.is_core) {

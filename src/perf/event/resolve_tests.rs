@@ -79,7 +79,13 @@ fn a_wrong_name_is_told_from_one_that_cannot_be_counted_here() {
         (&bare, "sched:sched_switch", ErrorKind::Unavailable, "mount it"),
         (&bare, "PAPI_TOT_CYK", ErrorKind::InvalidArgument, "mean PAPI_TOT_CYC?"),
         (&bare, "PAPI_L3_TCM", ErrorKind::Unavailable, "no event of this CPU"),
-        (&machine, "PAPI_L2_TCM", ErrorKind::Unavailable, "install libpfm4"),
+        (&machine, "PAPI_L3_LDM", ErrorKind::Unavailable, "install libpfm4"),
+        // These are PAPI's own, a letter or two from ones that Sluice has.
+        (&machine, "PAPI_L1_TCM", ErrorKind::Unavailable, "no event of this CPU"),
+        (&machine, "papi_fp_ins", ErrorKind::Unavailable, "no event of this CPU"),
+        (&bare, "topdown-be-bound", ErrorKind::Unavailable, "lacks that top-down metric"),
+        (&bare, "slots", ErrorKind::Unavailable, "lacks that top-down metric"),
+        (&bare, "topdown-retring", ErrorKind::InvalidArgument, "mean topdown-retiring?"),
         (&bare, "MEM_LOAD_RETIRED.L3_MISS", ErrorKind::Unavailable, "install libpfm4"),
         (&bare, "cache.misses", ErrorKind::InvalidArgument, "mean cache-misses?"),
     ] {
@@ -91,7 +97,7 @@ fn a_wrong_name_is_told_from_one_that_cannot_be_counted_here() {
 
 #[test]
 fn a_name_that_is_near_to_none_gets_no_suggestion() {
-    for name in ["PAPI_VEC_DP", "flops", "RETIRED_UOPS", "zzz"] {
+    for name in ["PAPI_XYZZY", "flops", "RETIRED_UOPS", "zzz"] {
         let message = resolve(&bare(Cpu::Other), name).unwrap_err().to_string();
         assert!(message.contains("no event") && !message.contains("mean"), "{message}");
     }

@@ -12,6 +12,19 @@ use super::resolve::{Part, Pool};
 const SLOTS: u64 = 0x0400;
 const METRICS: RangeInclusive<u64> = 0x8000..=0x8700;
 
+/// What the kernel calls them, on the CPUs that have them.
+pub(super) const NAMES: [&str; 9] = [
+    "slots",
+    "topdown-retiring",
+    "topdown-bad-spec",
+    "topdown-fe-bound",
+    "topdown-be-bound",
+    "topdown-heavy-ops",
+    "topdown-br-mispredict",
+    "topdown-fetch-lat",
+    "topdown-mem-bound",
+];
+
 /// Moves `part` to the pool of top-down events, if it is one.
 pub(super) fn place(machine: &Machine, part: &mut Part) {
     let config = part.config[0];

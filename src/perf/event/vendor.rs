@@ -59,10 +59,9 @@ impl Machine {
         match (fault, lack) {
             (Some(fault), _) => error!(InvalidArgument, "libpfm4 refuses {name:?}: {fault}{hint}"),
             _ if !hint.is_empty() => error!(InvalidArgument, "there is no event {name:?}{hint}"),
-            _ if squashed(name).starts_with("papi") => error!(
-                InvalidArgument,
-                "there is no event {name:?} among the presets that Sluice has; name one of the CPU's own"
-            ),
+            _ if squashed(name).starts_with("papi") => {
+                error!(InvalidArgument, "there is no event {name:?} among PAPI's presets")
+            }
             (_, Some(lack)) if is_vendors => error!(Unavailable, "{lack}"),
             (_, Some(lack)) => error!(InvalidArgument, "there is no event {name:?}; {lack}"),
             // A program that names it for another CPU should still run on this one.
