@@ -31,13 +31,28 @@ fetch_demo_file() {
     download "${endpoint%/}/$demo_model/resolve/main/$1" "$demo_folder/$1"
 }
 
+# Only the first layers are fetched, and converted to GGUF. The whole model takes 2.7 GB.
 run_demo() {
+    local name=ibm-granite/granite-3.1-1b-a400m-instruct layers=2
+    local model=$cache/models/$name/$layers-layers.gguf
     prepare_program
-    if ! fetch_demo_file model.safetensors; then
-        say "the model could not be downloaded (offline?); benchmarking generated weights"
-        exec "$release/sluice" bench "$@"
+    if [[ ! -f $model ]]; then
+        # As a job, since before `||` bash would ignore a failure inside the function.
+        use_python_tools &
+        wait $! || {
+            say "the tools that write a model could not be installed (offline?); using generated dense weights"
+            exec "$release/sluice" bench "$@"
+        }
+        use_python_tools
+        say "downloading $layers layers of $name (210 MB) to $model"
+        if ! python3 "$llama_tools/convert_model.py" "$name" "$model" --layers "$layers" \
+            --cache "$cache/models" 2>"$target/demo.log"; then
+            say "the model could not be had, so a generated one stands in: $(tail -1 "$target/demo.log")"
+            model=$target/generated-experts.gguf
+            python3 "$llama_tools/make_model.py" half-experts-tiny "$model"
+        fi
     fi
-    exec "$release/sluice" bench "$demo_folder/model.safetensors" "$@"
+    exec "$release/sluice" bench "$model" --resident "$@"
 }
 
 run_stream_benchmark() {

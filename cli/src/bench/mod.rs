@@ -59,7 +59,7 @@ pub struct Options {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     source: Source,
     /// Let spare budget keep weights on the GPU between passes
-    #[arg(long)]
+    #[arg(long, overrides_with = "resident")]
     resident: bool,
     /// Timed passes of each kind [default: 7; 3 on a CPU driver]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]

@@ -173,8 +173,11 @@ impl Report<'_> {
     pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
         let (model, stream, times) = (self.model, &self.stream, &self.times);
         let source = if let Source::Mapped = self.source { "its files" } else { "pinned memory" };
-        let [total, budget, resident] =
-            [model.size(), stream.budget, stream.resident_bytes].map(format_size);
+        let [total, budget] = [model.size(), stream.budget].map(format_size);
+        let use_of_budget = match self.experts {
+            Some([_, experts]) => format!("{} of it for experts", format_size(experts.gpu_bytes)),
+            None => format!("{} resident", format_size(stream.resident_bytes)),
+        };
         writeln!(
             out,
             "Model    {}: {} matrices, {total}, from {source}",
@@ -192,11 +195,15 @@ impl Report<'_> {
         )?;
         writeln!(
             out,
-            "Run      batch {}, budget {budget}, {resident} resident, passes: {}\n",
+            "Run      batch {}, budget {budget}, {use_of_budget}, passes: {}\n",
             self.batch,
             times.streamed.count()
         )?;
 
+        let compute_rate = match self.tflops() {
+            tflops @ 0.1.. => format!("{tflops:.3} TFLOP/s"),
+            tflops => format!("{:.2} GFLOP/s", tflops * 1e3),
+        };
         let rate = |bytes, times| format!("{:.1} GB/s", gbps(bytes, times));
         writeln!(
             out,
@@ -211,7 +218,7 @@ impl Report<'_> {
                 &times.transfer_only,
                 rate(stream.bytes_per_pass, &times.transfer_only),
             ),
-            ("compute only", &times.compute_only, format!("{:.3} TFLOP/s", self.tflops())),
+            ("compute only", &times.compute_only, compute_rate),
             (
                 &format!("raw link, {}", format_size(self.link_bytes)),
                 &times.raw_link,
@@ -223,42 +230,28 @@ impl Report<'_> {
             writeln!(out, "{label:<26}{mean:>11.2}{stdev:>11.2}{median:>11.2}{rate:>16}")?;
         }
 
-        writeln!(out, "\n{:.2}  one queue / streamed", self.speedup())?;
-        writeln!(
-            out,
-            "{:.2}  slower of transfer and compute / streamed (1 is full overlap)",
-            self.overlap()
-        )?;
-        match self.link_share() {
-            None => writeln!(
-                out,
-                "Nothing is sent in a pass: every weight is resident, or is read in place."
-            )?,
-            Some(share) => writeln!(out, "{share:.2}  transfer rate / raw link")?,
-        }
-        if let Some((copy, large, kernels)) = self.memory_gbps() {
-            let kernels =
-                kernels.map(|rate| format!("; {:.2} without the gaps between them", rate / copy));
-            let (share, kernels) = (large / copy, kernels.unwrap_or_default());
-            writeln!(
-                out,
-                "{share:.2}  large matrices / a copying shader's {copy:.0} GB/s{kernels}"
-            )?;
-        }
-        if let Some([hits, misses, copies, _, saved]) = self.experts_in_a_pass() {
-            let saved = format_size(saved);
-            writeln!(
-                out,
-                "Experts in a pass: {hits} hits, {misses} sent in {copies} copies, {saved} saved."
-            )?;
-        }
-        if let Some(slowdown) = self.tracing_slowdown() {
-            writeln!(out, "{slowdown:.3} streamed with a trace / without")?;
-        }
+        writeln!(out)?;
+        // There the copies and the kernels compete for the same cores, and no link is crossed.
         if self.adapter.kind == AdapterKind::Cpu {
             writeln!(
                 out,
                 "This driver runs on the CPU: it shows that results are right, not how fast a GPU is."
+            )?;
+        } else {
+            self.write_speed_ratios(out)?;
+        }
+        if stream.bytes_per_pass == 0 {
+            writeln!(
+                out,
+                "Nothing is sent in a pass: every weight is resident, or is read in place."
+            )?;
+        }
+        if let Some([hits, misses, copies, _, saved]) = self.experts_in_a_pass() {
+            let (percent, saved) =
+                (100.0 * hits as f64 / (hits + misses) as f64, format_size(saved));
+            writeln!(
+                out,
+                "Experts in a pass: hit rate {percent:.0}%; {hits} hits, {misses} sent in {copies} copies, {saved} saved."
             )?;
         }
         let (ran, checked) = (model.matrices.len(), self.checked);
@@ -273,6 +266,31 @@ impl Report<'_> {
                 ran + skipped
             ),
         }
+    }
+
+    fn write_speed_ratios(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "{:.2}  one queue / streamed", self.speedup())?;
+        writeln!(
+            out,
+            "{:.2}  slower of transfer and compute / streamed (1 is full overlap)",
+            self.overlap()
+        )?;
+        if let Some(share) = self.link_share() {
+            writeln!(out, "{share:.2}  transfer rate / raw link")?;
+        }
+        if let Some((copy, large, kernels)) = self.memory_gbps() {
+            let kernels =
+                kernels.map(|rate| format!("; {:.2} without the gaps between them", rate / copy));
+            let (share, kernels) = (large / copy, kernels.unwrap_or_default());
+            writeln!(
+                out,
+                "{share:.2}  large matrices / a copying shader's {copy:.0} GB/s{kernels}"
+            )?;
+        }
+        if let Some(slowdown) = self.tracing_slowdown() {
+            writeln!(out, "{slowdown:.3} streamed with a trace / without")?;
+        }
+        Ok(())
     }
 
     fn write_cache(&self, out: &mut impl Write) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use safetensors::Dtype;
 use serde_json::{Value, json};
 
+use crate::gguf_writer::{EVERY_KIND, write};
 use crate::models::{Folder, MIXED, MIXED_MATRIX_BYTES, SHARDS, SMALL};
 use crate::run::{Run, bench, sluice};
 
@@ -38,6 +39,34 @@ fn the_table_has_a_row_for_each_kind_of_pass() {
         assert!(table.lines().any(|line| line.starts_with(row)), "no {row} in:\n{table}");
     }
     assert!(table.contains("4 matrices") && table.contains("type I8: quantized"), "{table}");
+}
+
+#[test]
+fn on_a_cpu_driver_only_the_json_has_ratios_of_speeds() {
+    let folder = Folder::new();
+    let (model, trace) = (folder.add_model(&MIXED), folder.path().join("trace.json"));
+    let options = ["--device", "llvmpipe", "--trace", trace.to_str().unwrap()];
+    let table = bench(&model, &options).text();
+    assert!(table.contains("runs on the CPU") && !table.contains(" / "), "{table}");
+    let report = bench(&model, &options).report();
+    for key in ["overlap", "link_share", "tracing_slowdown"] {
+        assert!(report[key].as_f64().unwrap() > 0.0, "{key}");
+    }
+}
+
+#[test]
+fn the_table_gives_the_experts_hit_rate() {
+    let folder = Folder::new();
+    let model = folder.path().join("m.gguf");
+    std::fs::write(&model, write(&[("m.expert_used_count", 2)], &EVERY_KIND)).unwrap();
+    // The demo passes --resident, and then the user's options.
+    for (options, line) in [
+        (&["--batch", "1"][..], "hit rate 0%; 0 hits, 4 sent"),
+        (&["--batch", "1", "--resident", "--resident"], "hit rate 100%; 4 hits, 0 sent"),
+    ] {
+        let table = bench(&model, options).text();
+        assert!(table.contains(line) && table.contains("of it for experts"), "{table}");
+    }
 }
 
 #[test]
