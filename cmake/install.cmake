@@ -8,6 +8,13 @@ install(FILES ${sluice_links} DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 install(DIRECTORY include/ DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 set(licences "${CMAKE_INSTALL_DATAROOTDIR}/doc/sluice")
 install(FILES LICENSE-APACHE LICENSE-MIT "${sluice_library_notices}" DESTINATION "${licences}")
+# Rust's standard library is in every binary. A toolchain from rustup has its notices; others may not.
+cmake_path(GET SLUICE_CARGO PARENT_PATH tools)
+find_program(sluice_rustc rustc HINTS "${tools}" NO_CACHE NO_CMAKE_FIND_ROOT_PATH)
+execute_process(COMMAND "${sluice_rustc}" --print sysroot WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    OUTPUT_VARIABLE toolchain OUTPUT_STRIP_TRAILING_WHITESPACE)
+install(FILES "${toolchain}/share/doc/rust/COPYRIGHT-library.html" DESTINATION "${licences}"
+    RENAME NOTICES-rust.html OPTIONAL)
 if(SLUICE_STATIC)
     install(FILES "${sluice_static}" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 endif()

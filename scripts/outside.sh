@@ -28,6 +28,15 @@ share_outside_target() {
     export CARGO_TARGET_DIR=$shared
 }
 
+# For builds that test a way to install, and not the code: from here on, cargo leaves Sluice's own
+# packages unoptimised, which is several times quicker. The dependencies stay as they are built.
+stop_optimising() {
+    mkdir -p "$outside/.cargo" "$outside/tmp"
+    printf '[profile.release.package.%s]\nopt-level = 0\n' sluice-vk sluice-cli >"$outside/.cargo/config.toml"
+    # Cargo looks for that file above the source, which pip puts in a temporary folder.
+    export TMPDIR=$outside/tmp
+}
+
 remove_outside() {
     rm -rf "$outside" "${CARGO_HOME:-$HOME/.cargo}"/git/{db,checkouts}/"${outside##*/}"-*
 }

@@ -1,21 +1,29 @@
 # Builds a host outside the checkout by each route of docs/install.md, and runs it. Sourced by ./dev.
 # shellcheck shell=bash
 
+# The routes that start from the source. Those that start from an install run in the stage `dist`,
+# which has one.
 check_packaging() {
-    local step started
-    install_commands cmake:cmake pkg-config:pkg-config dpkg-shlibdeps:dpkg-dev file:file
+    install_packaging_tools
     use_system_lavapipe
     leave_checkout
-    # The space is meant.
-    moved="$outside/moved install"
+    stop_optimising
     make_consumer
-    for step in refusals install find_package pkg_config rust_host packages fetch_content perf_only \
-        two_checkouts cargo_install; do
+    run_steps packaging_{refusals,fetch_content,perf_only,two_checkouts,own_deb,cargo_install}
+    expect_untouched "$sluice_source"
+}
+
+install_packaging_tools() {
+    install_commands cmake:cmake pkg-config:pkg-config dpkg-shlibdeps:dpkg-dev file:file
+}
+
+run_steps() {
+    local step started
+    for step in "$@"; do
         started=$SECONDS
-        "packaging_$step"
+        "$step"
         echo "--- $step: $((SECONDS - started)) s"
     done
-    expect_untouched "$sluice_source"
 }
 
 quietly() {
@@ -68,13 +76,6 @@ run_consumer() {
     run_both_hosts "$1"
 }
 
-# The program under the prefix $1 must load its own plug-in.
-expect_plug_in() {
-    local maps
-    maps=$(XDG_RUNTIME_DIR=$outside "$1/bin/sluice" run -- cat /proc/self/maps)
-    [[ $maps == *"$(realpath "$1")/lib/sluice/libsluice_llama.so"* ]] || die "$1 does not load its plug-in"
-}
-
 packaging_refusals() {
     local configure=(cmake -S "$sluice_source" -B refused)
     printf '#!/bin/sh\necho cargo 1.70.0\n' >old-cargo
@@ -85,32 +86,15 @@ packaging_refusals() {
     expect_refusal 'needs SLUICE_RUST_TARGET' cmake -S "$sluice_source" -B cross -DCMAKE_SYSTEM_NAME=Linux
 }
 
+# This step and the next three take the install $moved, with its $libdir and its $version.
 packaging_install() {
-    local file
-    # On Debian, this prefix gives the multiarch folder.
-    quietly cmake -S "$sluice_source" -B build -DCMAKE_INSTALL_PREFIX=/usr
-    quietly cmake --build build --parallel 2
-    quietly cmake --build build
-    ! grep 'with cargo' "$outside/log" || die "cargo ran again, though nothing had changed"
-    quietly cmake --install build --prefix "$outside/installed"
-    mv installed "$moved"
-    libdir=$moved/$(sed -n 's/^CMAKE_INSTALL_LIBDIR:PATH=//p' build/CMakeCache.txt)
-    version=$("$moved/bin/sluice" --version | cut -d' ' -f2)
-
     diff -r "$sluice_source/include" "$moved/include"
-    for file in LICENSE-APACHE LICENSE-MIT; do
-        cmp "$sluice_source/$file" "$moved/share/doc/sluice/$file"
-    done
-    [[ $(grep -A20 '^==== libloading-' "$moved/share/doc/sluice/NOTICES-library") == *Copyright* ]] ||
-        die "the library's notices lack libloading's"
-    grep -q '^==== clap-' "$moved/share/doc/sluice/NOTICES-program" || die "the program's notices lack clap's"
     [[ $(readlink "$libdir/libsluice.so") == libsluice.so.0 &&
         $(readlink "$libdir/libsluice.so.0") == "libsluice.so.$version" ]] || die "the version links are wrong"
     ! grep -rIF "$outside" "$moved" || die "the install names the folders above"
     expect_only_sluice_symbols --dynamic "$libdir/libsluice.so"
     expect_only_sluice_symbols --extern-only "$libdir/libsluice.a"
     diff <(nm -Dj --defined-only "$libdir/libsluice.so") <(nm -gj --defined-only "$libdir/libsluice.a")
-    expect_plug_in "$moved"
 }
 
 packaging_find_package() {
@@ -156,23 +140,6 @@ link_rust_host() {
     ./rust-host || die "a panic was not caught with: $*"
 }
 
-packaging_packages() {
-    local prefix
-    quietly cpack --config build/CPackConfig.cmake -B packages
-    mkdir tarball
-    tar -xf packages/sluice-"$version"-*.tar.gz --strip-components=1 -C tarball
-    dpkg-deb --extract packages/sluice_"$version"_*.deb deb
-    [[ $(dpkg-deb --field packages/*.deb Depends) == *libvulkan1*libc6* ]] || die "the .deb lacks dependencies"
-    [[ $(dpkg-deb --info packages/*.deb postinst) == *ldconfig* ]] || die "the .deb does not run ldconfig"
-    # From here on, nothing can lean on the build.
-    rm -r build
-    for prefix in tarball deb/usr; do
-        diff -r --no-dereference "$moved" "$prefix"
-        expect_plug_in "$prefix"
-        run_consumer "from-${prefix%/*}" find_package -DCMAKE_PREFIX_PATH="$outside/$prefix"
-    done
-}
-
 packaging_fetch_content() {
     run_consumer fetched FetchContent_MakeAvailable
     expect_untouched fetched/_deps/sluice-src
@@ -203,7 +170,16 @@ packaging_two_checkouts() {
     grep -qF 'the other checkout' other-build/lib/libsluice.so || die "another checkout's library was taken"
 }
 
+# A .deb for this system alone, whose dependencies CPack works out.
+packaging_own_deb() {
+    quietly cpack --config other-build/CPackConfig.cmake -B packages
+    [[ $(dpkg-deb --field packages/sluice-perf_*.deb Depends) == *libc6* ]] || die "the .deb lacks dependencies"
+    [[ $(dpkg-deb --contents packages/sluice-perf_*.deb) == *usr/share/doc/sluice-perf/copyright* ]] ||
+        die "the .deb lacks its copyright file"
+}
+
 packaging_cargo_install() {
-    quietly cargo install --locked --git "file://$sluice_source" --root cargo sluice-cli
+    # This command does not look for the file by itself.
+    quietly cargo install --config .cargo/config.toml --locked --git "file://$sluice_source" --root cargo sluice-cli
     quietly timeout 300 cargo/bin/sluice bench --layers 1
 }

@@ -6,7 +6,7 @@
 # order of their list, so long ones come first.
 quick_stages=(rust_tests rust_lint c_tests python shell rust_format c_format symbols)
 stages=(
-    packaging arm_pmu c_lint formats llama rust_starved python_package mlir c_starved rust_validated
+    dist arm_pmu c_lint formats llama rust_starved python_package mlir c_starved rust_validated packaging
     drivers faults smollm planted_bugs c_validated c_sanitized headers abi samples licences
     "${quick_stages[@]}"
 )
