@@ -96,6 +96,56 @@ static void variants_are_compared_round_by_round(void) {
     }
 }
 
+static void bench_two(sluice_bench_variant first, sluice_bench_variant second,
+                      sluice_perf *perfs[2]) {
+    const sluice_bench_desc desc = {
+        .struct_size = sizeof desc, .events = "page-faults", .seconds = BRIEF};
+    OK(sluice_bench(&desc, (sluice_bench_variant[]){first, second}, 2, perfs));
+}
+
+// A fault stands for the misses of a call that finds another variant's data in the cache.
+static int32_t refill_and_work(void *user, uint64_t calls) {
+    static const void *in_cache;
+    if (calls > 0 && in_cache != user) {
+        in_cache = user;
+        fault_in(fresh_pages(1), 1);
+    }
+    return touch_pages(user, calls);
+}
+
+static void a_variant_does_not_pay_for_what_another_has_evicted(void) {
+    sluice_perf *perfs[2];
+    const char *text;
+    bench_two((sluice_bench_variant){.function = refill_and_work, .user = &(work){0, 2}},
+              (sluice_bench_variant){.function = refill_and_work, .user = &(work){0, 2}}, perfs);
+    EQUAL(statistics(perfs[0], "page-faults").median, 2);
+    EQUAL(statistics(perfs[1], "page-faults").median, 2);
+    OK(sluice_perf_report_comparison(perfs, 2, 0, SLUICE_REPORT_TABLE, &text));
+    CHECK(strstr(text, "region #2 against region #1"));
+    sluice_perf_destroy(perfs[0]);
+    sluice_perf_destroy(perfs[1]);
+}
+
+// As a kernel that tunes itself in its first calls.
+static int32_t start_slowly(void *slow_calls_left, uint64_t calls) {
+    for (int *left = slow_calls_left; calls > 0; calls--) {
+        if (*left > 0) {
+            --*left;
+            usleep(2000);
+        }
+        SLUICE_KEEP(calls);
+    }
+    return 0;
+}
+
+static void a_function_that_is_slow_throughout_the_warm_up_still_gets_long_runs(void) {
+    sluice_perf *perf;
+    OK(bench_one((sluice_bench_desc){.events = ""},
+                 (sluice_bench_variant){.function = start_slowly, .user = &(int){4}}, &perf));
+    CHECK(statistics(perf, "duration_time").calls_per_run > 100);
+    sluice_perf_destroy(perf);
+}
+
 enum { BREAKPOINTS = 9 };
 
 static int32_t write_words(void *user, uint64_t calls) {
@@ -184,6 +234,8 @@ int main(void) {
     figures_are_for_one_call_without_the_setup();
     an_interpreters_loop_is_taken_off();
     variants_are_compared_round_by_round();
+    a_variant_does_not_pay_for_what_another_has_evicted();
+    a_function_that_is_slow_throughout_the_warm_up_still_gets_long_runs();
     what_cannot_be_measured_is_refused();
     a_sink_keeps_the_work();
     more_events_than_registers_are_counted_exactly();

@@ -1339,7 +1339,7 @@ typedef struct sluice_perf_comparison {
   uint32_t struct_size;
   // One of `SLUICE_VERDICT_...`.
   uint32_t verdict;
-  // The two medians.
+  // The two medians. Where the ratio is of summed rounds, so are these.
   double baseline;
   double candidate;
   // The median ratio of a candidate's run to a baseline's. Infinite where only the baseline is 0.
@@ -1363,7 +1363,8 @@ sluice_status sluice_perf_report(sluice_perf *const *perfs,
 sluice_status sluice_perf_load(const char *path, const char *region, sluice_perf **out);
 
 // Says how a counter differs between two handles. Variants of one `sluice_bench` are compared round
-// by round. Other handles need five runs each.
+// by round, or by summed rounds where those show a cost that most runs lack. Other handles need five
+// runs each, and only their first 65,536 are compared.
 //
 // `tolerance` is the relative difference that does not count, such as 0.02. Default: 0.01 for
 // variants of one `sluice_bench`, and else 0.05, since a machine's speed drifts.
@@ -1426,7 +1427,7 @@ typedef int32_t (*sluice_bench_fn)(void *user, uint64_t calls);
 
 // One of the functions that a benchmark compares.
 typedef struct sluice_bench_variant {
-  // Its name in reports. Default: "region".
+  // Its name in reports. Default: "region". Variants that share one get " #1", " #2" and so on.
   const char *name;
   sluice_bench_fn function;
   void *user;
@@ -1460,7 +1461,7 @@ sluice_status sluice_bench(const sluice_bench_desc *desc,
                            size_t count,
                            sluice_perf **results);
 
-// Neither macro has an instruction of its own. They need GCC or Clang.
+// These need GCC or Clang. Each may cost a store, and SLUICE_HIDE a load too.
 #ifdef __GNUC__
 // A sink: the compiler must compute `value` here, and takes all memory to be read and changed.
 #define SLUICE_KEEP(value) __asm__ __volatile__("" : : "r,m"(value) : "memory")

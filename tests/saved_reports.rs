@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use sluice::{ErrorKind, Perf, PerfConfig, ReportFormat, Result, Verdict, compare, report};
+use sluice::{
+    ErrorKind, Perf, PerfConfig, ReportFormat, Result, Verdict, compare, report, report_comparison,
+};
 
 fn stored(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reports").join(name)
@@ -82,6 +84,8 @@ fn statistics_of_runs_beyond_the_kept_ones_survive() {
     let loaded = load_bytes(json(&perf), None).unwrap();
     let [before, after] = [&perf, &loaded].map(|perf| perf.counter("tokens").unwrap().statistics());
     assert_eq!((after, after.count), (before, 70_000));
+    let found = compare(&perf, &loaded, "tokens", None).unwrap();
+    assert_eq!((found.note, found.baseline), (Some("of the first 65,536 runs"), 32_767.5));
 }
 
 #[test]
@@ -97,6 +101,60 @@ fn a_change_is_told_from_drift() {
         let found = compare(&saved, &runs(scale), "tokens", tolerance).unwrap();
         assert!(found.verdict == verdict && (found.low..=found.high).contains(&scale), "{found:?}");
     }
+}
+
+/// A variant of a benchmark that moves a gigabyte in each call.
+fn variant(seconds: impl Iterator<Item = f64>) -> Perf {
+    let seconds: Vec<_> = seconds.collect();
+    let counter = |name, value: fn(&f64) -> f64| {
+        let values: Vec<_> = seconds.iter().map(value).collect();
+        serde_json::json!({
+            "name": name, "count": values.len(), "values": values,
+            "counted_share": 1, "user_only": false
+        })
+    };
+    let counters = [
+        counter("duration_time", |&it| it),
+        counter("bytes", |_| 1e9),
+        counter("GB/s", |it| 1.0 / it),
+    ];
+    let region = serde_json::json!({
+        "name": "variant", "runs": seconds.len(), "bench": {"id": 1, "calls": 1}, "counters": counters
+    });
+    load_bytes(serde_json::json!({"regions": [region]}).to_string(), None).unwrap()
+}
+
+#[test]
+fn a_cost_that_most_runs_lack_is_not_missed() {
+    let steady = variant((0..400).map(|_| 1.0));
+    let flushing = variant((0..400).map(|run| if run % 10 == 0 { 15.5 } else { 0.5 }));
+    let time = compare(&steady, &flushing, "duration_time", None).unwrap();
+    assert_eq!((time.verdict, time.ratio, time.candidate), (Verdict::Higher, 2.0, 2.0));
+    let rate = compare(&steady, &flushing, "GB/s", None).unwrap();
+    assert!(rate.verdict == Verdict::Lower && (rate.ratio - 0.5).abs() < 1e-9, "{rate:?}");
+    for format in [ReportFormat::Table, ReportFormat::Csv, ReportFormat::Json] {
+        let text = report_comparison(&[&steady, &flushing], None, format).unwrap();
+        assert_eq!(text.matches("of summed rounds").count(), 2, "{text}");
+    }
+}
+
+/// One run in ten waits for twenty times its length, as on a busy machine.
+#[test]
+fn interruptions_do_not_pass_for_such_a_cost() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut busy = |seconds: f64| {
+        let mut pause = || if random.u8(..10) == 0 { 20.0 } else { 0.02 * random.f64() };
+        variant((0..400).map(|_| seconds * (1.0 + pause())))
+    };
+    let mut wrong = 0;
+    for _ in 0..30 {
+        let baseline = busy(1.0);
+        for (seconds, right) in [(1.0, Verdict::NoDifference), (1.05, Verdict::Higher)] {
+            let found = compare(&baseline, &busy(seconds), "duration_time", None).unwrap();
+            wrong += u32::from(found.verdict != right);
+        }
+    }
+    assert!(wrong <= 1, "{wrong} of 60 verdicts are wrong");
 }
 
 #[test]
@@ -138,6 +196,11 @@ fn a_file_reads_the_same_however_it_was_saved_or_says_what_is_wrong() {
         (text[..500].into(), Some("copy"), "EOF"),
         (edited("{", "{\"version\": 2,"), Some("copy"), "version 2"),
         (edited("\"values\"", "\"other\""), Some("copy"), "missing or damaged"),
+        (
+            edited("\"values\": [\n            ", "\"values\": [-"),
+            Some("copy"),
+            "missing or damaged",
+        ),
         (edited("duration_time", "other"), Some("copy"), "duration_time"),
         (edited("größe", "copy"), Some("copy"), "2 of its regions"),
         (text.clone().into(), Some("cpoy"), "did you mean copy?"),

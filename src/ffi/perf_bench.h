@@ -1,4 +1,4 @@
-// Neither macro has an instruction of its own. They need GCC or Clang.
+// These need GCC or Clang. Each may cost a store, and SLUICE_HIDE a load too.
 #ifdef __GNUC__
 // A sink: the compiler must compute `value` here, and takes all memory to be read and changed.
 #define SLUICE_KEEP(value) __asm__ __volatile__("" : : "r,m"(value) : "memory")

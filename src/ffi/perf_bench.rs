@@ -15,7 +15,7 @@ pub type sluice_bench_fn = Option<unsafe extern "C" fn(user: *mut c_void, calls:
 /// One of the functions that a benchmark compares.
 #[repr(C)]
 pub struct sluice_bench_variant {
-    /// Its name in reports. Default: "region".
+    /// Its name in reports. Default: "region". Variants that share one get " #1", " #2" and so on.
     pub name: *const c_char,
     pub function: sluice_bench_fn,
     pub user: *mut c_void,

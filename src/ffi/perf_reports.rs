@@ -31,7 +31,7 @@ pub struct sluice_perf_comparison {
     pub struct_size: u32,
     /// One of `SLUICE_VERDICT_...`.
     pub verdict: u32,
-    /// The two medians.
+    /// The two medians. Where the ratio is of summed rounds, so are these.
     pub baseline: f64,
     pub candidate: f64,
     /// The median ratio of a candidate's run to a baseline's. Infinite where only the baseline is 0.
@@ -111,7 +111,8 @@ pub unsafe extern "C" fn sluice_perf_load(
 }
 
 /// Says how a counter differs between two handles. Variants of one `sluice_bench` are compared round
-/// by round. Other handles need five runs each.
+/// by round, or by summed rounds where those show a cost that most runs lack. Other handles need five
+/// runs each, and only their first 65,536 are compared.
 ///
 /// `tolerance` is the relative difference that does not count, such as 0.02. Default: 0.01 for
 /// variants of one `sluice_bench`, and else 0.05, since a machine's speed drifts.
@@ -126,7 +127,7 @@ pub unsafe extern "C" fn sluice_perf_compare(
     // SAFETY: the header's contract.
     guard(|| unsafe {
         pointers::struct_size(comparison, "comparison")?;
-        let Comparison { baseline, candidate, ratio, low, high, tolerance, verdict } =
+        let Comparison { baseline, candidate, ratio, low, high, tolerance, verdict, .. } =
             crate::compare(
                 &*reading(baseline, "baseline")?,
                 &*reading(candidate, "candidate")?,

@@ -1,15 +1,16 @@
 //! Whether two handles' runs differ, and by how much.
 //!
-//! Both methods use only the order of values, since times have long tails and a mean follows them.
+//! The intervals use only the order of values, since times have long tails and a mean follows them.
 
 use std::fmt;
 
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
 
 use super::event::squashed;
+use super::rates;
 use super::region::Perf;
 use super::results::Measurement;
-use super::series::{median, quantile};
+use super::series::{Series, median, quantile};
 use crate::error::{Result, ensure, error};
 
 pub(super) const CONFIDENCE: f64 = 0.99;
@@ -20,6 +21,11 @@ const PAIRED_TOLERANCE: f64 = 0.01;
 const UNPAIRED_TOLERANCE: f64 = 0.05;
 /// Runs that follow each other are alike, so only this many stretches count as independent.
 const STRETCHES: usize = 10;
+/// A benchmark's rounds are also added up in this many stretches, of which three may stray.
+const SUMMED_STRETCHES: usize = 20;
+
+const OF_SUMS: &str = "of summed rounds, since some runs cost far more than most";
+const OF_FIRST_RUNS: &str = "of the first 65,536 runs";
 
 /// How a candidate's values stand to a baseline's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +52,9 @@ impl fmt::Display for Verdict {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// The baseline's median.
+    /// The median of the baseline's values that were compared.
     pub baseline: f64,
-    /// The candidate's median.
+    /// The same for the candidate.
     pub candidate: f64,
     /// The median ratio of a candidate's run to a baseline's. Infinite where only the baseline is 0.
     pub ratio: f64,
@@ -60,6 +66,8 @@ pub struct Comparison {
     pub tolerance: f64,
     /// A difference only if the whole interval is beyond the tolerance.
     pub verdict: Verdict,
+    /// What the figures are of, unless that is simply all runs.
+    pub note: Option<&'static str>,
 }
 
 /// Ratios, of which all but the `outside` lowest and highest make the confidence interval.
@@ -98,11 +106,30 @@ pub fn compare(
     } else {
         (unpaired(old, new), UNPAIRED_TOLERANCE)
     };
-    let [ratio, low, high] = ratios.map(Ratios::estimate).ok_or_else(|| {
+    let tolerance = tolerance.unwrap_or(default);
+    let ratios = ratios.ok_or_else(|| {
         let (old, new) = (old.len(), new.len());
         error!(InvalidState, "{old} and {new} runs are too few to compare; make five of each")
     })?;
-    let tolerance = tolerance.unwrap_or(default);
+    let typical = judge(old, new, ratios, tolerance);
+    if !is_paired {
+        let is_partial = |series: &Series| series.count() > series.values().len() as u64;
+        let is_partial = is_partial(before.series) || is_partial(after.series);
+        return Ok(Comparison { note: is_partial.then_some(OF_FIRST_RUNS), ..typical });
+    }
+    // A median misses a cost that only some runs have, such as a flush or a collection. Sums have it,
+    // and interruptions too, but those strike the variants alike.
+    let sums = summed(baseline, before.name).zip(summed(candidate, after.name));
+    let of_sums =
+        sums.and_then(|(old, new)| Some(judge(&old, &new, paired(&old, &new)?, tolerance)));
+    let contradicts = |sums: &Comparison| {
+        sums.low > typical.high * (1.0 + tolerance) || sums.high < typical.low * (1.0 - tolerance)
+    };
+    Ok(of_sums.filter(contradicts).map_or(typical, |it| Comparison { note: Some(OF_SUMS), ..it }))
+}
+
+fn judge(old: &[f64], new: &[f64], ratios: Ratios, tolerance: f64) -> Comparison {
+    let [ratio, low, high] = ratios.estimate();
     let verdict = if low > 1.0 + tolerance {
         Verdict::Higher
     } else if high < 1.0 - tolerance {
@@ -110,8 +137,31 @@ pub fn compare(
     } else {
         Verdict::NoDifference
     };
-    let (baseline, candidate) = (before.series.median(), after.series.median());
-    Ok(Comparison { baseline, candidate, ratio, low, high, tolerance, verdict })
+    let [baseline, candidate] = [old, new].map(|values| median(values.iter().copied()));
+    Comparison { baseline, candidate, ratio, low, high, tolerance, verdict, note: None }
+}
+
+/// `values` in `count` parts of about one length, or one by one if there are fewer.
+fn stretches(values: &[f64], count: usize) -> impl Iterator<Item = &[f64]> {
+    let count = count.min(values.len());
+    let start = move |stretch| stretch * values.len() / count;
+    (0..count).map(move |at| &values[start(at)..start(at + 1)])
+}
+
+/// A counter's value for one call, in each stretch of a benchmark's rounds.
+fn summed(perf: &Perf, name: &str) -> Option<Vec<f64>> {
+    let means = |name| {
+        let runs = stretches(perf.counter(name).ok()?.values(), SUMMED_STRETCHES);
+        Some(runs.map(|runs| runs.iter().sum::<f64>() / runs.len() as f64))
+    };
+    // In a mean of rates, a long run would weigh no more than a short one.
+    Some(match rates::all().find(|rate| rate.name == name) {
+        Some(rate) => {
+            let terms = means(rate.numerator)?.zip(means(rate.denominator)?);
+            terms.map(|(above, below)| above / below * rate.scale).collect()
+        }
+        None => means(name)?.collect(),
+    })
 }
 
 fn check_alike(name: &str, before: &Measurement<'_>, after: &Measurement<'_>) -> Result<()> {
@@ -148,9 +198,7 @@ fn paired(old: &[f64], new: &[f64]) -> Option<Ratios> {
 /// Hodges and Lehmann's interval, from the Mann-Whitney test on the medians of stretches of runs.
 fn unpaired(old: &[f64], new: &[f64]) -> Option<Ratios> {
     let [old, new] = [old, new].map(|values| -> Vec<f64> {
-        let count = values.len().min(STRETCHES);
-        let start = |stretch| stretch * values.len() / count;
-        (0..count).map(|at| median(values[start(at)..start(at + 1)].iter().copied())).collect()
+        stretches(values, STRETCHES).map(|runs| median(runs.iter().copied())).collect()
     });
     let values: Vec<_> =
         old.iter().flat_map(|&old| new.iter().map(move |&new| ratio(old, new))).collect();

@@ -1,5 +1,6 @@
 """Benchmarking functions."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from itertools import repeat
@@ -92,6 +93,12 @@ def _name_of(variant: Variant) -> str:
 def _loop_of(function: Callable[[], object]) -> Callable[[object, int], int]:
     if not callable(function):
         raise TypeError(f"a variant must be callable, not {type(function).__name__}")
+    lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    if any(is_lazy(function) for is_lazy in lazy):
+        raise TypeError(
+            "calling a generator or an async function runs none of its body; "
+            "give a function that runs it to its end"
+        )
 
     def loop(_user: object, calls: int) -> int:
         for _ in repeat(None, calls):

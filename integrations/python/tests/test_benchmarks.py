@@ -51,6 +51,26 @@ def test_what_a_function_raises_reaches_the_caller(kind, capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_lambdas_can_be_told_apart_in_a_saved_report(tmp_path):
+    one, two = touch(1), touch(2)
+    path = tmp_path / "lambdas.json"
+    perfs = sluice.bench_variants(lambda: one(), lambda: two(), **BRIEF)
+    path.write_text(sluice.report(*perfs, format="json"))
+    assert sluice.Perf.load(path, "<lambda> #2").stats("page-faults").median == 2
+
+
+def test_a_function_whose_call_does_not_run_it_is_refused():
+    def generator():
+        yield
+
+    async def coroutine():
+        pass
+
+    for function in generator, coroutine:
+        with pytest.raises(TypeError, match="none of its body"):
+            sluice.bench(function, **BRIEF)
+
+
 def test_bad_arguments_are_named():
     with pytest.raises(TypeError, match="callable"):
         sluice.bench(3)

@@ -5,24 +5,22 @@
 
 mod calibration;
 mod pass;
+mod variant;
 
-use std::time::Duration;
-
-use pass::{Column, Pass, Rounds};
+use calibration::{Batch, calibrate, time_for_rounds};
+use pass::{Column, Pass, Rounds, Runs};
+pub use variant::{Loop, Variant};
 
 use super::counter::{Opened, Scope, plan_passes};
 use super::event::Event;
 use super::event_list::parse_events;
 use super::region::{BenchRuns, Perf, region_name};
 use super::results::Results;
+use super::series::median;
 use crate::error::{Result, ensure};
 
 const DEFAULT_SECONDS: f64 = 0.4;
 const MOST_SECONDS: f64 = 3600.0;
-const WARM_UP_SHARE: f64 = 0.1;
-
-/// Does some work the given number of times, which may be 0.
-pub type Loop<'a> = Box<dyn FnMut(u64) -> Result<()> + 'a>;
 
 /// How [`bench`] measures.
 #[derive(Clone, Debug, Default)]
@@ -36,61 +34,34 @@ pub struct BenchConfig {
     pub seconds: Option<f64>,
 }
 
-/// One of the functions that [`bench`] compares.
-#[non_exhaustive]
-pub struct Variant<'a> {
-    /// Its name in reports.
-    pub name: String,
-    /// The work. What it does outside its loop is not counted.
-    pub function: Loop<'a>,
-    /// The same loop with nothing in it, if that costs enough to be taken off.
-    pub empty_loop: Option<Loop<'a>>,
-    /// What one call moves, for the rate `GB/s`.
-    pub bytes: Option<f64>,
-    /// What one call computes, for the rate `GFLOP/s`.
-    pub flops: Option<f64>,
-}
-
-impl<'a> Variant<'a> {
-    /// A variant that calls `work` in a loop, and keeps its result from being optimised away.
-    pub fn new<T>(name: &str, mut work: impl FnMut() -> T + 'a) -> Self {
-        let function = Box::new(move |calls| {
-            (0..calls).for_each(|_| drop(std::hint::black_box(work())));
-            Ok(())
-        });
-        Self { name: name.to_owned(), function, empty_loop: None, bytes: None, flops: None }
-    }
-
-    fn amounts(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        let amounts = [("bytes", self.bytes), ("flops", self.flops)].into_iter();
-        amounts.filter_map(|(name, amount)| Some((name, amount?)))
-    }
-}
-
 /// Measures the variants in alternating rounds on this thread, and gives a handle for each that can
 /// only be read. Its figures are for one call, less the cost of measuring.
 pub fn bench(config: &BenchConfig, mut variants: Vec<Variant<'_>>) -> Result<Vec<Perf>> {
     let seconds = config.seconds.unwrap_or(DEFAULT_SECONDS);
-    check(seconds, &mut variants)?;
+    ensure!(
+        seconds > 0.0 && seconds <= MOST_SECONDS,
+        InvalidArgument,
+        "the time for each variant is {seconds} s; give more than 0, and at most an hour"
+    );
+    variant::prepare(&mut variants)?;
     let events = parse_events(config.events.as_deref())?;
     let passes = plan_passes(&events)?;
-    let warm_up = Duration::from_secs_f64(seconds * WARM_UP_SHARE);
-    let each_pass = seconds * (1.0 - WARM_UP_SHARE) * variants.len() as f64 / passes.len() as f64;
-    let mut rounds = Rounds::Lasting(Duration::from_secs_f64(each_pass));
+    let first_pass = time_for_rounds(seconds).mul_f64(variants.len() as f64 / passes.len() as f64);
 
-    let (mut calls, mut opened) = (Vec::new(), vec![Err(String::new()); events.len()]);
-    let (mut times, mut counts) =
-        (Vec::new(), vec![vec![Vec::new(); events.len()]; variants.len()]);
+    let (mut batches, mut times) = (Vec::new(), Vec::<Vec<f64>>::new());
+    let mut opened = vec![Err(String::new()); events.len()];
+    let mut counts = vec![vec![Vec::new(); events.len()]; variants.len()];
     for indices in passes {
         let mut pass = Pass::open(indices.iter().map(|&index| &events[index]), config.scope)?;
-        if calls.is_empty() {
-            // With the counters on, since breakpoints and tracepoints slow the work.
-            calls = calibration::choose_calls(&mut variants, warm_up)?;
+        let measured;
+        if let Some(first) = times.first() {
+            measured = pass.measure(&mut variants, &batches, Rounds::Exactly(first.len()))?;
+        } else {
+            let rounds = Rounds::Lasting(first_pass);
+            (batches, measured) = warm_up_and_measure(&mut pass, &mut variants, seconds, rounds)?;
+            times = measured.iter().map(|runs| runs.seconds.clone()).collect();
         }
-        let measured = pass.measure(&mut variants, &calls, rounds)?;
-        rounds = Rounds::Exactly(measured[0].seconds.len());
         for (counts, measured) in counts.iter_mut().zip(measured) {
-            times.extend((times.len() < variants.len()).then_some(measured.seconds));
             indices.iter().zip(measured.events).for_each(|(&index, column)| counts[index] = column);
         }
         indices.iter().zip(pass.opened).for_each(|(&index, counter)| opened[index] = counter);
@@ -100,28 +71,30 @@ pub fn bench(config: &BenchConfig, mut variants: Vec<Variant<'_>>) -> Result<Vec
     let id = fastrand::u64(..1 << 53);
     let finish = |(index, variant): (usize, &Variant<'_>)| {
         let results = collect(variant, &events, &opened, &times[index], &counts[index])?;
-        let runs = BenchRuns { id, calls: calls[index] };
+        let runs = BenchRuns { id, calls: batches[index].calls };
         Ok(Perf::finished(region_name(Some(&variant.name))?, results, Some(runs)))
     };
     variants.iter().enumerate().map(finish).collect()
 }
 
-/// Also gives a name to those that have none.
-fn check(seconds: f64, variants: &mut [Variant<'_>]) -> Result<()> {
-    ensure!(!variants.is_empty(), InvalidArgument, "a benchmark needs at least one variant");
-    ensure!(
-        seconds > 0.0 && seconds <= MOST_SECONDS,
-        InvalidArgument,
-        "the time for each variant is {seconds} s; give more than 0, and at most an hour"
-    );
-    for variant in variants {
-        variant.name = region_name(Some(&variant.name))?.to_string_lossy().into_owned();
-        for (what, amount) in variant.amounts() {
-            let (name, is_valid) = (&variant.name, amount.is_finite() && amount >= 0.0);
-            ensure!(is_valid, InvalidArgument, "the {what} of {name} are {amount}");
-        }
-    }
-    Ok(())
+/// The pass's counters are on during the warm-up, since breakpoints and tracepoints slow the work.
+fn warm_up_and_measure(
+    pass: &mut Pass,
+    variants: &mut [Variant<'_>],
+    seconds: f64,
+    rounds: Rounds,
+) -> Result<(Vec<Batch>, Vec<Runs>)> {
+    let mut attempt = || -> Result<(Vec<Batch>, Vec<Runs>)> {
+        let batches = calibrate(variants, seconds)?;
+        let measured = pass.measure(variants, &batches, rounds)?;
+        Ok((batches, measured))
+    };
+    let (batches, measured) = attempt()?;
+    // A function that compiles or tunes itself may be slow for longer than the warm-up lasts.
+    let has_sped_up = |(batch, runs): (&Batch, &Runs)| {
+        batch.is_too_short_at(median(runs.seconds.iter().copied()))
+    };
+    if batches.iter().zip(&measured).any(has_sped_up) { attempt() } else { Ok((batches, measured)) }
 }
 
 fn collect(

@@ -2,17 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Loop, Variant};
+use super::calibration::Batch;
+use super::variant::{Loop, Variant};
 use crate::error::Result;
 use crate::os::{self, Process};
 use crate::perf::counter::{Claim, Counters, Edge, Opened, Reading, Rise, Scope};
 use crate::perf::event::Event;
-use crate::perf::series::median;
+use crate::perf::series::{MOST_KEPT, median};
 
 /// With fewer than eight, no comparison could reach its confidence.
 const LEAST_ROUNDS: usize = 10;
-/// A handle keeps the values of this many.
-const MOST_ROUNDS: usize = 1 << 16;
 
 /// An event's value in each run, or why it had none.
 pub(super) type Column = Vec<Result<Rise, &'static str>>;
@@ -50,7 +49,7 @@ impl Pass {
     pub fn measure(
         &mut self,
         variants: &mut [Variant<'_>],
-        calls: &[u64],
+        batches: &[Batch],
         rounds: Rounds,
     ) -> Result<Vec<Runs>> {
         let none = Runs { seconds: Vec::new(), events: vec![Vec::new(); self.opened.len()] };
@@ -60,22 +59,35 @@ impl Pass {
             Rounds::Lasting(time) => round < LEAST_ROUNDS || began.elapsed() < time,
             Rounds::Exactly(count) => round < count,
         };
-        for _ in (0..MOST_ROUNDS).take_while(goes_on) {
+        for _ in (0..MOST_KEPT).take_while(goes_on) {
             // In any fixed order, something periodic could keep striking the same variant.
             fastrand::shuffle(&mut order);
             for &index in &order {
-                let (Variant { name, function, empty_loop, .. }, (full, empty)) =
-                    (&mut variants[index], &mut measured[index]);
-                match empty_loop {
-                    Some(empty_loop) => self.run(empty_loop, calls[index], empty),
-                    None => self.run(function, 0, empty),
-                }
-                .and_then(|()| self.run(function, calls[index], full))
-                .map_err(|cause| cause.within(name))?;
+                let (variant, (full, empty)) = (&mut variants[index], &mut measured[index]);
+                self.take_turn(variant, batches[index], full, empty)
+                    .map_err(|cause| cause.within(&variant.name))?;
             }
         }
-        let each = measured.into_iter().zip(calls);
-        Ok(each.map(|((full, empty), &calls)| full.for_one_call(&empty, calls)).collect())
+        let each = measured.into_iter().zip(batches);
+        Ok(each.map(|((full, empty), batch)| full.for_one_call(&empty, batch.calls)).collect())
+    }
+
+    /// A variant's part of a round: a run without the work, and one with it.
+    fn take_turn(
+        &mut self,
+        Variant { function, empty_loop, .. }: &mut Variant<'_>,
+        batch: Batch,
+        full: &mut Runs,
+        empty: &mut Runs,
+    ) -> Result<()> {
+        if batch.is_primed {
+            function(1)?;
+        }
+        match empty_loop {
+            Some(empty_loop) => self.run(empty_loop, batch.calls, empty)?,
+            None => self.run(function, 0, empty)?,
+        }
+        self.run(function, batch.calls, full)
     }
 
     /// Not inlined, so that full and empty runs pass through the very same instructions.

@@ -50,14 +50,15 @@ pub(super) fn regions(regions: &[&Perf]) -> String {
 
 pub(super) fn comparisons(baseline: &Perf, candidates: &[&Perf], tolerance: Option<f64>) -> String {
     let mut text = "baseline,candidate,counter,baseline_median,candidate_median,ratio,low,high,\
-        verdict,unavailable\r\n"
+        verdict,unavailable,note\r\n"
         .to_owned();
     for candidate in candidates {
         for (name, compared) in compared_rows(baseline, candidate, tolerance) {
             let rest = match compared {
-                Err(reason) => format!(",,,,,,{}", text_cell(&reason)),
-                Ok(Comparison { baseline, candidate, ratio, low, high, verdict, .. }) => {
-                    format!("{baseline},{candidate},{ratio},{low},{high},{verdict},")
+                Err(reason) => format!(",,,,,,{},", text_cell(&reason)),
+                Ok(Comparison { baseline, candidate, ratio, low, high, verdict, note, .. }) => {
+                    let note = note.map(text_cell).unwrap_or_default();
+                    format!("{baseline},{candidate},{ratio},{low},{high},{verdict},,{note}")
                 }
             };
             let names = [baseline.name(), candidate.name(), name].map(text_cell).join(",");

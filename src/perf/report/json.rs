@@ -104,11 +104,13 @@ pub(super) fn regions(regions: &[&Perf]) -> String {
 pub(super) fn comparisons(baseline: &Perf, candidates: &[&Perf], tolerance: Option<f64>) -> String {
     let counter = |(name, compared): (&str, Result<Comparison, String>)| match compared {
         Err(reason) => json!({"name": name, "unavailable": reason}),
-        Ok(Comparison { baseline, candidate, ratio, low, high, tolerance, verdict }) => json!({
-            "name": name, "baseline_median": baseline, "candidate_median": candidate,
-            "ratio": ratio, "low": low, "high": high,
-            "tolerance": tolerance, "verdict": verdict.to_string(),
-        }),
+        Ok(Comparison { baseline, candidate, ratio, low, high, tolerance, verdict, note }) => {
+            json!({
+                "name": name, "baseline_median": baseline, "candidate_median": candidate,
+                "ratio": ratio, "low": low, "high": high,
+                "tolerance": tolerance, "verdict": verdict.to_string(), "note": note,
+            })
+        }
     };
     let comparison = |candidate: &&Perf| {
         let counters: Vec<_> = compared_rows(baseline, candidate, tolerance).map(counter).collect();

@@ -102,12 +102,19 @@ fn restore(Region { name, runs, bench, counters, .. }: Region) -> Result<Perf> {
 fn quantity(Counter { name, count, unavailable, figures }: Counter) -> Result<Quantity> {
     let saved = match (unavailable, figures) {
         (Some(reason), _) => Err(reason),
-        (None, Some(figures)) if (1..=count).contains(&(figures.values.len() as u64)) => {
-            Ok(saved(count, figures))
-        }
+        (None, Some(figures)) if is_consistent(count, &figures) => Ok(saved(count, figures)),
         _ => return Err(malformed(format!("the figures of {name:?} are missing or damaged"))),
     };
     Ok(Quantity::saved(&name, saved))
+}
+
+/// A comparison reads the values and a table the statistics, so the two must tell one story.
+fn is_consistent(count: u64, figures: &Figures) -> bool {
+    let range = figures.min.unwrap_or(f64::NEG_INFINITY)..=figures.max.unwrap_or(f64::INFINITY);
+    // Only an overflow is null, and then so is the least or the greatest.
+    let may_overflow = figures.min.is_none() || figures.max.is_none();
+    let is_in_range = |value: &Option<f64>| value.map_or(may_overflow, |it| range.contains(&it));
+    (1..=count).contains(&(figures.values.len() as u64)) && figures.values.iter().all(is_in_range)
 }
 
 /// A statistic that the report lacks is worked out from its values.

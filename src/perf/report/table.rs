@@ -41,7 +41,7 @@ fn notes(measured: &Measurement<'_>, runs: u64) -> String {
 
 pub(super) fn comparison(baseline: &Perf, candidate: &Perf, tolerance: Option<f64>) -> String {
     let line = |name, compared: Comparison| {
-        let Comparison { baseline, candidate, ratio, low, high, verdict, .. } = compared;
+        let Comparison { baseline, candidate, ratio, low, high, verdict, note, .. } = compared;
         let verdict = match verdict {
             Verdict::Lower if name == TIMER => "faster".to_owned(),
             Verdict::Higher if name == TIMER => "slower".to_owned(),
@@ -50,7 +50,8 @@ pub(super) fn comparison(baseline: &Perf, candidate: &Perf, tolerance: Option<f6
         let (unit, interval) = (Unit::of(name), format!("{low:.3} to {high:.3}"));
         let figures =
             columns([unit.format(baseline), unit.format(candidate), format!("{ratio:.3}")]);
-        format!("{figures}  {interval:>16}  {verdict}")
+        let note = note.map(|note| format!("  ({note})")).unwrap_or_default();
+        format!("{figures}  {interval:>16}  {verdict}{note}")
     };
     let lines = compared_rows(baseline, candidate, tolerance)
         .map(|(name, compared)| (name, compared.map(|it| line(name, it))));

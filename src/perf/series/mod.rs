@@ -8,7 +8,7 @@ use quantiles::{Sketch, SortedCopy};
 pub(super) use quantiles::{median, quantile};
 
 /// Later runs still count in every statistic.
-const MOST_KEPT: usize = 1 << 16;
+pub(super) const MOST_KEPT: usize = 1 << 16;
 /// Values enter the statistics this many at a time, which costs a run less than one by one.
 const BATCH: usize = 512;
 // The sketch starts from `kept`, which so must be full just as a batch is.
