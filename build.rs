@@ -4,11 +4,16 @@ use std::env;
 use std::error::Error;
 
 #[cfg(feature = "vulkan")]
+#[path = "shaders/properties.rs"]
+mod properties;
+#[cfg(feature = "vulkan")]
 #[path = "shaders/compile.rs"]
 mod shaders;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=shaders");
+    #[cfg(feature = "vulkan")]
+    properties::write_weight_type()?;
     #[cfg(feature = "vulkan")]
     shaders::compile_all()?;
     if env::var("CARGO_CFG_TARGET_OS")? == "linux" {

@@ -2,7 +2,7 @@
 #include "fixtures.h"
 #include <unistd.h>
 
-enum { ROWS = 2, COLUMNS = 32, GGUF_Q5_0 = 6, Q5_0_BLOCK = 22 };
+enum { ROWS = 2, COLUMNS = 32, GGUF_Q8_1 = 9, Q8_1_BLOCK = 36 };
 enum { GGUF_I16 = 3, GGUF_F32 = 6, GGUF_BOOL = 7, GGUF_STRING = 8, GGUF_ARRAY = 9, GGUF_U64 = 10 };
 
 static char path[] = "/tmp/sluice-model-XXXXXX";
@@ -37,7 +37,7 @@ static void put_tensor(const char *name, uint32_t type, uint64_t offset) {
 }
 
 static void write_model(void) {
-    static const uint8_t blocks[ROWS * Q5_0_BLOCK];
+    static const uint8_t blocks[ROWS * Q8_1_BLOCK];
     for (size_t i = 0; i < COUNT(matrix); i++) {
         matrix[i] = (float)i;
     }
@@ -61,7 +61,7 @@ static void write_model(void) {
     put_key("bool", GGUF_BOOL);
     put_number(1, 1);
     put_tensor("matrix", 0, 0);
-    put_tensor("blocks", GGUF_Q5_0, sizeof matrix);
+    put_tensor("blocks", GGUF_Q8_1, sizeof matrix);
     while (ftell(file) % 32 != 0) {
         put_number(0, 1);
     }
@@ -93,8 +93,8 @@ static void tensors_are_found_by_name_and_index(const sluice_model *model) {
     CHECK(strcmp(first.name, "matrix") == 0 && strcmp(first.path, path) == 0);
     CHECK(first.weight_type == SLUICE_TYPE_F32 && first.size == sizeof matrix);
     CHECK(first.dimension_count == 2 && first.shape[0] == ROWS && first.shape[1] == COLUMNS);
-    CHECK(second.index == 1 && second.weight_type == 0 && strcmp(second.type_name, "Q5_0") == 0);
-    CHECK(second.size / ROWS == Q5_0_BLOCK && second.offset == first.offset + first.size);
+    CHECK(second.index == 1 && second.weight_type == 0 && strcmp(second.type_name, "Q8_1") == 0);
+    CHECK(second.size / ROWS == Q8_1_BLOCK && second.offset == first.offset + first.size);
     INVALID(sluice_model_get_tensor(model, 2, &first), "no tensor 2");
     INVALID(sluice_model_find_tensor(model, "absent", &first), "no tensor absent");
 

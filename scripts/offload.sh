@@ -7,13 +7,12 @@ smollm_prompt=(1 4093 198 1780 314 260 3575 282 4649 47 2 198 1 520 9531 198)
 smollm_answer=(504 3575 282 4649 314 7042 30)
 smollm_program=$target/smollm/smollm
 
-# shellcheck disable=SC2120 # Its arguments come through `validated`.
 run_formats() { python3 tests/formats/check_formats.py "$release/libsluice.so" "$@"; }
 
 # Only conda-forge's lavapipe has cooperative matrices. The arguments go to check_formats.py.
 run_cooperative_formats() {
     use_validation
-    validated run_formats --require-cooperative --types F16 Q8_0 Q4_0 Q4_K Q5_K Q6_K MXFP4 "$@"
+    validated run_formats --require-cooperative --except F32 BF16 "$@"
     # NVIDIA's GPUs decode in another way and pack x, which this run covers.
     use_test_layer
     export SLUICE_TEST_LAYER=vendor=nvidia
@@ -22,17 +21,28 @@ run_cooperative_formats() {
 
 # Lavapipe takes minutes to compile one type's cooperative kernels, so only one has all shapes here.
 check_formats() {
+    local thorough=(F32 F16 BF16 Q8_0 Q4_0 Q4_K Q5_K Q6_K MXFP4)
     use_python_tools
     build_release
     use_system_lavapipe
-    run_formats
-    run_cooperative_formats --one-shape
+    run_formats --types "${thorough[@]}"
+    run_cooperative_formats --one-shape --types "${thorough[@]}"
     validated run_formats --require-cooperative --types Q4_K
+    # Vulkan's least shared memory must have room for code tables. It has none for cooperative kernels.
+    export SLUICE_TEST_LAYER=max_shared_memory=16K
+    validated run_formats --one-shape --except "${thorough[@]}"
+    validated python3 tests/formats/check_model.py "$release/sluice"
 }
 
 check_all_formats() {
     use_python_tools
     run_cooperative_formats
+}
+
+# With a folder of its own, since it may run beside `drivers`.
+check_other_kernels() {
+    local target=$target/other_kernels
+    SLUICE_TEST_OTHER_KERNELS=1 check_drivers
 }
 
 # Runs the engine with the arguments $2..., and expects it to refuse them in one line that has $1.

@@ -1,8 +1,25 @@
 // What the formats are written with. None of these reads a word that has none of its bytes.
 
-// `alignment` is a constant that divides `at`: 1, 2 or 16.
+// The first byte of the block that holds column k. It is a macro because the format's sizes come later.
+#define BLOCK_AT(row_at, k) ((row_at) + (k) / BLOCK_WEIGHTS * BLOCK_BYTES)
+
+// `alignment` is a constant that divides `at`: 2 or 4.
+uint load_4_bytes(uint at, uint alignment) {
+    if (alignment == 4) return w_words[at / 4];
+    // With no shift, these are the same word.
+    uint shift = at % 4 * 8;
+    return w_words[at / 4] >> shift | w_words[(at + 2) / 4] << shift;
+}
+
+// Here it is 4 or 8.
+uvec2 load_8_bytes(uint at, uint alignment) {
+    return alignment == 8 ? w_pairs[at / 8] : uvec2(w_words[at / 4], w_words[at / 4 + 1]);
+}
+
+// Here it is any power of two up to 16.
 uvec4 load_16_bytes(uint at, uint alignment) {
     if (alignment == 16) return w_vectors[at / 16];
+    if (alignment >= 4) return uvec4(load_8_bytes(at, alignment), load_8_bytes(at + 8, alignment));
     uint first = at / 4, shift = at % 4 * 8;
     uvec4 low = uvec4(w_words[first], w_words[first + 1], w_words[first + 2], w_words[first + 3]);
     uvec4 high = uvec4(low.yzw, w_words[(at + 15) / 4]);
@@ -49,3 +66,8 @@ mat4 scaled(uvec4 codes, float zero, float scale) { return shifted(codes, scale,
 
 // The lower or the upper four bits of 16 bytes.
 uvec4 nibbles(uvec4 bytes, uint upper) { return bytes >> upper * 4 & 0x0f0f0f0f; }
+
+uvec4 bytes_of(uint word) { return uvec4(word) >> uvec4(0, 8, 16, 24) & 255; }
+
+// Each of the lower 16 bits as bit 4 of a byte. The product has four copies of a nibble, 7 bits apart.
+uvec4 as_fifth_bits(uint bits) { return (uvec4(bits << 4, bits, bits >> 4, bits >> 8) & 0xf0) * 0x204081 & 0x10101010; }

@@ -14,6 +14,7 @@
 #define ELEMENT float16_t
 #endif
 
+#define ROUNDS_WEIGHTS
 #include "narrow.glsl"
 
 // How the workgroup's subgroups share the tile.
@@ -91,7 +92,7 @@ void begin_tile(Tile tile) {
 // A barrier must follow.
 void share_scalings(Tile tile) {
     for (uint token = gl_LocalInvocationIndex; SCALES && token < TILE_TOKENS; token += gl_WorkGroupSize.x)
-        inverse_scales[token] = inverse_scale_of(scalings[line_of_x(tile, token)].exponent);
+        inverse_scales[token] = inverse_scale_of(scalings[line_of_x(tile, token)].exponent) / WEIGHT_GAIN;
 }
 
 void load_weights(uint k) {

@@ -12,6 +12,8 @@
 //     float weight_limit(vec2 largest)  no weight exceeds this, given the largest of each, without sign
 //
 // Weights must be multiples of 2^-24, which F16 holds however small they are, or have no finite limit.
+// Finer ones define `WEIGHT_GAIN`: a power of two up to 8 that they and their limit are multiplied by, which must be
+// 1 unless the kernel has defined `ROUNDS_WEIGHTS`.
 //
 // It may define `PARTNER`, a power of two: the distance between two runs of a block that share their
 // loads. That pays from 32 on; closer runs spread a subgroup's loads of x over more cache lines.
@@ -33,6 +35,7 @@ layout(constant_id = 5) const bool SUBNORMAL_HALVES = false;
 layout(constant_id = 6) const bool BYTES_AS_HALVES = false;
 
 layout(binding = 0) readonly buffer WeightWords { uint w_words[]; };
+layout(binding = 0) readonly buffer WeightPairs { uvec2 w_pairs[]; };
 layout(binding = 0) readonly buffer WeightVectors { uvec4 w_vectors[]; };
 layout(binding = 1) readonly buffer InputFloats { float x_floats[]; };
 layout(binding = 1) readonly buffer InputVectors { vec4 x_vectors[]; };
@@ -54,6 +57,9 @@ const uint RUN = 16;
 #include "format.glsl"
 #ifndef PARTNER
 #define PARTNER 0u
+#endif
+#ifndef WEIGHT_GAIN
+#define WEIGHT_GAIN 1
 #endif
 #ifndef HAS_TABLES
 void load_tables() {}

@@ -27,8 +27,8 @@ uint my_limit() { return (gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID
 
 const uint UNSCALED = 127 + 14;
 
-// The least exponent keeps the scale and its inverse normal.
-uint exponent_for(uint largest_bits) { return max(largest_bits >> 23, 15); }
+// The least exponent keeps the scale and its inverse normal, even divided by a `WEIGHT_GAIN`.
+uint exponent_for(uint largest_bits) { return max(largest_bits >> 23, 18); }
 
 float scale_of(uint exponent) { return uintBitsToFloat(127 + UNSCALED - exponent << 23); }
 float inverse_scale_of(uint exponent) { return uintBitsToFloat(127 - UNSCALED + exponent << 23); }

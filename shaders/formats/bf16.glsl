@@ -1,4 +1,10 @@
-// The upper half of an F32.
+// Bfloat16, the upper half of an F32.
+
+#define SLUICE_TYPE 3
+#define GGML_TYPE 30
+#define BLOCK_WEIGHTS 1
+#define BLOCK_BYTES 2
+#define ALIGNMENT 2
 
 #include "halves.glsl"
 

@@ -1,5 +1,11 @@
 // IEEE single precision.
 
+#define SLUICE_TYPE 1
+#define GGML_TYPE 0
+#define BLOCK_WEIGHTS 1
+#define BLOCK_BYTES 4
+#define ALIGNMENT 4
+
 struct Stored { mat4 run; };
 
 Stored fetch(uint row_at, uint k) {

@@ -1,9 +1,17 @@
-// 32 weights in 18 bytes: an F16 scale, and 16 bytes whose lower halves come first.
+// 4 bits, with a scale for every 32 weights.
+//
+// A block has an F16 scale, and 16 bytes whose lower halves come first.
+
+#define SLUICE_TYPE 5
+#define GGML_TYPE 2
+#define BLOCK_WEIGHTS 32
+#define BLOCK_BYTES 18
+#define ALIGNMENT 2
 
 struct Stored { uint scale; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {
-    uint block = row_at + k / 32 * 18;
+    uint block = BLOCK_AT(row_at, k);
     return Stored(load_from(block), load_16_bytes(block + 2, 2));
 }
 

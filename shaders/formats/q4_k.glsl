@@ -1,13 +1,20 @@
-// 256 weights in 144 bytes: a head, and 32 bytes for each two groups, the first in the lower halves.
+// 4 bits, with a scale and a shift for every 32 weights.
+//
+// A block has a head, and 32 bytes for each two groups, the first in the lower halves.
+
+#define SLUICE_TYPE 6
+#define GGML_TYPE 12
+#define BLOCK_WEIGHTS 256
+#define BLOCK_BYTES 144
+#define ALIGNMENT 2
+#define PARTNER 32u
 
 #include "k_scales.glsl"
-
-#define PARTNER 32u
 
 struct Stored { uvec4 head, bytes; };
 
 Stored fetch(uint row_at, uint k) {
-    uint block = row_at + k / 256 * 144, place = k / 64 % 4 * 32 + k % 32;
+    uint block = BLOCK_AT(row_at, k), place = k / 64 % 4 * 32 + k % 32;
     return Stored(load_16_bytes(block, K_ALIGNMENT), load_16_bytes(block + 16 + place, K_ALIGNMENT));
 }
 

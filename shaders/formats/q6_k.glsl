@@ -1,14 +1,21 @@
-// 256 weights in 210 bytes: 128 of their lower four bits, 64 of their upper two, a signed scale for
+// 6 bits, with a scale for every 16 weights.
+//
+// A block has 128 bytes of the lower four bits, 64 of the upper two, a signed scale for
 // each run, and an F16 factor. In each half of the block, weights that are 64 apart share a lower
 // byte, and those that are 32 apart an upper one.
 
+#define SLUICE_TYPE 8
+#define GGML_TYPE 14
+#define BLOCK_WEIGHTS 256
+#define BLOCK_BYTES 210
+#define ALIGNMENT 2
 #define PARTNER 64u
 #define LATE_WEIGHTS
 
 struct Stored { uvec4 lower, upper; uint scale, factor; };
 
 Stored fetch(uint row_at, uint k) {
-    uint block = row_at + k / 256 * 210, second_half = k / 128 % 2;
+    uint block = BLOCK_AT(row_at, k), second_half = k / 128 % 2;
     return Stored(load_16_bytes(block + second_half * 64 + k % 64, 2),
                   load_16_bytes(block + 128 + second_half * 32 + k % 32, 2),
                   load_from(block + 192 + k / 16 % 16), load_from(block + 208));

@@ -1,9 +1,17 @@
-// 32 weights in 34 bytes: an F16 scale, and a signed byte each.
+// 8 bits, with a scale for every 32 weights.
+//
+// A block has an F16 scale, and a signed byte each.
+
+#define SLUICE_TYPE 4
+#define GGML_TYPE 8
+#define BLOCK_WEIGHTS 32
+#define BLOCK_BYTES 34
+#define ALIGNMENT 2
 
 struct Stored { uint scale; uvec4 bytes; };
 
 Stored fetch(uint row_at, uint k) {
-    uint block = row_at + k / 32 * 34;
+    uint block = BLOCK_AT(row_at, k);
     return Stored(load_from(block), load_16_bytes(block + 2 + k % 32, 2));
 }
 

@@ -27,6 +27,32 @@ pub const SLUICE_TYPE_Q5_K: u32 = 7;
 pub const SLUICE_TYPE_Q6_K: u32 = 8;
 /// GGUF's MXFP4: 32 weights in 17 bytes.
 pub const SLUICE_TYPE_MXFP4: u32 = 9;
+/// GGUF's Q2_K: 256 weights in 84 bytes.
+pub const SLUICE_TYPE_Q2_K: u32 = 10;
+/// GGUF's Q3_K: 256 weights in 110 bytes.
+pub const SLUICE_TYPE_Q3_K: u32 = 11;
+/// GGUF's Q4_1: 32 weights in 20 bytes.
+pub const SLUICE_TYPE_Q4_1: u32 = 12;
+/// GGUF's Q5_0: 32 weights in 22 bytes.
+pub const SLUICE_TYPE_Q5_0: u32 = 13;
+/// GGUF's Q5_1: 32 weights in 24 bytes.
+pub const SLUICE_TYPE_Q5_1: u32 = 14;
+/// GGUF's IQ4_NL: 32 weights in 18 bytes.
+pub const SLUICE_TYPE_IQ4_NL: u32 = 15;
+/// GGUF's IQ4_XS: 256 weights in 136 bytes.
+pub const SLUICE_TYPE_IQ4_XS: u32 = 16;
+/// GGUF's IQ3_XXS: 256 weights in 98 bytes.
+pub const SLUICE_TYPE_IQ3_XXS: u32 = 17;
+/// GGUF's IQ3_S: 256 weights in 110 bytes.
+pub const SLUICE_TYPE_IQ3_S: u32 = 18;
+/// GGUF's IQ2_XXS: 256 weights in 66 bytes.
+pub const SLUICE_TYPE_IQ2_XXS: u32 = 19;
+/// GGUF's IQ2_XS: 256 weights in 74 bytes.
+pub const SLUICE_TYPE_IQ2_XS: u32 = 20;
+/// GGUF's IQ2_S: 256 weights in 82 bytes.
+pub const SLUICE_TYPE_IQ2_S: u32 = 21;
+/// GGUF's NVFP4: 64 weights in 36 bytes.
+pub const SLUICE_TYPE_NVFP4: u32 = 22;
 
 /// Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
 /// weights, and to F16 for F16 and quantised ones. That costs precision, but no range.
@@ -34,8 +60,9 @@ pub const SLUICE_MATMUL_FULL_PRECISION: u32 = 1;
 
 /// `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
 ///
-/// All three are dense and row-major, and x and y are F32. Offsets are multiples
-/// of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
+/// All three are dense and row-major, and x and y are F32. Offsets are multiples of 4 for F32,
+/// Q2_K, Q4_1, Q5_1, IQ4_XS and NVFP4, of 1 for MXFP4, and otherwise of 2. y must not overlap the
+/// others.
 #[repr(C)]
 pub struct sluice_matmul_desc {
     pub struct_size: u32,

@@ -1,61 +1,41 @@
-//! How weights are stored. Each format has a row here, and a decoder in `shaders/formats`.
+//! How weights are stored. Each format is a file in `shaders/formats`.
 
 use std::fmt;
 
 use crate::error::{Result, ensure, error};
 
-/// How weights are stored. Quantised types are laid out as in GGUF. The numbers are the C header's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(non_camel_case_types, reason = "these are the formats' names")]
-pub enum WeightType {
-    /// IEEE single precision.
-    F32 = 1,
-    /// IEEE half precision.
-    F16 = 2,
-    /// Bfloat16.
-    Bf16 = 3,
-    /// 8 bits, with a scale for every 32 weights.
-    Q8_0 = 4,
-    /// 4 bits, with a scale for every 32 weights.
-    Q4_0 = 5,
-    /// 4 bits, with a scale and a shift for every 32 weights.
-    Q4_K = 6,
-    /// 5 bits, likewise.
-    Q5_K = 7,
-    /// 6 bits, with a scale for every 16 weights.
-    Q6_K = 8,
-    /// Floats of 4 bits, with an exponent for every 32 weights.
-    Mxfp4 = 9,
+/// The macros of a format's file, which `docs/matmul.md` describes.
+struct Properties {
+    ggml_type: u32,
+    block_weights: u64,
+    block_bytes: u64,
+    alignment: u64,
+    table_bytes: u32,
+    partner: u32,
 }
 
-/// Each type in the order of their numbers, with the weights and the bytes of a block.
-const BLOCKS: [(WeightType, u64, u64); 9] = [
-    (WeightType::F32, 1, 4),
-    (WeightType::F16, 1, 2),
-    (WeightType::Bf16, 1, 2),
-    (WeightType::Q8_0, 32, 34),
-    (WeightType::Q4_0, 32, 18),
-    (WeightType::Q4_K, 256, 144),
-    (WeightType::Q5_K, 256, 176),
-    (WeightType::Q6_K, 256, 210),
-    (WeightType::Mxfp4, 32, 17),
-];
+// `WeightType`, `ALL` and `properties`, from `shaders/properties.rs`.
+include!(concat!(env!("OUT_DIR"), "/weight_type.rs"));
 
 impl WeightType {
-    /// Every type.
+    /// Every type, in the order of their numbers.
     pub fn all() -> impl Iterator<Item = Self> {
-        BLOCKS.into_iter().map(|(kind, ..)| kind)
+        ALL.iter().copied()
+    }
+
+    /// The type that has this number in ggml and in GGUF files, if Sluice has it.
+    pub fn from_ggml(number: u32) -> Option<Self> {
+        Self::all().find(|&kind| properties(kind).ggml_type == number)
     }
 
     /// The weights in a block. A row has whole blocks.
     pub fn block_length(self) -> u64 {
-        BLOCKS[self as usize - 1].1
+        properties(self).block_weights
     }
 
     /// The bytes of a block.
     pub fn block_size(self) -> u64 {
-        BLOCKS[self as usize - 1].2
+        properties(self).block_bytes
     }
 
     /// The bytes of a row.
@@ -72,12 +52,22 @@ impl WeightType {
 
     /// What a matrix's offset must be a multiple of.
     pub(super) fn alignment(self) -> u64 {
-        if self == Self::F32 { 4 } else { 2 - self.block_size() % 2 }
+        properties(self).alignment
     }
 
-    /// Whether the decoder loads 16 bytes at once, where the matrix starts on a multiple of that.
+    /// Whether the decoder loads 8 or 16 bytes at once, where the matrix starts on a multiple of 16.
     pub(super) fn has_wide_loads(self) -> bool {
-        self.block_length() == 1 || self.block_size().is_multiple_of(16)
+        self.block_length() == 1 || self.block_size().is_multiple_of(8)
+    }
+
+    /// The shared memory that the decoder's code tables take in every kernel.
+    pub(super) fn table_bytes(self) -> u32 {
+        properties(self).table_bytes
+    }
+
+    /// Whether the decoder's runs come in pairs that share their loads.
+    pub(super) fn has_partners(self) -> bool {
+        properties(self).partner != 0
     }
 }
 

@@ -13,6 +13,8 @@ const COOPERATIVE_SUBGROUPS: u32 = 8;
 /// A float for each token of the widest tile.
 const SCALING_SHARED_MEMORY: u32 = 4 * WIDEST_TILE as u32;
 const COOPERATIVE_SHARED_MEMORY: u32 = (20 << 10) + SCALING_SHARED_MEMORY;
+/// For its largest tile. Vulkan's least limit has room for that, but not beside large code tables.
+const TILED_SHARED_MEMORY: u32 = (128 + 64) * 80;
 /// These would leave half of a large GPU idle.
 const FEW_WORKGROUPS: u64 = 64;
 /// Rows, tokens and depth, largest first. They count matrices, since registers hold so many of those.
@@ -47,11 +49,16 @@ pub(super) fn is_lavapipe(gpu: &Gpu) -> bool {
     gpu.adapter.driver.starts_with("llvmpipe")
 }
 
+/// What the format's code tables leave to a kernel.
+fn shared_memory(gpu: &Gpu, weight_type: WeightType) -> u32 {
+    gpu.limits.max_shared_memory - weight_type.table_bytes()
+}
+
 fn cooperative_shape(gpu: &Gpu, weight_type: WeightType) -> Option<MatrixShape> {
     let limits = &gpu.limits;
     let fits = limits.max_workgroup_size
         >= COOPERATIVE_SUBGROUPS * limits.quirks.matrix_subgroup_size?
-        && limits.max_shared_memory >= COOPERATIVE_SHARED_MEMORY;
+        && shared_memory(gpu, weight_type) >= COOPERATIVE_SHARED_MEMORY;
     // The error bound needs both.
     let has_exact_halves =
         limits.quirks.keeps_subnormal_halves && limits.float_controls.rounds_halves_to_nearest();
@@ -70,14 +77,19 @@ pub(crate) fn is_cooperative(gpu: &Gpu, weight_type: WeightType) -> bool {
 
 /// `is_packed` says whether the kernel from [`prepare`] packs x.
 pub(super) fn choose(gpu: &Gpu, problem: &Problem, is_packed: bool) -> Choice {
+    // Beside the largest tile, these leave a SIMD of GCN with one subgroup.
+    let has_large_tables = problem.weight_type.table_bytes() > 4 << 10;
     match problem.matrix_shape(gpu) {
         Some(shape) if is_packed => packed(gpu, problem, shape),
         Some(shape) => cooperative(gpu, problem, shape),
         None if problem.tokens <= MOST_VECTOR_TOKENS => vector(gpu, problem),
+        None if shared_memory(gpu, problem.weight_type) < TILED_SHARED_MEMORY => {
+            problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [64, 32], &[2, 8])
+        }
         None if problem.tokens <= 32 => {
             problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [128, 16], &[2, 8])
         }
-        None if gpu.limits.quirks.registers == Registers::Few => {
+        None if gpu.limits.quirks.registers == Registers::Few || has_large_tables => {
             problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [64, 64], &[4, 8])
         }
         None => problem.choice(gpu, "tiled", PORTABLE_WORKGROUP, [128, 64], &[8, 8]),
@@ -86,9 +98,8 @@ pub(super) fn choose(gpu: &Gpu, problem: &Problem, is_packed: bool) -> Choice {
 
 fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
     let tokens = problem.tokens.next_power_of_two().min(4) as u32;
-    // In a step a lane takes a run of 16 weights, or two if the format has a `PARTNER`, as those
-    // with large blocks do. A wrong guess costs only speed.
-    let runs = if problem.weight_type.block_length() > 32 { 2 } else { 1 };
+    // In a step a lane takes a run of 16 weights, or two if the format has a `PARTNER`.
+    let runs = if problem.weight_type.has_partners() { 2 } else { 1 };
     // Each lane has two steps or more, since adding up the lanes costs about as much as one.
     let most = u64::from(PORTABLE_WORKGROUP) / runs;
     let lanes = 1 << (problem.columns / (32 * runs)).clamp(16, most).ilog2();
@@ -182,7 +193,7 @@ impl Problem {
     /// The columns of a step, for a kernel that keeps `lines` of them in shared memory.
     fn depth(&self, gpu: &Gpu, lines: u32, deepest: u32) -> u32 {
         let bytes = |depth| lines * (depth + 8) * 2 + SCALING_SHARED_MEMORY;
-        let fits = |depth| depth <= deepest && bytes(depth) <= gpu.limits.max_shared_memory;
+        let fits = |depth| depth <= deepest && bytes(depth) <= shared_memory(gpu, self.weight_type);
         [128, 64]
             .into_iter()
             .find(|&depth| fits(depth) && self.has_whole_steps(depth))

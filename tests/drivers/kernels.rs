@@ -110,6 +110,17 @@ fn cases(weight_type: WeightType) -> Vec<Case> {
     cases
 }
 
+/// Compiling takes long, so the types after MXFP4 have only the vector kernel that needs the most
+/// registers. The slow stage has the rest of theirs.
+fn chosen_cases(weight_type: WeightType) -> Vec<Case> {
+    let is_slow_stage = std::env::var_os("SLUICE_TEST_OTHER_KERNELS").is_some();
+    match (weight_type as u32 > WeightType::Mxfp4 as u32, is_slow_stage) {
+        (false, false) | (true, true) => cases(weight_type),
+        (true, false) => vec![plain(weight_type, 4)],
+        (false, true) => Vec::new(),
+    }
+}
+
 /// The number that `find` gives the beginning of, for each line that has one.
 fn numbers<'a>(printed: &'a str, find: impl Fn(&'a str) -> Option<&'a str>) -> Vec<u64> {
     let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
@@ -119,7 +130,7 @@ fn numbers<'a>(printed: &'a str, find: impl Fn(&'a str) -> Option<&'a str>) -> V
 #[test]
 fn no_kernel_spills_heavily_or_leaves_a_simd_with_one_subgroup() {
     let (rig, mut compiled, mut worst, mut faults) = (Rig::new("shaderstats"), 0, 0, Vec::new());
-    for case in WeightType::all().flat_map(cases) {
+    for case in WeightType::all().flat_map(chosen_cases) {
         let printed = rig.compile(case);
         let spills = numbers(&printed, |line| {
             // ANV has "... 26682 cycles. 0:0 spills:fills ...".

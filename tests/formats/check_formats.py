@@ -27,7 +27,9 @@ from formats import (
     Scales,
     Weights,
     every_mxfp4_weight,
+    every_nvfp4_scale,
     random_weights,
+    with_half_scales,
     without_first_block,
 )
 from numpy.typing import NDArray
@@ -54,6 +56,10 @@ PACKED_ROWS = 192, 384
 NARROW_BATCH, WIDE_BATCH = 29, 139
 # It ends among the tokens of a wide tile's last subgroups.
 NEARLY_WHOLE_BATCH = 61
+# With a block each, these have every point of the largest grid, but for a chance of 1 in 100,000.
+ROWS_OF_EVERY_CODE = 601
+# F16 rounds this to infinity.
+JUST_TOO_LARGE = 65_700
 
 # What a token's values are multiplied by, and an outlier among them.
 EXTREME_TOKENS = (
@@ -264,6 +270,16 @@ class Checker:
                         y = self.run(case, partial(matmul, batch, flags), x, (batch, rows), offsets)
                         self.compare("range", path, case, weights.values, x, y)
 
+    def check_edges_of_halves(self, columns: int, offsets: Offsets) -> None:
+        """Weights at both ends of F16, where a limit or a gain that is a little off shows."""
+        if not self.format.half_scales:
+            return
+        weights = self.random_weights(ROWS_OF_EVERY_CODE, columns)
+        largest = np.abs(with_half_scales(weights, 1).values).max()
+        # A format may multiply its weights by 8 before they are rounded.
+        for size in JUST_TOO_LARGE / largest, JUST_TOO_LARGE / 8 / largest, 2.0**-24:
+            self.check_one_hot(with_half_scales(weights, size), WIDE_BATCH, offsets)
+
     def check_split(self, weights: Weights, batches: list[int]) -> None:
         """Streams a matrix through a budget of less than half of it."""
         budget = weights.encoded.nbytes * 2 // 5
@@ -403,9 +419,13 @@ class Checker:
         """What differs from type to type, on as few pipelines as can show it."""
         shifted, columns = least_aligned(self.format), PACKED_ROWS[0]
         for batch in MAX_VECTOR_BATCH, WIDE_BATCH:
-            for scales in "usual", "tiny":
-                self.check_one_hot(self.random_weights(5, columns, scales=scales), batch, shifted)
+            weights = self.random_weights(ROWS_OF_EVERY_CODE, columns)
+            if self.format.name == "NVFP4":
+                weights = every_nvfp4_scale(weights)
+            self.check_one_hot(weights, batch, shifted)
+            self.check_one_hot(self.random_weights(5, columns, scales="tiny"), batch, shifted)
         self.check_range(131, columns, [MAX_VECTOR_BATCH, WIDE_BATCH], shifted)
+        self.check_edges_of_halves(columns, shifted)
 
     def check_large_shapes(self) -> None:
         batches = [1, 2, 3, 7, NARROW_BATCH, 515]
@@ -425,7 +445,7 @@ def report(checker: Checker) -> None:
     for path in sorted({path for _, path in checker.worst}):
         shares = (checker.worst.get((group, path)) for group in GROUPS)
         cells = "".join(f"{'-':>10}" if share is None else f"{share:10.4f}" for share in shares)
-        print(f"{checker.format.name:7}{path:19}{cells}", flush=True)
+        print(f"{checker.format.name:8}{path:19}{cells}", flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -434,6 +454,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("path", help="the path of libsluice.so")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--types", nargs="+", choices=names, default=names, metavar="TYPE")
+    parser.add_argument(
+        "--except", nargs="+", choices=names, default=[], metavar="TYPE", dest="left_out"
+    )
     parser.add_argument("--one-shape", action="store_true", help="compile few pipelines")
     parser.add_argument("--large", action="store_true", help="add shapes of real models, for a GPU")
     parser.add_argument(
@@ -448,17 +471,16 @@ def main() -> int:
     arguments = parse_arguments()
     device = Device(os.path.abspath(arguments.path))
     print(f"{device.name}, seed {arguments.seed}: the worst error over its bound")
-    print(f"{'type':7}{'path':19}" + "".join(f"{group:>10}" for group in GROUPS))
+    print(f"{'type':8}{'path':19}" + "".join(f"{group:>10}" for group in GROUPS))
     misses = 0
     for format in FORMATS:
-        if format.name not in arguments.types:
+        if format.name not in arguments.types or format.name in arguments.left_out:
             continue
         checker = Checker(device, format, arguments.seed)
         if arguments.require_cooperative and format.name not in ("F32", "BF16"):
             checker.require(device.is_cooperative(format.sluice_type), "it has no cooperative path")
-        if arguments.one_shape:
-            checker.check_decoding()
-        else:
+        checker.check_decoding()
+        if not arguments.one_shape:
             checker.check_small_shapes()
             checker.check_packed_shapes()
         if arguments.large:

@@ -45,6 +45,12 @@ class Format:
     def block_bytes(self) -> int:
         return GGML_QUANT_SIZES[GGMLQuantizationType[self.name]][1]
 
+    @property
+    def half_scales(self) -> list[int]:
+        """The bytes of a quantised block at which F16 values begin."""
+        halves = [exponent.first_bit // 8 - 1 for exponent in self.exponents if exponent.width == 5]
+        return halves if self.block_values > 1 else []
+
     def whole_blocks(self, columns: int) -> int:
         return -(-columns // self.block_values) * self.block_values
 
@@ -59,6 +65,19 @@ FORMATS = (
     Format("Q5_K", 7, 2, (half_at(0, -9), half_at(2, -5))),
     Format("Q6_K", 8, 2, (half_at(208, -10),)),
     Format("MXFP4", 9, 1, (Exponent(first_bit=0, width=8, usual=-1),)),
+    Format("Q2_K", 10, 4, (half_at(80, -4), half_at(82, -3))),
+    Format("Q3_K", 11, 2, (half_at(108, -5),)),
+    Format("Q4_1", 12, 4, (half_at(0, -3), half_at(2))),
+    Format("Q5_0", 13, 2, (half_at(0, -3),)),
+    Format("Q5_1", 14, 4, (half_at(0, -4), half_at(2))),
+    Format("IQ4_NL", 15, 2, (half_at(0, -6),)),
+    Format("IQ4_XS", 16, 4, (half_at(0, -10),)),
+    Format("IQ3_XXS", 17, 2, (half_at(0, -7),)),
+    Format("IQ3_S", 18, 2, (half_at(0, -7),)),
+    Format("IQ2_XXS", 19, 2, (half_at(0, -5),)),
+    Format("IQ2_XS", 20, 2, (half_at(0, -5),)),
+    Format("IQ2_S", 21, 2, (half_at(0, -5),)),
+    Format("NVFP4", 22, 4, tuple(Exponent(8 * run + 3, width=4, usual=-1) for run in range(4))),
 )
 
 
@@ -102,6 +121,22 @@ def every_mxfp4_weight(columns: int) -> Weights:
     codes = np.where((sizes >= 2.0**-126) & (sizes < 2.0**128), np.arange(16), 0)
     blocks = np.column_stack([np.arange(256), codes | codes[:, ::-1] << 4]).astype(np.uint8)
     encoded = np.tile(blocks, -(-columns // format.block_values))
+    return Weights(format, encoded, dequantize(encoded, GGMLQuantizationType[format.name]))
+
+
+def every_nvfp4_scale(weights: Weights) -> Weights:
+    """The rows have each byte in turn as their first scale."""
+    encoded, format = weights.encoded.copy(), weights.format
+    encoded[:, 0] = np.arange(len(encoded)) % 256
+    return Weights(format, encoded, dequantize(encoded, GGMLQuantizationType[format.name]))
+
+
+def with_half_scales(weights: Weights, size: float) -> Weights:
+    """Every F16 scale has this size, and keeps its sign."""
+    encoded, format = weights.encoded.copy(), weights.format
+    scales = encoded.view(np.float16).reshape(-1, format.block_bytes // 2)
+    for byte in format.half_scales:
+        scales[:, byte // 2] = np.copysign(size, scales[:, byte // 2])
     return Weights(format, encoded, dequantize(encoded, GGMLQuantizationType[format.name]))
 
 

@@ -46,10 +46,10 @@ fn each_of_the_matmuls_types_is_found_with_its_size() {
 
 #[test]
 fn a_type_that_the_matmul_lacks_is_listed_and_an_unknown_one_reaches_to_the_next() {
-    let model = open(&write(&[], &[("a", 99, &[21]), ("b", 10, &[256, 2]), ("c", 98, &[5])]));
+    let model = open(&write(&[], &[("a", 99, &[21]), ("b", 19, &[256, 2]), ("c", 98, &[5])]));
     let found: Vec<_> =
         model.tensors().iter().map(|it| (it.type_name(), it.weight_type(), it.size())).collect();
-    assert_eq!(found, [("number 99", None, 64), ("Q2_K", None, 168), ("number 98", None, 10)]);
+    assert_eq!(found, [("number 99", None, 64), ("IQ1_S", None, 100), ("number 98", None, 10)]);
 }
 
 #[test]

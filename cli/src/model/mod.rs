@@ -3,6 +3,7 @@
 mod choose;
 mod decode;
 mod generate;
+mod grids;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -35,8 +35,8 @@ fn every_type_verifies_and_the_rest_is_listed() {
 fn a_matrix_that_cannot_run_is_named_and_leaves_the_model_unverified() {
     let folder = tempfile::tempdir().unwrap();
     let lacking: [(Tensor, &str); 8] = [
-        (("a", 10, &[256, 2]), "type Q2_K"),
-        (("b", 40, &[64, 8]), "type NVFP4"),
+        (("a", 19, &[256, 2]), "type IQ1_S"),
+        (("b", 35, &[256, 2]), "type TQ2_0"),
         (("c", 41, &[128, 16]), "type Q1_0"),
         (("d", 42, &[64, 16]), "type Q2_0"),
         (("e", 43, &[32, 3]), "type F8_E4M3"),
@@ -119,7 +119,7 @@ fn a_bad_file_is_refused_before_any_gpu_is_opened() {
         (write(&[], &EVERY_KIND[7..8]), "no one expert_used_count"),
         (write(&[], &[("w", 12, &[100, 256])]), "100 columns"),
         (write(&[], &[("w", 1, &[2, 2]), ("w", 1, &[2, 2])]), "w twice"),
-        (write(&[], &[("w", 10, &[256, 2])]), "w is skipped: type Q2_K"),
+        (write(&[], &[("w", 19, &[256, 2])]), "w is skipped: type IQ1_S"),
     ] {
         bench(&save(&folder, "m.gguf", &bytes), &[]).without_driver().fails(1, &["m.gguf", cause]);
     }

@@ -215,6 +215,6 @@ impl<R: Read> Reader<R> {
             return Err(malformed(cause));
         }
         let size = (weights / block_length).checked_mul(block_size).ok_or_else(overflow)?;
-        Ok(Listed { name, type_name: type_name.to_owned(), shape, offset, size: Some(size) })
+        Ok(Listed { name, type_name, shape, offset, size: Some(size) })
     }
 }

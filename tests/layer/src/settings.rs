@@ -28,6 +28,7 @@ pub struct Settings {
     pub host_limit: u64,
     pub max_allocation: u64,
     pub max_storage_range: u64,
+    pub max_shared_memory: u64,
     /// Whether waits on a lost device succeed, as Vulkan allows.
     pub silent_loss: bool,
     /// The index, in any family, of the only queues that `fail_submit` counts.
@@ -54,6 +55,7 @@ impl Default for Settings {
             host_limit: u64::MAX,
             max_allocation: u64::MAX,
             max_storage_range: u64::MAX,
+            max_shared_memory: u64::MAX,
             silent_loss: false,
             fail_queue: None,
             fail_allocation: None,
@@ -117,6 +119,7 @@ impl Settings {
             "host_limit" => self.host_limit = limit(value)?,
             "max_allocation" => self.max_allocation = limit(value)?,
             "max_storage_range" => self.max_storage_range = limit(value)?,
+            "max_shared_memory" => self.max_shared_memory = limit(value)?,
             "fail_allocation" => self.fail_allocation = countdown(value)?.filter(|&n| n > 0),
             "fail_submit" => self.fail_submit = countdown(value)?.filter(|&n| n > 0),
             "fail_queue" => self.fail_queue = countdown(value)?,

@@ -46,6 +46,8 @@ fn disguise(advertised: &Settings, properties: &mut vk::PhysicalDeviceProperties
     properties.vendor_id = advertised.vendor.unwrap_or(properties.vendor_id);
     let range = &mut properties.limits.max_storage_buffer_range;
     *range = advertised.max_storage_range.min(u64::from(*range)) as u32;
+    let shared = &mut properties.limits.max_compute_shared_memory_size;
+    *shared = advertised.max_shared_memory.min(u64::from(*shared)) as u32;
 }
 
 pub unsafe extern "system" fn properties(

@@ -1,0 +1,24 @@
+// 4 bits that choose among uneven levels, with a scale for every 32 weights.
+//
+// A block has an F16 scale, and 16 bytes whose lower halves come first.
+
+#define SLUICE_TYPE 15
+#define GGML_TYPE 20
+#define BLOCK_WEIGHTS 32
+#define BLOCK_BYTES 18
+#define ALIGNMENT 2
+#define TABLE_BYTES 64
+
+#include "iq4_levels.glsl"
+
+struct Stored { uint scale; uvec4 bytes; };
+
+Stored fetch(uint row_at, uint k) {
+    uint block = BLOCK_AT(row_at, k);
+    return Stored(load_from(block), load_16_bytes(block + 2, 2));
+}
+
+mat4 decode(Stored stored, uint k) { return iq4_scaled(stored.bytes, k / 16 % 2, half_in(stored.scale)); }
+
+uint magnitudes(Stored stored) { return stored.scale; }
+float weight_limit(vec2 largest) { return 127 * largest.x; }
