@@ -1016,6 +1016,134 @@ sluice_status sluice_experts_release(sluice_experts *experts,
                                      size_t layer,
                                      const sluice_point *after);
 
+// ---- The feed-forward block ---------------------------------------------------------------------
+
+// `g * sigmoid(g) * u`, for the gate's value `g` and up's value `u`.
+#define SLUICE_ACTIVATION_SWIGLU 1
+// `gelu(g) * u`, with GELU's tanh form, as in Gemma.
+#define SLUICE_ACTIVATION_GEGLU 2
+// gpt-oss's `g * sigmoid(alpha * g) * (u + 1)`, with `g` at most `limit` and `u` within `limit` of zero.
+#define SLUICE_ACTIVATION_CLAMPED_SWIGLU 3
+
+// Fused tensors have the gate in their even rows, and up in their odd ones.
+#define SLUICE_FEED_FORWARD_INTERLEAVED 1
+
+// The feed-forward layers of a model, with a cache of their experts in GPU memory.
+typedef struct sluice_feed_forward sluice_feed_forward;
+
+// One layer's tensors, as `sluice_model_find_tensor` gives them. For one in memory, set `data`, `size`,
+// `weight_type`, `shape` and `dimension_count`, and a `name` for errors if you like.
+//
+// Each may have a type of its own. Those of a dense layer may lack the first length.
+typedef struct sluice_feed_forward_layer {
+  // `[experts][hidden][width]`, or NULL if it is fused into `up`.
+  const sluice_tensor_info *gate;
+  // `[experts][hidden][width]`. If fused, `[experts][2 * hidden][width]` with the gate's rows first.
+  const sluice_tensor_info *up;
+  // `[experts][width][hidden]`.
+  const sluice_tensor_info *down;
+  // Each bias is NULL, or has an F32, F16 or BF16 value for each row of its tensor.
+  const sluice_tensor_info *gate_bias;
+  const sluice_tensor_info *up_bias;
+  const sluice_tensor_info *down_bias;
+} sluice_feed_forward_layer;
+
+// Set one of `layers` and `model`.
+typedef struct sluice_feed_forward_desc {
+  uint32_t struct_size;
+  // `SLUICE_FEED_FORWARD_...` bits.
+  uint32_t flags;
+  // The bytes of a tensor in memory must stay valid and unchanged until the handle is destroyed and
+  // every call is done. A model's files are kept open.
+  const sluice_feed_forward_layer *layers;
+  size_t layer_count;
+  // A GGUF model. Layer `i` is its block `first_block + i`: `blk.N.ffn_gate_exps`, `ffn_up_exps` or
+  // `ffn_gate_up_exps`, and `ffn_down_exps`, with their biases. A block with no experts gives its
+  // dense tensors.
+  const sluice_model *model;
+  size_t first_block;
+  // The most GPU memory for experts: one or more. Default: 256 MiB, or two of the largest. No more
+  // is taken than holds them all.
+  uint64_t budget;
+  // One of `SLUICE_ACTIVATION_...`. Files do not state it. Default: SwiGLU.
+  uint32_t activation;
+  // Only for the clamped form. Default: gpt-oss's 1.702.
+  float alpha;
+  // Only for the clamped form. Default: gpt-oss's 7.
+  float limit;
+  uint32_t reserved;
+} sluice_feed_forward_desc;
+
+// A layer's lengths.
+typedef struct sluice_feed_forward_shape {
+  uint32_t struct_size;
+  uint32_t reserved;
+  // 1 for a dense layer.
+  uint64_t expert_count;
+  // The length of a token's row of x, and of y.
+  uint64_t width;
+  // The length between the activation and down.
+  uint64_t hidden;
+} sluice_feed_forward_shape;
+
+// Tokens for one layer. No array has gaps, offsets are multiples of 4, and y must not overlap the others.
+typedef struct sluice_feed_forward_batch {
+  uint32_t struct_size;
+  // 0 or `SLUICE_MATMUL_FULL_PRECISION`.
+  uint32_t flags;
+  size_t layer;
+  // The number of tokens.
+  uint64_t batch;
+  // The choices of each token. For a layer of one expert it may be 0, with no ids and no weights.
+  uint32_t experts_per_token;
+  uint32_t reserved;
+  // `float[batch][width]`.
+  sluice_buffer *x;
+  uint64_t x_offset;
+  // `int32_t[batch][experts_per_token]`: the experts' numbers. A token may name one twice. The
+  // transfer queue's family must own or share this buffer too.
+  sluice_buffer *ids;
+  uint64_t ids_offset;
+  // `float[batch][experts_per_token]`: the factors for the experts' results.
+  sluice_buffer *weights;
+  uint64_t weights_offset;
+  // `float[batch][width]`.
+  sluice_buffer *y;
+  uint64_t y_offset;
+} sluice_feed_forward_batch;
+
+// Checks the layers' shapes and types, and takes GPU memory within the budget. Nothing is sent until a
+// layer runs.
+sluice_status sluice_feed_forward_create(sluice_device *device,
+                                         const sluice_feed_forward_desc *desc,
+                                         sluice_feed_forward **out);
+
+// Gives a layer's lengths.
+sluice_status sluice_feed_forward_get_shape(const sluice_feed_forward *feed_forward,
+                                            size_t layer,
+                                            sluice_feed_forward_shape *shape);
+
+// Sends the chosen experts that are absent, and writes each token's sum of
+// `weight * down(activation(gate(x), up(x)))` to y. If the budget cannot hold all that a batch
+// chooses, they take turns. The input must stay as it is until `done`.
+//
+// A call may wait for any earlier one on this handle, so an earlier call's `after` must not depend on
+// it. `sluice_wait` for `done` itself gives the error for an id that names no expert.
+//
+// The first call for a weight type and a class of shapes compiles pipelines before it returns.
+sluice_status sluice_feed_forward_run(sluice_feed_forward *feed_forward,
+                                      const sluice_feed_forward_batch *batch,
+                                      const sluice_point *after,
+                                      sluice_point *done);
+
+// Gives what its cache has sent and saved. Hits are not counted if the budget holds every expert.
+sluice_status sluice_feed_forward_get_stats(const sluice_feed_forward *feed_forward,
+                                            sluice_experts_stats *stats);
+
+// Waits for the uploads that can finish without the host. Calls whose experts cannot be fetched yet
+// become void, so wait for the last one first.
+void sluice_feed_forward_destroy(sluice_feed_forward *feed_forward);
+
 // ---- Living in a host's Vulkan device -----------------------------------------------------------
 
 // The host never uses the queues that it gives Sluice, and so needs no lock callbacks.

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt::Write;
 use std::path::Path;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use glslang::include::{IncludeHandler, IncludeResult, IncludeType};
 use glslang::{
@@ -13,6 +13,7 @@ use glslang::{
 
 fn kernels_for(format: &str) -> &'static [&'static str] {
     match format {
+        "" => &["copy", "readback"],
         // F32 weights are never rounded.
         "f32" => &["vector", "tiled"],
         // BF16 has the range of F32, and so nothing to repair.
@@ -49,22 +50,33 @@ fn compile(kernel: &str, format: &str) -> Result<Vec<u8>, Box<dyn Error>> {
     Ok(words.iter().flat_map(|word| word.to_le_bytes()).collect())
 }
 
+/// A kernel's name in the table. One that decodes no weights has the empty format.
+fn name_of(kernel: &str, format: &str) -> String {
+    [kernel, format].join("-").trim_end_matches('-').to_owned()
+}
+
 pub fn compile_all() -> Result<(), Box<dyn Error>> {
     let (out, mut table) = (env::var("OUT_DIR")?, String::new());
     let files = fs::read_dir("shaders/formats")?.map(|entry| entry.map(|entry| entry.path()));
     let mut files = files.collect::<Result<Vec<_>, _>>()?;
     files.sort();
-    for format in files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".glsl"))
-    {
-        for kernel in kernels_for(format) {
-            let name = format!("{kernel}-{format}");
-            let spirv = compile(kernel, format).unwrap_or_else(|cause| panic!("{name}: {cause}"));
-            fs::write(Path::new(&out).join(format!("{name}.spv")), spirv)?;
-            writeln!(table, r#"("{name}", include_bytes!("{name}.spv")),"#)?;
+    let formats = files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".glsl"));
+    let with_kernels = |format| kernels_for(format).iter().map(move |&kernel| (kernel, format));
+    let shaders: Vec<_> = formats.chain([""]).flat_map(with_kernels).collect();
+    let write = |&(kernel, format): &(&str, &str)| {
+        let name = name_of(kernel, format);
+        let spirv = compile(kernel, format).unwrap_or_else(|cause| panic!("{name}: {cause}"));
+        let written = fs::write(Path::new(&out).join(format!("{name}.spv")), spirv);
+        written.unwrap_or_else(|cause| panic!("{name}: {cause}"));
+    };
+    let threads: usize = env::var("NUM_JOBS")?.parse()?;
+    thread::scope(|scope| {
+        for share in shaders.chunks(shaders.len().div_ceil(threads)) {
+            scope.spawn(|| share.iter().for_each(write));
         }
-    }
-    for kernel in ["copy", "readback"] {
-        fs::write(Path::new(&out).join(format!("{kernel}.spv")), compile(kernel, "")?)?;
+    });
+    for name in shaders.iter().map(|(kernel, format)| name_of(kernel, format)) {
+        writeln!(table, r#"("{name}", include_bytes!("{name}.spv")),"#)?;
     }
     Ok(fs::write(Path::new(&out).join("shaders.rs"), format!("&[{table}]"))?)
 }

@@ -14,7 +14,8 @@ use crate::gpu::{
 };
 use crate::log::LogLevel;
 use crate::offload::{
-    self, Decision, ExpertMatmul, Matmul, OffloadQuery, Rates, Readback, Scratch, WeightType,
+    self, Decision, ExpertMatmul, FeedForward, FeedForwardConfig, FeedForwardLayer, Matmul,
+    OffloadQuery, Rates, Readback, Scratch, WeightType,
 };
 use crate::order::Scheduler;
 use crate::os;
@@ -313,6 +314,16 @@ impl Device {
         };
         // SAFETY: the caller's contract.
         unsafe { Experts::new(&self.mover, tensors, config, &mut allocate) }
+    }
+
+    /// Checks the layers' shapes and types, and takes GPU memory for their experts. Nothing is sent
+    /// until a layer runs.
+    pub fn create_feed_forward(
+        &self,
+        layers: &[FeedForwardLayer],
+        config: &FeedForwardConfig,
+    ) -> Result<FeedForward> {
+        FeedForward::new(&self.mover, layers, config)
     }
 
     /// Host memory of that many 32-bit words, for ids that the host's own kernels leave in GPU memory.

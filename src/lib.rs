@@ -77,8 +77,9 @@ pub use {
     log::{Log, LogLevel},
     model::{Array, Model, ModelFormat, Tensor, Value},
     offload::{
-        Decision, ExpertMatmul, Matmul, OffloadQuery, Op, Readback, Table, WeightLocation,
-        WeightType, Weights,
+        Activation, Decision, ExpertMatmul, FeedForward, FeedForwardBatch, FeedForwardConfig,
+        FeedForwardLayer, FeedForwardShape, FeedForwardTensor, Matmul, OffloadQuery, Op, Readback,
+        Routing, Table, WeightLocation, WeightType, Weights,
     },
     ram::{KeptInRam, RamCache, RamInfo, available_ram},
     stream::{Stream, StreamConfig, StreamInfo, Weight, WeightSlot},

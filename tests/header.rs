@@ -20,6 +20,7 @@ const TOPICS: &[(&str, &str)] = &[
     ("decision", ""),
     ("experts", "The expert cache"),
     ("fetch", ""),
+    ("feed_forward", "The feed-forward block"),
     ("host", "Living in a host's Vulkan device"),
     ("sharing", ""),
     ("perf", "Measuring"),

@@ -7,6 +7,15 @@ use crate::error::{Result, ensure};
 /// Shaders load this many bytes at a time.
 const ALIGNMENT: u64 = 16;
 
+/// Where an expert's tensors of these sizes begin in a slot that holds them all, and then the slot's size.
+pub(crate) fn starts_in_slot(sizes: &[u64]) -> Vec<u64> {
+    let ends = sizes.iter().scan(0u64, |end, size| {
+        *end = end.saturating_add(size.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT));
+        Some(*end)
+    });
+    [0].into_iter().chain(ends).collect()
+}
+
 /// One layer's experts.
 pub(super) struct Shape {
     pub experts: u32,

@@ -18,6 +18,7 @@ mod server;
 mod types;
 
 pub use experts::Experts;
+pub(crate) use layout::starts_in_slot;
 pub(crate) use lender::{Loan, PlacedExpert};
 pub use types::{
     ExpertBank, ExpertFetch, ExpertStats, ExpertTensor, ExpertsConfig, Fetched, Integers,

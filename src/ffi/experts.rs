@@ -14,7 +14,7 @@ use super::pointers::{
 };
 use super::status::{guard, sluice_status};
 use crate::error::Result;
-use crate::{Device, ExpertMatmul, ExpertTensor, Experts, ExpertsConfig, Weight};
+use crate::{Device, ExpertMatmul, ExpertStats, ExpertTensor, Experts, ExpertsConfig, Weight};
 
 /// Sends every expert for every call, even if it is still there.
 pub const SLUICE_EXPERTS_NO_RESIDENT: u32 = 1;
@@ -98,6 +98,24 @@ pub struct sluice_experts_stats {
     pub right_guesses: u64,
     /// The time from each fetch's ids being there until its experts were.
     pub waited_ns: u64,
+}
+
+impl From<ExpertStats> for sluice_experts_stats {
+    fn from(counted: ExpertStats) -> Self {
+        Self {
+            struct_size: 0,
+            reserved: 0,
+            gpu_bytes: counted.gpu_bytes,
+            hits: counted.hits,
+            misses: counted.misses,
+            copies: counted.copies,
+            sent_bytes: counted.sent_bytes,
+            saved_bytes: counted.saved_bytes,
+            guesses: counted.guesses,
+            right_guesses: counted.right_guesses,
+            waited_ns: counted.waited.as_nanos() as u64,
+        }
+    }
 }
 
 /// `y[token][choice][row]` is the sum over `k` of `W[ids[token][choice]][row][k] * x[token][k]`.
@@ -239,21 +257,7 @@ pub unsafe extern "C" fn sluice_experts_get_stats(
 ) -> sluice_status {
     // SAFETY: the header's contract.
     guard(|| unsafe {
-        let counted = borrow(experts, "experts")?.experts.stats()?;
-        let value = sluice_experts_stats {
-            struct_size: 0,
-            reserved: 0,
-            gpu_bytes: counted.gpu_bytes,
-            hits: counted.hits,
-            misses: counted.misses,
-            copies: counted.copies,
-            sent_bytes: counted.sent_bytes,
-            saved_bytes: counted.saved_bytes,
-            guesses: counted.guesses,
-            right_guesses: counted.right_guesses,
-            waited_ns: counted.waited.as_nanos() as u64,
-        };
-        write_versioned(stats, "stats", value)
+        write_versioned(stats, "stats", borrow(experts, "experts")?.experts.stats()?.into())
     })
 }
 

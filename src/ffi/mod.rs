@@ -23,6 +23,8 @@ mod device;
 #[cfg(feature = "vulkan")]
 mod experts;
 #[cfg(feature = "vulkan")]
+mod feed_forward;
+#[cfg(feature = "vulkan")]
 mod fetch;
 #[cfg(feature = "vulkan")]
 mod file;
@@ -54,8 +56,9 @@ mod version;
 
 #[cfg(feature = "vulkan")]
 pub use {
-    adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, fetch::*, file::*,
-    host::*, matmul::*, model::*, pinned::*, point::*, sharing::*, stream::*, transfer::*,
+    adapter::*, buffer::*, calibrate::*, decision::*, device::*, experts::*, feed_forward::*,
+    fetch::*, file::*, host::*, matmul::*, model::*, pinned::*, point::*, sharing::*, stream::*,
+    transfer::*,
 };
 pub use {
     perf::*, perf_bench::*, perf_events::*, perf_reports::*, perf_results::*, status::*, trace::*,

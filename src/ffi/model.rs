@@ -14,7 +14,7 @@ use crate::{Array, Model, Tensor, Value};
 /// The tensors and the metadata of a model. Every pointer that it gives lives as long as it does.
 /// It belongs to no device, and goes on working in the child of a fork.
 pub struct sluice_model {
-    model: Model,
+    pub(super) model: Model,
     /// Each tensor's name, the name of its type, and its path.
     tensor_texts: Vec<[CString; 3]>,
     keys: Vec<CString>,

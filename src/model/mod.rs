@@ -1,5 +1,6 @@
 //! Opens a model's files, and lists its tensors and its metadata.
 
+mod feed_forward;
 mod files;
 mod gguf;
 mod header;

@@ -5,6 +5,7 @@ mod blocks;
 mod decision;
 mod dispatches;
 mod expert_matmul;
+mod feed_forward;
 mod format;
 mod kernels;
 mod matmul;
@@ -19,6 +20,10 @@ pub use decision::{Decision, OffloadQuery, Op, WeightLocation};
 pub(crate) use decision::{Rates, decide};
 pub use expert_matmul::ExpertMatmul;
 pub(crate) use expert_matmul::enqueue_expert_matmul;
+pub use feed_forward::{
+    Activation, FeedForward, FeedForwardBatch, FeedForwardConfig, FeedForwardLayer,
+    FeedForwardShape, FeedForwardTensor, Routing,
+};
 pub use format::WeightType;
 pub(crate) use kernels::is_cooperative;
 pub(crate) use matmul::enqueue_matmul;
