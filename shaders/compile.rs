@@ -13,14 +13,14 @@ use glslang::{
 
 fn kernels_for(format: &str) -> &'static [&'static str] {
     match format {
-        "" => &["copy", "readback"],
+        "" => &["copy", "readback", "check_ids", "sort", "activate", "combine"],
         // F32 weights are never rounded.
-        "f32" => &["vector", "tiled"],
+        "f32" => &["vector", "chosen", "tiled"],
         // BF16 has the range of F32, and so nothing to repair.
-        "bf16" => &["vector", "tiled", "cooperative", "packed", "prepare"],
+        "bf16" => &["vector", "chosen", "tiled", "cooperative", "packed", "prepare"],
         // Its pass over x also serves the quantised formats.
-        "f16" => &["vector", "tiled", "cooperative", "packed", "prepare", "repair"],
-        _ => &["vector", "tiled", "cooperative", "packed", "repair"],
+        "f16" => &["vector", "chosen", "tiled", "cooperative", "packed", "prepare", "repair"],
+        _ => &["vector", "chosen", "tiled", "cooperative", "packed", "repair"],
     }
 }
 

@@ -48,6 +48,7 @@ void multiply_step() {
 void main() {
     load_tables();
     Tile tile = my_tile();
+    if (is_empty(tile)) return;
     begin_tile(tile);
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         uint token = x_line + i * X_LINES;

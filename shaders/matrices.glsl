@@ -131,11 +131,12 @@ void add_products(INPUTS x, uint token_block) {
 }
 
 void store_block(Tile tile, SUMS block, uint token, uint row) {
-    uint y_row = gl_WorkGroupID.y * TILE_ROWS + row;
-    bool is_whole = token + M <= tile.tokens && y_row + N <= rows;
+    uint y_row = row_tile() * TILE_ROWS + row;
+    // Sorted lines are padded to whole blocks.
+    bool is_whole = (SORTED || token + M <= tile.tokens) && y_row + N <= rows;
     if (!ROUTED && is_whole && (y_start | y_stride) % 4 == 0) {
         uint at = y_start + (tile.first_token + token) * y_stride + y_row;
-        coopMatStore(block, y, at, y_stride, gl_CooperativeMatrixLayoutRowMajor);
+        if (!SORTED || token < tile.tokens) coopMatStore(block, y, at, y_stride, gl_CooperativeMatrixLayoutRowMajor);
         if (EQUAL_BARRIERS) subgroupBarrier(), subgroupBarrier();
         return;
     }

@@ -24,8 +24,10 @@
 layout(local_size_x_id = 0) in;
 // Whether rows have whole runs, and x and the weights allow loads of 16 bytes.
 layout(constant_id = 1) const bool ALIGNED = false;
-// Whether `routes` says which weights and tokens each workgroup takes.
-layout(constant_id = 2) const bool ROUTED = false;
+// Whether `routes` says which weights and tokens each workgroup takes. If ROUTED, a tile lists its tokens.
+// If SORTED, it has lines of y that follow each other, as sort.comp lays them out, or none at all.
+layout(constant_id = 2) const uint ROUTING = 0;
+const bool ROUTED = ROUTING == 1, SORTED = ROUTING == 2;
 // The part of y that one workgroup computes.
 layout(constant_id = 3) const uint TILE_ROWS = 64;
 layout(constant_id = 4) const uint TILE_TOKENS = 64;
@@ -40,7 +42,7 @@ layout(binding = 0) readonly buffer WeightVectors { uvec4 w_vectors[]; };
 layout(binding = 1) readonly buffer InputFloats { float x_floats[]; };
 layout(binding = 1) readonly buffer InputVectors { vec4 x_vectors[]; };
 layout(binding = 2) writeonly buffer Output { float y[]; };
-// Tiles of three words, as in `Tile`, and for each of their tokens its line in x and in y.
+// Tiles of three words, as in `Tile`. Then for each of their tokens its line in x, and if ROUTED in y.
 layout(binding = 3) readonly buffer Routes { uint routes[]; };
 
 // The weights are counted in bytes, and the rest in elements.
@@ -49,6 +51,11 @@ layout(push_constant) uniform Shape {
     uint w_start, row_bytes;
     uint x_start, y_start, y_stride;
     uint routes_start;
+    // If SORTED: where `routes` has each line's token, and whether x is in the order of those.
+    uint lines_start, gathers;
+#ifdef MORE_SHAPE
+    MORE_SHAPE
+#endif
 };
 
 const uint RUN = 16;
@@ -67,15 +74,22 @@ void load_tables() {}
 
 struct Tile { uint w_start, first_token, tokens; };
 
+// Workgroups that run together share rows. With many experts it is x that they can share.
+uint token_tile() { return SORTED ? gl_WorkGroupID.y : gl_WorkGroupID.x; }
+uint row_tile() { return SORTED ? gl_WorkGroupID.x : gl_WorkGroupID.y; }
+
 Tile my_tile() {
-    uint at = routes_start + gl_WorkGroupID.x * 3, first = gl_WorkGroupID.x * TILE_TOKENS;
+    uint at = routes_start + token_tile() * 3, first = token_tile() * TILE_TOKENS;
+    if (SORTED) return Tile(w_start + routes[at], routes[at + 1], routes[at + 2]);
     if (ROUTED) return Tile(routes[at], routes[at + 1], routes[at + 2]);
     return Tile(w_start, first, min(TILE_TOKENS, tokens - first));
 }
 
+bool is_empty(Tile tile) { return SORTED && tile.tokens == 0; }
+
 // Rows and tokens beyond the edge repeat the last one, so that loops need no test for them.
 uint row_at(Tile tile, uint row) {
-    return tile.w_start + min(gl_WorkGroupID.y * TILE_ROWS + row, rows - 1) * row_bytes;
+    return tile.w_start + min(row_tile() * TILE_ROWS + row, rows - 1) * row_bytes;
 }
 
 uint line_of_x(Tile tile, uint token) {
@@ -83,7 +97,9 @@ uint line_of_x(Tile tile, uint token) {
     return ROUTED ? routes[tile.first_token + 2 * token] : tile.first_token + token;
 }
 
-uint token_at(Tile tile, uint token) { return x_start + line_of_x(tile, token) * columns; }
+uint line_at(uint line) { return x_start + (SORTED && gathers != 0 ? routes[lines_start + line] : line) * columns; }
+
+uint token_at(Tile tile, uint token) { return line_at(line_of_x(tile, token)); }
 
 // Four inputs from column k on, whose run begins inside the row.
 vec4 load_inputs(uint at, uint k) {
@@ -95,12 +111,12 @@ vec4 load_inputs(uint at, uint k) {
 }
 
 bool is_in_y(Tile tile, uint token, uint row) {
-    return token < tile.tokens && gl_WorkGroupID.y * TILE_ROWS + row < rows;
+    return token < tile.tokens && row_tile() * TILE_ROWS + row < rows;
 }
 
 uint output_at(Tile tile, uint token, uint row) {
     uint line = ROUTED ? routes[tile.first_token + 2 * token + 1] : tile.first_token + token;
-    return y_start + line * y_stride + gl_WorkGroupID.y * TILE_ROWS + row;
+    return y_start + line * y_stride + row_tile() * TILE_ROWS + row;
 }
 
 void store_output(Tile tile, uint token, uint row, float value) {

@@ -7,8 +7,8 @@
 #define SHARED_LINES (2 * TILE_ROWS)
 #include "matrices.glsl"
 
-// In place of the routes, which this kernel never has.
-layout(binding = 3) readonly buffer Packed { vec4 packed_x[]; };
+// In place of x.
+layout(binding = 1) readonly buffer Packed { vec4 packed_x[]; };
 
 const uint PARTS = DEPTH / K, SHARED_STEP = TILE_ROWS * STRIDE;
 // How many parts x is loaded ahead. The widest tile's sums fill half the registers, so either x is only
@@ -41,12 +41,13 @@ void multiply_step(uint start, uint k, uint next_k) {
 void main() {
     load_tables();
     Tile tile = my_tile();
+    if (is_empty(tile)) return;
     begin_tile(tile);
     // Never runs. Without a plain load of x, synchronization validation takes its binding for written.
     if (!WHOLE_STEPS) sums[0] = SUMS(packed_x[0].x);
     [[unroll]] for (uint t = 0; t < TOKEN_BLOCKS; t++) {
         // Blocks beyond the edge repeat the last one.
-        x_at[t] = packed_at(min(tile.first_token + first_token + t * M, tokens - 1) / M * M, 0);
+        x_at[t] = packed_at((tile.first_token + min(first_token + t * M, tile.tokens - 1)) / M * M, 0);
         [[unroll]] for (uint part = 0; part < AHEAD; part++) load_block(0, part, t);
     }
 

@@ -7,10 +7,12 @@
 // may round it for packed.comp. The last token fills up its block of packed x.
 
 #include "narrow.glsl"
+#include "sorting.glsl"
 
 layout(constant_id = 10) const bool PACKS = false;
 
-layout(binding = 3) writeonly buffer Packed { uvec4 eights[]; };
+// In place of y.
+layout(binding = 2) writeonly buffer Packed { uvec4 eights[]; };
 
 // An invocation takes two eights in each step, so that their loads are on their way together.
 const uint STEP = 2 * gl_WorkGroupSize.x;
@@ -40,7 +42,12 @@ uint find_exponent(uint at, uint eight_count) {
 }
 
 void main() {
-    uint token = gl_WorkGroupID.x, at = x_start + min(token, tokens - 1) * columns;
+    uint token = gl_WorkGroupID.x;
+    for (uint i = gl_LocalInvocationIndex; SCALES && token == 0 && i < LIMITS; i += gl_WorkGroupSize.x)
+        weight_limits[i] = 0;
+    if (SORTED && routes[lines_start + token] == NONE) return;
+
+    uint at = line_at(min(token, tokens - 1));
     uint eight_count = (columns + RUN - 1) / RUN * 2;
     uint exponent = SCALES ? find_exponent(at, eight_count) : UNSCALED;
     float scale = scale_of(exponent);
@@ -61,7 +68,6 @@ void main() {
     }
     if (!SCALES) return;
 
-    for (uint i = gl_LocalInvocationIndex; token == 0 && i < LIMITS; i += gl_WorkGroupSize.x) weight_limits[i] = 0;
     uint of_subgroup = subgroupAdd(tiny.x + tiny.y + tiny.z + tiny.w);
     if (subgroupElect()) atomicAdd(tiny_count, of_subgroup);
     barrier();

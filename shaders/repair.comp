@@ -43,6 +43,7 @@ void repair(Tile tile, uint token, uint row, vec4 scale, vec4 least, bool is_nee
 void main() {
     load_tables();
     Tile tile = my_tile();
+    if (is_empty(tile)) return;
     uint me = gl_LocalInvocationIndex;
     float limit = uintBitsToFloat(weight_limits[my_limit()]);
     bool is_too_large = limit > LARGEST_HALF;

@@ -21,6 +21,7 @@ void main() {
     load_tables();
     uint me = gl_LocalInvocationIndex;
     Tile tile = my_tile();
+    if (is_empty(tile)) return;
     uint my_row = me % ROW_LANES, my_token = me / ROW_LANES;
 
     float sums[PATCH_TOKENS * PATCH_ROWS];

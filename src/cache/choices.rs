@@ -1,5 +1,6 @@
 //! Reads a router's ids, and counts the experts that they name.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,7 +20,9 @@ pub(super) struct Choices {
     /// When the ids were there.
     pub known_at: Instant,
     /// Each expert in use, rising, with the number of tokens that chose it.
-    pub uses: Vec<(u32, u32)>,
+    all_uses: Vec<(u32, u32)>,
+    /// The part of those that is fetched, if it is not all.
+    share: Option<Range<usize>>,
     /// Says which id is the first that names no expert.
     pub fault: Option<Error>,
     /// A copy of the next layer's scores, since their memory is the host's again once slots are written.
@@ -29,8 +32,17 @@ pub(super) struct Choices {
 }
 
 impl Choices {
+    pub fn all_uses(&self) -> &[(u32, u32)] {
+        &self.all_uses
+    }
+
+    /// Those that are fetched.
+    pub fn uses(&self) -> &[(u32, u32)] {
+        self.share.clone().map_or(&self.all_uses, |share| &self.all_uses[share])
+    }
+
     fn place_of(&self, expert: u32) -> Option<usize> {
-        self.uses.binary_search_by_key(&expert, |&(expert, _)| expert).ok()
+        self.uses().binary_search_by_key(&expert, |&(expert, _)| expert).ok()
     }
 
     pub fn has(&self, expert: u32) -> bool {
@@ -42,6 +54,7 @@ impl Choices {
         let slot_of = |&id: &i32| match self.place_of(id as u32) {
             Some(at) => slots[at],
             None if id == PADDING_ID && self.allows_padding => id as u32,
+            None if self.share.is_some() => PADDING_ID as u32,
             // The results are void, but no kernel reads outside a bank.
             None => 0,
         };
@@ -72,8 +85,10 @@ impl ChoiceReader {
         let (known_at, fetch) = (Instant::now(), &request.fetch);
         // SAFETY: the caller's contract.
         let (ids, next_scores) = unsafe { (self.ids(express, request)?, self.scores(fetch)) };
-        let (uses, fault) = self.count(fetch, &ids);
-        Ok(Choices { known_at, uses, fault, next_scores, ids, allows_padding: self.allows_padding })
+        let ((all_uses, fault), allows_padding) = (self.count(fetch, &ids), self.allows_padding);
+        let clip = |rank: usize| rank.min(all_uses.len());
+        let share = request.share.as_ref().map(|it| clip(it.ranks.start)..clip(it.ranks.end));
+        Ok(Choices { known_at, all_uses, share, fault, next_scores, ids, allows_padding })
     }
 
     /// # Safety

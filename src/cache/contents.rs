@@ -37,10 +37,15 @@ impl Contents {
         self.residents.iter_mut().for_each(|it| it.update(&self.directories, sent));
     }
 
-    pub fn count_visit(&mut self, layer: &Layer, hits: u64, misses: u64) {
+    /// A visit saves the whole layer, less the misses that are counted after it.
+    pub fn count_visit(&mut self, layer: &Layer) {
+        self.stats.saved_bytes += u64::from(layer.experts) * layer.expert_size;
+    }
+
+    pub fn count_uses(&mut self, layer: &Layer, hits: u64, misses: u64) {
         self.stats.hits += hits;
         self.stats.misses += misses;
-        self.stats.saved_bytes += (u64::from(layer.experts) - misses) * layer.expert_size;
+        self.stats.saved_bytes = self.stats.saved_bytes.saturating_sub(misses * layer.expert_size);
     }
 
     pub fn count_uploads(&mut self, uploads: &[Region<'_>]) {

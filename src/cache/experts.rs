@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::contents::Contents;
 use super::lender::{Lender, Loan, PlacedExpert};
-use super::pools::Pools;
+use super::pools::{Banks, Pools};
 use super::residents::Residents;
 use super::server::Server;
 use super::types::{ExpertBank, ExpertFetch, ExpertStats, ExpertTensor, ExpertsConfig, Fetched};
@@ -22,8 +22,8 @@ use crate::transfer::Mover;
 /// Dropping it waits for the copies that can finish without the host. Fetches that cannot be
 /// served yet become void.
 pub struct Experts {
-    mover: Arc<Mover>,
-    pools: Arc<Pools>,
+    pub(super) mover: Arc<Mover>,
+    pub(super) pools: Arc<Pools>,
     config: ExpertsConfig,
     /// Locked before `contents`.
     users: Mutex<Users>,
@@ -51,14 +51,25 @@ impl Experts {
     ) -> Result<Self> {
         mover.scheduler.check_usable()?;
         let gpu = &mover.scheduler.gpu;
-        let pools = Pools::new(gpu, tensors, config, &mut |size| {
+        let pools = Pools::new(gpu, tensors, config, Banks::OneForEachTensor, &mut |size| {
             let buffer = allocate(size)?;
             buffer.check_range(gpu, 0, size, Usage::TRANSFER_DST).map(|()| buffer)
         })?;
-        let pools = Arc::new(pools);
+        // SAFETY: the caller's contract.
+        unsafe { Self::in_pools(mover, Arc::new(pools), config) }
+    }
+
+    /// # Safety
+    /// As for `new`.
+    pub(super) unsafe fn in_pools(
+        mover: &Arc<Mover>,
+        pools: Arc<Pools>,
+        config: &ExpertsConfig,
+    ) -> Result<Self> {
         let lender = Lender::new(mover, &pools, !config.no_resident);
         let mut kept = KeptInRam::new(&mover.ram, false);
-        tensors
+        pools
+            .tensors
             .iter()
             .try_for_each(|it| kept.add(it.weight.data, it.weight.size, it.expert_count))?;
         let residents =
@@ -96,20 +107,24 @@ impl Experts {
     pub unsafe fn fetch(&self, fetch: &ExpertFetch, after: Point) -> Result<Fetched> {
         let scheduler = &self.mover.scheduler;
         scheduler.check_point(after)?;
-        let Users { server, lender, unsubmitted } = &mut *self.users.lock();
-        let server = match server {
-            Some(server) => server,
-            none => {
-                none.insert(Server::start(&self.mover, &self.pools, &self.contents, &self.config)?)
-            }
-        };
+        let server = self.server()?;
+        let Users { lender, unsubmitted, .. } = &mut *self.users.lock();
         let earlier =
             if lender.is_idle() { Vec::new() } else { lender.hand_over(&mut self.contents.lock()) };
-        let fetched = server.fetch(fetch, after, earlier.clone())?;
+        let fetched = server.fetch(fetch, None, after, earlier.clone())?;
         // Such a job may need the compute queue, where it must come before a wait for this fetch.
         unsubmitted.extend(earlier.into_iter().chain([after]));
         scheduler.keep_unsubmitted(unsubmitted);
         Ok(Fetched { needs_flush: fetched.needs_flush || !unsubmitted.is_empty(), ..fetched })
+    }
+
+    /// Starts it if there is none.
+    pub(super) fn server(&self) -> Result<Arc<Server>> {
+        let start = || Server::start(&self.mover, &self.pools, &self.contents, &self.config);
+        match &mut self.users.lock().server {
+            Some(server) => Ok(server.clone()),
+            none => Ok(none.insert(start()?).clone()),
+        }
     }
 
     /// Lets the slots of the layer's oldest fetch be used again from `done` on.

@@ -68,7 +68,7 @@ impl Fetcher {
             None => unsafe { self.reader.read(&mut self.sender.express, request) }?,
         };
         self.leases.end_finished(&self.scheduler.gpu, &mut contents.directories)?;
-        let spare = pools.slots_for(layer) as usize - choices.uses.len();
+        let spare = pools.slots_for(layer) as usize - choices.uses().len();
         if let Some(done) = self.leases.obstacle(layer.pool, spare) {
             self.choices = Some(choices);
             return Ok(Outcome::Blocked(done));
@@ -80,6 +80,9 @@ impl Fetcher {
             // The rest of a guess must not go to a slot that has been taken from it.
             self.guesser.stop(contents, None);
             contents.recover_from_failed_read();
+        }
+        if request.is_first_turn() {
+            contents.count_visit(layer);
         }
         let (slots, parts) = self.take_slots(contents, index, &choices);
         let (known_at, numbers) = (choices.known_at, &choices.slot_numbers(&slots));
@@ -99,9 +102,15 @@ impl Fetcher {
         sent: u64,
     ) {
         let (fetch, layer) = (&request.fetch, &self.pools.layers[request.fetch.layer]);
-        contents.directories[layer.pool].record(layer.in_pool, &choices.uses, fetch.tokens);
+        if request.is_first_turn() {
+            contents.directories[layer.pool].record(
+                layer.in_pool,
+                choices.all_uses(),
+                fetch.tokens,
+            );
+        }
         contents.update_residents();
-        if self.keeps_experts {
+        if self.keeps_experts && request.share.as_ref().is_none_or(|share| share.ends_layer) {
             self.guesser.plan(contents, fetch, choices, sent);
         }
     }
@@ -116,7 +125,7 @@ impl Fetcher {
         let layer @ &Layer { pool, in_pool, expert_size, .. } = &self.pools.layers[index];
         let directory = &mut contents.directories[pool];
         // Hits are held first, so that making room for the misses cannot lose them.
-        let found = choices.uses.iter().map(|&(expert, _)| directory.slot_of(in_pool, expert));
+        let found = choices.uses().iter().map(|&(expert, _)| directory.slot_of(in_pool, expert));
         let found: Vec<_> = found.collect();
         found.iter().flatten().for_each(|&slot| directory.hold(slot));
         let mut parts = self.guesser.stop(contents, Some((index, choices)));
@@ -131,8 +140,8 @@ impl Fetcher {
             }
             slot
         };
-        let slots = choices.uses.iter().zip(found).map(slot_for).collect();
-        contents.count_visit(layer, choices.uses.len() as u64 - misses, misses);
+        let slots = choices.uses().iter().zip(found).map(slot_for).collect();
+        contents.count_uses(layer, choices.uses().len() as u64 - misses, misses);
         (slots, parts)
     }
 

@@ -160,7 +160,8 @@ impl Lender {
             outcome?;
         }
         draft.into_iter().for_each(Draft::commit);
-        contents.count_visit(layer, kept, loan.uses.len() as u64 - kept);
+        contents.count_visit(layer);
+        contents.count_uses(layer, kept, loan.uses.len() as u64 - kept);
         contents.update_residents();
         Ok(())
     }

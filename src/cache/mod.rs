@@ -15,11 +15,16 @@ mod requests;
 mod residents;
 mod sender;
 mod server;
+mod supply;
+mod turns;
 mod types;
+mod whole;
 
 pub use experts::Experts;
 pub(crate) use layout::starts_in_slot;
 pub(crate) use lender::{Loan, PlacedExpert};
+pub(crate) use supply::{Slots, Supply};
+pub(crate) use turns::{Demand, MOST_IDS_IN_DEMAND, Turn};
 pub use types::{
     ExpertBank, ExpertFetch, ExpertStats, ExpertTensor, ExpertsConfig, Fetched, Integers,
 };

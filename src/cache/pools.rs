@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::directory::Directory;
-use super::layout::{Shape, lay_out};
+use super::layout::{Shape, lay_out, starts_in_slot};
 use super::types::{ExpertBank, ExpertTensor, ExpertsConfig};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Gpu, Point};
@@ -12,6 +12,14 @@ use crate::transfer::{Region, host_range};
 const DEFAULT_BUDGET: u64 = 256 << 20;
 /// The directory has an entry for each.
 const MOST_EXPERTS: u64 = 1 << 24;
+
+/// How a pool's slots are spread over buffers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Banks {
+    OneForEachTensor,
+    /// A slot holds an expert's tensors one after the other.
+    OneForAll,
+}
 
 pub(super) struct Layer {
     /// Its part of [`Pools::tensors`].
@@ -22,13 +30,15 @@ pub(super) struct Layer {
     pub pool: usize,
     /// Its number in the pool's directory.
     pub in_pool: usize,
+    /// For each tensor, its bank in the pool, and where in a slot of that it begins.
+    places: Vec<(usize, u64)>,
 }
 
 /// All that never changes. The tensors lie layer after layer.
 pub(super) struct Pools {
     pub tensors: Vec<ExpertTensor>,
     pub layers: Vec<Layer>,
-    /// For each pool, a bank for each of a layer's tensors.
+    /// For each pool.
     pub banks: Vec<Vec<ExpertBank>>,
 }
 
@@ -76,7 +86,8 @@ fn group_into_layers(tensors: &[ExpertTensor], counts: &[usize]) -> Result<Vec<L
             "the tensors of layer {index} differ in their numbers of experts"
         );
         let expert_size = own.iter().map(ExpertTensor::expert_size).sum();
-        Ok(Layer { tensors: range, experts: experts as u32, expert_size, pool: 0, in_pool: 0 })
+        let (experts, places) = (experts as u32, Vec::new());
+        Ok(Layer { tensors: range, experts, expert_size, pool: 0, in_pool: 0, places })
     };
     counts.iter().enumerate().map(layer).collect()
 }
@@ -87,18 +98,26 @@ impl Pools {
         gpu: &Gpu,
         tensors: &[ExpertTensor],
         config: &ExpertsConfig,
+        arrangement: Banks,
         allocate: &mut dyn FnMut(u64) -> Result<Buffer>,
     ) -> Result<Self> {
         for (index, tensor) in tensors.iter().enumerate() {
             check_tensor(gpu, tensor).map_err(|e| e.within(format_args!("tensor {index}")))?;
         }
         let mut layers = group_into_layers(tensors, &config.tensors_per_layer)?;
-        let shape = |layer: &Layer| Shape {
-            experts: layer.experts,
-            sizes: tensors[layer.tensors.clone()].iter().map(ExpertTensor::expert_size).collect(),
+        let shape = |layer: &mut Layer| {
+            let own = tensors[layer.tensors.clone()].iter();
+            let mut sizes: Vec<_> = own.map(ExpertTensor::expert_size).collect();
+            layer.places = (0..sizes.len()).map(|bank| (bank, 0)).collect();
+            if arrangement == Banks::OneForAll {
+                let mut starts = starts_in_slot(&sizes);
+                sizes = starts.split_off(sizes.len());
+                layer.places = starts.into_iter().map(|start| (0, start)).collect();
+            }
+            Shape { experts: layer.experts, sizes }
         };
-        let shapes: Vec<_> = layers.iter().map(shape).collect();
-        let largest = layers.iter().map(|layer| layer.expert_size).max().unwrap_or(0);
+        let shapes: Vec<_> = layers.iter_mut().map(shape).collect();
+        let largest = shapes.iter().map(|shape| shape.sizes.iter().sum()).max().unwrap_or(0);
         let budget = config.budget.unwrap_or(DEFAULT_BUDGET.max(2 * largest));
         let widest = tensors.iter().map(ExpertTensor::expert_size).max().unwrap_or(0);
         let largest_bank = config.largest_bank.unwrap_or(u64::MAX);
@@ -178,15 +197,16 @@ impl Pools {
     /// The uploads for these parts of a layer's experts, tensor by tensor, with neighbours merged.
     pub fn uploads(&self, layer: &Layer, parts: &[Part]) -> Vec<Region<'_>> {
         let (mut uploads, mut start) = (Vec::new(), 0);
-        for (tensor, bank) in
-            self.tensors[layer.tensors.clone()].iter().zip(&self.banks[layer.pool])
+        for (tensor, &(bank, in_slot)) in
+            self.tensors[layer.tensors.clone()].iter().zip(&layer.places)
         {
+            let bank = &self.banks[layer.pool][bank];
             let (data, size) = (tensor.weight.data.cast_mut(), tensor.expert_size());
             let region = |Part { expert, slot, bytes }: &Part| {
                 let [from, to] =
                     [bytes.start, bytes.end].map(|at| at.saturating_sub(start).min(size));
                 let host = data.wrapping_add((u64::from(*expert) * size + from) as usize);
-                let offset = u64::from(*slot) * bank.stride + from;
+                let offset = u64::from(*slot) * bank.stride + in_slot + from;
                 (from < to).then(|| Region { buffer: &bank.buffer, offset, host, size: to - from })
             };
             let mut regions: Vec<_> = parts.iter().filter_map(region).collect();

@@ -1,6 +1,7 @@
 //! A host's calls to fetch and release: checked at once, and queued for the cache's thread.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ash::vk::BufferUsageFlags as Usage;
@@ -14,17 +15,33 @@ use crate::gpu::{Gpu, Point};
 /// The most ids in one fetch, gaps included.
 const MOST_IDS: u64 = 1 << 22;
 
+/// The experts that one turn of a batch is for.
+#[derive(Clone)]
+pub(super) struct Share {
+    /// Their places among those in use, which rise.
+    pub ranks: Range<usize>,
+    /// Whether no further turn of the layer follows at once.
+    pub ends_layer: bool,
+}
+
 #[derive(Clone)]
 pub(super) struct Request {
     pub fetch: ExpertFetch,
+    /// `None` for all experts in use. The others get the slot -1.
+    pub share: Option<Share>,
     pub after: Point,
-    /// What earlier matmuls may still be doing with any slot.
+    /// What earlier matmuls may still be doing with any slot, or with the slot numbers.
     pub earlier: Vec<Point>,
     pub early: Point,
     pub ready: Point,
 }
 
 impl Request {
+    /// Whether it is the first for its ids, which count once however many turns they take.
+    pub fn is_first_turn(&self) -> bool {
+        self.share.as_ref().is_none_or(|share| share.ranks.start == 0)
+    }
+
     /// The request is due once all of these are reached.
     pub fn awaited(&self) -> impl Iterator<Item = Point> {
         self.earlier.iter().copied().chain([self.after])
@@ -148,12 +165,14 @@ impl Requests {
         &mut self,
         pools: &Pools,
         fetch: &ExpertFetch,
+        share: Option<Share>,
         after: Point,
         earlier: Vec<Point>,
     ) -> Result<&Request> {
         let layer = &pools.layers[fetch.layer];
         let slots = u64::from(pools.slots_for(layer));
-        let most_slots = fetch.id_count().min(layer.experts.into());
+        let most_experts = share.as_ref().map_or(layer.experts as usize, |it| it.ranks.len());
+        let most_slots = fetch.id_count().min(most_experts as u64);
         ensure!(
             most_slots <= slots,
             InvalidArgument,
@@ -172,7 +191,14 @@ impl Requests {
         let ready = if has_stages { early.next() } else { early };
         self.last = ready;
         self.unreleased.push(Unreleased { layer: fetch.layer, ready, most_slots });
-        self.waiting.push_back(Request { fetch: fetch.clone(), after, earlier, early, ready });
+        self.waiting.push_back(Request {
+            fetch: fetch.clone(),
+            share,
+            after,
+            earlier,
+            early,
+            ready,
+        });
         Ok(&self.waiting[self.waiting.len() - 1])
     }
 

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use super::contents::Contents;
 use super::fetcher::{Fetcher, Outcome};
 use super::pools::{Pending, Pools};
-use super::requests::{Request, Requests};
+use super::requests::{Request, Requests, Share};
 use super::types::{ExpertFetch, ExpertsConfig, Fetched, Integers};
 use crate::error::{Error, Result, ensure, error};
 use crate::gpu::{Point, QueueId};
@@ -87,17 +87,33 @@ impl Server {
         Ok(server)
     }
 
-    /// `earlier` is what matmuls may still be doing with any slot.
-    pub fn fetch(&self, fetch: &ExpertFetch, after: Point, earlier: Vec<Point>) -> Result<Fetched> {
+    pub fn check(&self, fetch: &ExpertFetch) -> Result<()> {
+        fetch.check(&self.scheduler.gpu, self.queue.family, &self.pools)
+    }
+
+    /// A fetch with no early tensors takes the point after this one.
+    pub fn last_point(&self) -> Point {
+        self.requests.lock().last
+    }
+
+    /// The arguments are the fields of a [`Request`].
+    pub fn fetch(
+        &self,
+        fetch: &ExpertFetch,
+        share: Option<Share>,
+        after: Point,
+        earlier: Vec<Point>,
+    ) -> Result<Fetched> {
         let gpu = &self.scheduler.gpu;
-        fetch.check(gpu, self.queue.family, &self.pools)?;
+        self.check(fetch)?;
         let mut requests = self.requests.lock();
         // The thread signals what is in the list when it ends, and nothing later.
         if self.closing.load(Ordering::SeqCst) {
             self.scheduler.check_usable()?;
             return Err(error!(InvalidState, "the device has been destroyed"));
         }
-        let &Request { early, ready, .. } = requests.add(&self.pools, fetch, after, earlier)?;
+        let &Request { early, ready, .. } =
+            requests.add(&self.pools, fetch, share, after, earlier)?;
         self.scheduler.bypasses.note_call();
         self.has_requests.store(true, Ordering::SeqCst);
         drop(requests);

@@ -60,7 +60,10 @@ struct Submission {
 
 /// The products of one submission. amdgpu may reset a GPU that spends 2 s on one, and the slowest
 /// GPUs of each kind should need a tenth of that.
-fn most_products(gpu: &Gpu, is_cooperative: bool) -> u64 {
+pub(super) fn most_products(gpu: &Gpu, problem: &Problem, has_repair: bool) -> u64 {
+    // A repair may compute everything again in F32, in the same submission.
+    let may_be_slow = has_repair && gpu.limits.quirks.has_short_watchdog;
+    let is_cooperative = problem.matrix_shape(gpu).is_some() && !may_be_slow;
     match gpu.adapter.kind {
         AdapterKind::Discrete if is_cooperative => 1 << 37,
         AdapterKind::Discrete => 1 << 35,
@@ -68,6 +71,16 @@ fn most_products(gpu: &Gpu, is_cooperative: bool) -> u64 {
         _ if is_cooperative => 1 << 34,
         _ => 1 << 33,
     }
+}
+
+/// Whether a submission may go together with others. As many as 32 brief ones do.
+pub(super) fn is_brief(products: u64, most_products: u64) -> bool {
+    products <= MOST_PRODUCTS_IF_BRIEF.min(most_products / 32)
+}
+
+/// The bytes of one binding: less the slack that aligning it adds, and within the shaders' 32-bit indices.
+pub(super) fn most_bytes(gpu: &Gpu) -> u64 {
+    gpu.limits.max_storage_range.min(1 << 31) - 2 * gpu.limits.storage_alignment
 }
 
 impl Dispatches {
@@ -83,11 +96,8 @@ impl Dispatches {
         let choice = kernels::choose(&scheduler.gpu, &problem, is_packed);
         let limits = &scheduler.gpu.limits;
         let most_prepared = preparation.as_ref().map_or(u64::MAX, |pass| pass.most_tokens);
-        let is_cooperative = problem.matrix_shape(&scheduler.gpu).is_some();
         let repair = kernels::repair(&scheduler.gpu, &problem, &choice);
-        // A repair may compute everything again in F32, in the same submission.
-        let may_be_slow = repair.is_some() && limits.quirks.has_short_watchdog;
-        let most_products = most_products(&scheduler.gpu, is_cooperative && !may_be_slow);
+        let most_products = most_products(&scheduler.gpu, &problem, repair.is_some());
         let [tile_rows, tile_tokens, grid] =
             [choice.tile_rows, choice.tile_tokens, limits.max_workgroups].map(u64::from);
         let tiles = most_products / (tile_rows * tile_tokens) / problem.columns.max(1);
@@ -96,8 +106,7 @@ impl Dispatches {
         // The tokens of experts are cut once they are sorted into tiles.
         let token_tiles = if problem.experts.is_some() { grid } else { most_token_tiles };
         let bounds = Bounds {
-            // Less the slack that aligning a binding adds, and within the shaders' 32-bit indices.
-            bytes: limits.max_storage_range.min(1 << 31) - 2 * limits.storage_alignment,
+            bytes: most_bytes(&scheduler.gpu),
             rows: row_tiles * tile_rows,
             tokens: most_prepared.min(token_tiles * tile_tokens),
         };
@@ -175,7 +184,7 @@ impl Dispatches {
         }
         let routes = self.routes.as_ref().map(|(_, buffer)| bind_whole(buffer));
         let preparation = self.preparation.as_ref();
-        let routes_or_packed_x = routes.or(preparation.and_then(Preparation::packed_x));
+        let packed_x = preparation.and_then(Preparation::packed_x);
         let scalings = preparation.and_then(Preparation::scalings);
         self.list[range].iter().try_for_each(|dispatch| {
             let &Dispatch { w, x, y, rows, columns, tokens, row_bytes, y_stride, .. } = dispatch;
@@ -199,14 +208,18 @@ impl Dispatches {
                 unsafe { preparation.record(recorder, x.0, &shape, tokens) }?;
             }
             // The kernel does not read a binding that it has no buffer for.
-            let bindings =
-                [w.0, x.0, y.0, routes_or_packed_x.unwrap_or(x.0), scalings.unwrap_or(x.0)];
+            let with = |input| [w.0, input, y.0, routes.unwrap_or(x.0), scalings.unwrap_or(x.0)];
             // SAFETY: the shaders keep within the shape, which the bindings cover; we hold the buffers.
             unsafe {
-                recorder.dispatch(&self.kernel, &bindings, &shape, workgroups)?;
+                recorder.dispatch(
+                    &self.kernel,
+                    &with(packed_x.unwrap_or(x.0)),
+                    &shape,
+                    workgroups,
+                )?;
                 let Some(repair) = &self.repair else { return Ok(()) };
                 recorder.finish_shaders();
-                recorder.dispatch(repair, &bindings, &shape, workgroups)
+                recorder.dispatch(repair, &with(x.0), &shape, workgroups)
             }
         })
     }
@@ -226,9 +239,7 @@ impl Commands for Submission {
     fn is_brief(&self) -> bool {
         let Self { matmul, range } = self;
         let products = matmul.list[range.clone()].iter().map(|dispatch| matmul.products(dispatch));
-        // As many as 32 brief ones go together.
-        products.fold(0, u64::saturating_add)
-            <= MOST_PRODUCTS_IF_BRIEF.min(matmul.most_products / 32)
+        is_brief(products.fold(0, u64::saturating_add), matmul.most_products)
     }
 
     fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {

@@ -137,6 +137,7 @@ impl<'a> Checked<'a> {
             columns,
             tokens: lines.div_ceil(experts),
             experts: Some(experts),
+            is_sorted: false,
             full_precision,
             is_aligned: [self.x.offset.is_multiple_of(16), w_is_aligned],
         };

@@ -6,7 +6,7 @@ use crate::gpu::{Gpu, KernelSource, MatrixShape, Registers};
 const SHADERS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
 
 /// Vulkan's least limit on the invocations of a workgroup.
-const PORTABLE_WORKGROUP: u32 = 128;
+pub(super) const PORTABLE_WORKGROUP: u32 = 128;
 /// Up to this many tokens, reading the weights takes longer than multiplying them in F32.
 const MOST_VECTOR_TOKENS: u64 = 8;
 const COOPERATIVE_SUBGROUPS: u32 = 8;
@@ -19,6 +19,8 @@ const TILED_SHARED_MEMORY: u32 = (128 + 64) * 80;
 const FEW_WORKGROUPS: u64 = 64;
 /// Rows, tokens and depth, largest first. They count matrices, since registers hold so many of those.
 const PACKED_TILES: [[u32; 3]; 4] = [[4, 16, 4], [4, 8, 4], [2, 8, 8], [2, 4, 8]];
+/// For experts with few tokens each. A subgroup has as much of it as of the smallest of those.
+const NARROW_TILE: [u32; 3] = [4, 2, 8];
 /// In tokens, with the largest matrices. Every other packed tile divides it.
 pub(super) const WIDEST_TILE: u64 = PACKED_TILES[0][1] as u64 * 16;
 /// The packed kernel takes rows of whole steps, the shortest of which has this many columns.
@@ -34,6 +36,8 @@ pub(super) struct Problem {
     pub tokens: u64,
     /// The number of experts, if the tokens are routed.
     pub experts: Option<u64>,
+    /// Whether `sort.comp` routes them.
+    pub is_sorted: bool,
     pub full_precision: bool,
     /// Whether x starts on 16 bytes, and whether the weights do.
     pub is_aligned: [bool; 2],
@@ -96,8 +100,8 @@ pub(super) fn choose(gpu: &Gpu, problem: &Problem, is_packed: bool) -> Choice {
     }
 }
 
-fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
-    let tokens = problem.tokens.next_power_of_two().min(4) as u32;
+/// The lanes that share a row, and the rows of a workgroup.
+fn vector_lanes(gpu: &Gpu, problem: &Problem) -> (u32, u32) {
     // In a step a lane takes a run of 16 weights, or two if the format has a `PARTNER`.
     let runs = if problem.weight_type.has_partners() { 2 } else { 1 };
     // Each lane has two steps or more, since adding up the lanes costs about as much as one.
@@ -106,8 +110,30 @@ fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
     // Two runs of four rows take all 256 registers of GCN, and spill on Intel's GPUs.
     let is_crowded = runs > 1 && gpu.limits.quirks.registers != Registers::Many;
     let rows_in_lane = if is_crowded { 2 } else { 4 };
-    let tile = [PORTABLE_WORKGROUP / lanes * rows_in_lane, tokens];
+    (lanes, PORTABLE_WORKGROUP / lanes * rows_in_lane)
+}
+
+fn vector(gpu: &Gpu, problem: &Problem) -> Choice {
+    let (lanes, tile_rows) = vector_lanes(gpu, problem);
+    let tile = [tile_rows, problem.tokens.next_power_of_two().min(4) as u32];
     problem.choice(gpu, "vector", PORTABLE_WORKGROUP, tile, &[lanes])
+}
+
+/// The kernel for a feed-forward block's choices one by one, which has the vector kernel's lanes. `stage`
+/// is its `STAGE`. It takes `choices` side by side as far as it can, and gives that number too.
+pub(super) fn chosen(gpu: &Gpu, problem: &Problem, stage: u32, choices: u32) -> (Choice, u32) {
+    let (lanes, tile_rows) = vector_lanes(gpu, problem);
+    let abreast = choices.next_power_of_two().min(PORTABLE_WORKGROUP / lanes);
+    let rest = [lanes, stage, abreast];
+    (problem.choice(gpu, "chosen", PORTABLE_WORKGROUP, [tile_rows, 1], &rest), abreast)
+}
+
+/// A kernel that decodes no weights. `rest` are its constants after the workgroup's size.
+pub(super) fn plain(kernel: &str, rest: &[u32]) -> KernelSource {
+    let shader = SHADERS.iter().find(|(name, _)| *name == kernel);
+    let &(name, spirv) = shader.expect("the build has compiled it");
+    let constants = [&[PORTABLE_WORKGROUP], rest].concat();
+    KernelSource { name, spirv, constants, subgroup_size: None }
 }
 
 fn cooperative(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
@@ -134,7 +160,7 @@ pub(super) fn packs(gpu: &Gpu, problem: &Problem) -> bool {
     // With few tokens, 16-bit weights are read as fast without it.
     let pays = problem.tokens > 32 || problem.is_quantised();
     let can = problem.matrix_shape(gpu).is_some()
-        && problem.experts.is_none()
+        && (problem.experts.is_none() || problem.is_sorted)
         && problem.has_whole_steps(LEAST_PACKED_DEPTH);
     gpu.limits.quirks.registers == Registers::Many && pays && can
 }
@@ -158,10 +184,11 @@ pub(super) fn repair(gpu: &Gpu, problem: &Problem, of: &Choice) -> Option<Kernel
 }
 
 fn packed(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
-    let &Problem { rows, tokens, is_aligned: [_, w_is_aligned], .. } = problem;
+    let &Problem { rows, tokens, experts, is_aligned: [_, w_is_aligned], .. } = problem;
     let fills_gpu = |tile: [u32; 2]| {
         let [height, width] = tile.map(u64::from);
-        let workgroups = rows.div_ceil(height).saturating_mul(tokens.div_ceil(width));
+        let workgroups =
+            rows.div_ceil(height).saturating_mul(tokens.div_ceil(width) * experts.unwrap_or(1));
         tokens > width / 2 && workgroups > 2 * FEW_WORKGROUPS
     };
     let sized =
@@ -169,10 +196,16 @@ fn packed(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
     // The widest leaves too few registers for the loads of 16-bit weights.
     let tiles = &PACKED_TILES[usize::from(!problem.is_quantised())..];
     let largest = tiles.iter().copied().map(sized).find(|&(tile, _)| fills_gpu(tile));
-    let (tile, deepest) = largest.unwrap_or(sized(tiles[tiles.len() - 1]));
+    let ((tile, deepest), groups) = match largest {
+        _ if experts > Some(1) && tokens <= sized(NARROW_TILE).0[1].into() => {
+            (sized(NARROW_TILE), [2, 2])
+        }
+        Some(largest) => (largest, [1, 4]),
+        None => (sized(tiles[tiles.len() - 1]), [1, 4]),
+    };
     let depth = problem.depth(gpu, 2 * tile[0], deepest);
     let problem = Problem { is_aligned: [true, w_is_aligned], ..*problem };
-    problem.on_matrices(gpu, "packed", shape, tile, [1, 4], depth)
+    problem.on_matrices(gpu, "packed", shape, tile, groups, depth)
 }
 
 impl Problem {
@@ -241,7 +274,7 @@ impl Problem {
         let common = [
             workgroup,
             aligned.into(),
-            self.experts.is_some().into(),
+            if self.is_sorted { 2 } else { self.experts.is_some().into() },
             tile_rows,
             tile_tokens,
             (bytes_as_halves || gpu.limits.float_controls.keeps_subnormal_halves()).into(),

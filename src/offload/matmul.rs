@@ -144,6 +144,7 @@ impl Checked<'_> {
             columns,
             tokens,
             experts: None,
+            is_sorted: false,
             full_precision,
             is_aligned,
         };

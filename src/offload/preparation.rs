@@ -16,11 +16,11 @@ use crate::gpu::{Buffer, Gpu, Kernel, Recorder};
 const MOST_PACKED_BYTES: u64 = 32 << 20;
 const LEAST_PACKED_BYTES: u64 = 1 << 20;
 /// A whole number of the blocks that packed x is made of.
-const PACKED_TOKENS: u32 = 16;
+pub(super) const PACKED_TOKENS: u32 = 16;
 /// The size of the shaders' `Scaling`.
-const SCALING_BYTES: u64 = 8;
+pub(super) const SCALING_BYTES: u64 = 8;
 /// The shaders' `weight_limits`, which come before the scalings.
-const LIMITS_BYTES: u64 = 1 << 10;
+pub(super) const LIMITS_BYTES: u64 = 1 << 10;
 const MOST_SCALINGS_BYTES: u64 = 256 << 10;
 
 pub(super) struct Preparation {
@@ -84,7 +84,7 @@ impl Preparation {
         unsafe {
             // An earlier matmul may still be reading the scratch, even one that this does not wait for.
             recorder.finish_shaders();
-            recorder.dispatch(&self.kernel, &[x, x, x, packed_x, scalings], shape, workgroups)?;
+            recorder.dispatch(&self.kernel, &[x, x, packed_x, x, scalings], shape, workgroups)?;
             recorder.finish_shaders();
         }
         Ok(())

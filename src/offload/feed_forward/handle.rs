@@ -1,14 +1,19 @@
-//! The block's handle: its layers, the cache of their experts, and the order of its calls.
+//! The block's handle: its layers, the cache of their experts, and its calls.
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::call::Call;
 use super::layer::Layer;
+use super::queue::Queue;
 use super::types::{
     Activation, FeedForwardBatch, FeedForwardConfig, FeedForwardLayer, FeedForwardShape,
 };
-use crate::cache::{ExpertStats, ExpertTensor, Experts, ExpertsConfig};
+use crate::cache::{ExpertStats, ExpertTensor, ExpertsConfig, Supply};
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Buffer, Placement, Point};
+use crate::gpu::Point;
+use crate::offload::dispatches::most_bytes;
 use crate::order::Scheduler;
 use crate::transfer::Mover;
 
@@ -36,7 +41,7 @@ pub struct FeedForward {
     scheduler: Arc<Scheduler>,
     layers: Vec<Layer>,
     activation: Activation,
-    experts: Experts,
+    queue: Mutex<Queue>,
 }
 
 impl FeedForward {
@@ -55,17 +60,36 @@ impl FeedForward {
         }
         let scheduler = mover.scheduler.clone();
         let layers = given.iter().map(Layer::new).collect::<Result<Vec<_>>>()?;
+        let largest_bank = most_bytes(&scheduler.gpu).min(scheduler.gpu.limits.max_allocation);
+        for Layer { name, slot_size, .. } in &layers {
+            let takes =
+                || format!("an expert of {name} takes {slot_size} bytes with all its tensors");
+            ensure!(
+                *slot_size <= largest_bank,
+                Unsupported,
+                "{}, more than the {largest_bank} that this device can bind",
+                takes()
+            );
+            if let Some(budget) = budget.filter(|budget| budget < slot_size) {
+                return Err(error!(
+                    InvalidArgument,
+                    "{}, more than the budget of {budget}",
+                    takes()
+                ));
+            }
+        }
         let tensors = given.iter().zip(&layers).flat_map(|(given, layer)| {
             let expert_count = layer.shape.experts;
             given.tensors().map(move |it| ExpertTensor { weight: it.weight, expert_count })
         });
         let tensors: Vec<_> = tensors.collect();
         let tensors_per_layer = given.iter().map(|layer| layer.tensors().count()).collect();
-        let config = ExpertsConfig { budget, tensors_per_layer, ..ExpertsConfig::default() };
-        let mut allocate = |size| Buffer::allocate(&scheduler.gpu, size, Placement::DeviceExact);
+        let largest_bank = Some(largest_bank);
+        let config =
+            ExpertsConfig { budget, tensors_per_layer, largest_bank, ..Default::default() };
         // SAFETY: a tensor holds its file, which the cache keeps open, or its maker has promised.
-        let experts = unsafe { Experts::new(mover, &tensors, &config, &mut allocate) }?;
-        Ok(Self { scheduler, layers, activation, experts })
+        let supply = unsafe { Supply::new(mover, &tensors, &config) }?;
+        Ok(Self { scheduler, layers, activation, queue: Mutex::new(Queue::new(supply)) })
     }
 
     fn layer(&self, index: usize) -> Result<&Layer> {
@@ -86,7 +110,8 @@ impl FeedForward {
 
     /// What its cache has sent and saved so far. Hits are not counted if the budget holds every expert.
     pub fn stats(&self) -> Result<ExpertStats> {
-        self.experts.stats()
+        self.scheduler.check_usable()?;
+        self.queue.lock().supply.stats()
     }
 
     /// Once `after` is reached, sends the chosen experts that are absent, and writes each token's sum
@@ -97,7 +122,12 @@ impl FeedForward {
     /// Waiting for the point itself gives the error for an id that names no expert.
     pub fn run(&self, batch: &FeedForwardBatch<'_>, after: Point) -> Result<Point> {
         self.scheduler.check_point(after)?;
-        let name = &self.layer(batch.layer)?.name;
-        Err(error!(Unsupported, "{name}: there are no kernels for {:?} yet", self.activation))
+        let (layer, mut queue) = (self.layer(batch.layer)?, self.queue.lock());
+        let slots = queue.supply.slots(batch.layer);
+        let call = Call::new(&self.scheduler.gpu, layer, slots, self.activation, batch)?;
+        if call.batch == 0 {
+            return self.scheduler.join(&[after]);
+        }
+        queue.run(&self.scheduler, &call, batch.layer, after)
     }
 }

@@ -1,5 +1,7 @@
 //! Checks a layer's tensors against each other, and says where each is in an expert's slot.
 
+use std::sync::Arc;
+
 use super::types::{FeedForwardLayer, FeedForwardShape, FeedForwardTensor};
 use crate::cache::starts_in_slot;
 use crate::error::{Result, ensure, error};
@@ -9,6 +11,8 @@ use crate::transfer::host_range;
 
 /// `sort.comp` counts them in shared memory.
 pub(super) const MOST_EXPERTS: u64 = 2048;
+/// With this many rows, the narrowest tiles are within Vulkan's least limit on workgroups.
+const MOST_ROWS: u64 = 1 << 16;
 
 /// One expert's rows of a tensor.
 #[derive(Clone, Copy)]
@@ -32,7 +36,9 @@ pub(super) struct Bias {
 pub(super) struct Layer {
     pub shape: FeedForwardShape,
     /// For messages: the name of its down projection.
-    pub name: String,
+    pub name: Arc<str>,
+    /// Of one expert with all its tensors.
+    pub slot_size: u64,
     /// If they are fused, each is every `row_step`th row of one tensor, and likewise their biases.
     pub gate: Matrix,
     pub up: Matrix,
@@ -87,13 +93,18 @@ fn shape_of(down: &FeedForwardTensor) -> Result<FeedForwardShape> {
         Unsupported,
         "{name} has {experts} experts, more than the {MOST_EXPERTS} of a feed-forward block"
     );
+    ensure!(
+        width.max(hidden) <= MOST_ROWS,
+        Unsupported,
+        "{name} has the shape {shape:?}, and a feed-forward block's lengths are at most {MOST_ROWS}"
+    );
     Ok(FeedForwardShape { experts, width, hidden })
 }
 
 impl Layer {
     pub fn new(given: &FeedForwardLayer) -> Result<Self> {
         let shape @ FeedForwardShape { experts, width, hidden } = shape_of(&given.down)?;
-        let (name, is_fused) = (given.down.name.clone(), given.gate.is_none());
+        let (name, is_fused) = (Arc::from(&*given.down.name), given.gate.is_none());
         given.down.check(experts, &[width, hidden], "")?;
         if let Some(FeedForwardTensor { name, .. }) = given.gate_bias.as_ref().filter(|_| is_fused)
         {
@@ -111,7 +122,7 @@ impl Layer {
         );
         let fusing = if is_fused { "to hold both gate and up, and " } else { "" };
         let basis = format!("{fusing}to go with {name}, which has {:?}", given.down.shape);
-        let up_rows = if is_fused { hidden.saturating_mul(2) } else { hidden };
+        let up_rows = if is_fused { 2 * hidden } else { hidden };
 
         let sizes: Vec<_> = given.tensors().map(|tensor| tensor.weight.size / experts).collect();
         let mut starts = starts_in_slot(&sizes).into_iter();
@@ -149,6 +160,7 @@ impl Layer {
         Ok(Self {
             shape,
             name,
+            slot_size: starts.next().expect("the slot's end comes last"),
             gate: gate.unwrap_or(up),
             up: Matrix { start: up.start + first_of_up * up.row_bytes, ..up },
             row_step,
