@@ -9,9 +9,13 @@ mod cache;
 mod devices;
 mod embedding;
 mod experts;
+mod feed_forward;
+mod feed_forward_experts;
 mod fetches;
 mod host;
 mod large;
+#[allow(dead_code, reason = "shared with the layered tests")]
+mod layers;
 mod matmul;
 mod ordering;
 mod pinned;

@@ -10,12 +10,17 @@
 mod cache;
 mod expert_faults;
 mod faults;
+mod feed_forward_faults;
+mod feed_forward_packing;
 mod fetch_faults;
 mod fetches;
 mod hardware;
 #[allow(dead_code, reason = "shared with the other tests")]
 #[path = "../gpu/host.rs"]
 mod host;
+#[allow(dead_code, reason = "shared with the other tests")]
+#[path = "../gpu/layers.rs"]
+mod layers;
 mod long_matmuls;
 mod packing;
 #[allow(dead_code, reason = "shared with the other tests")]
