@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection
 
-from ._convert import Memory, export, instance, span, unsigned
+from ._convert import instance, unsigned
 from ._device import Device
-from ._elements import Contents, can_receive, element_type
+from ._elements import Contents, can_receive
 from ._errors import InvalidArgumentError
 from ._handle import Handle, Resource
 from ._ledger import Work
+from ._memory import Memory, export, span
 from ._model import Source, export_source
 from ._native import lib
 from ._point import Point, start
@@ -35,7 +36,7 @@ class Buffer(Resource):
         """Starts to copy all of `source` to `offset`. Do not write to it until that is done."""
         offset = unsigned("offset", offset)
         work = Work()
-        work.holds, kind = export_source("source", source)
+        work.holds, kind, _ = export_source("source", source)
         size = work.holds.nbytes
         point = self._transfer(lib.sluice_upload, work, offset, after)
         self._contents.record(offset, size, kind)
@@ -44,9 +45,10 @@ class Buffer(Resource):
     def download(self, target: Memory, *, offset: int = 0, after: Point | None = None) -> Point:
         """Starts to fill all of `target` from `offset`. Do not use it until that is done."""
         offset = unsigned("offset", offset)
-        work = Work(holds=export("target", target, writable=True), is_download=True)
+        work = Work(is_download=True)
+        work.holds, kind, _ = export("target", target, writable=True)
         try:
-            if kind := element_type(target, work.holds):
+            if kind:
                 self._check_target(kind, offset, work.holds.nbytes)
         except BaseException:
             # Or the traceback would keep the target from being resized.

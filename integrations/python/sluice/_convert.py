@@ -1,26 +1,12 @@
 """Checks Python's values, and turns them into C's."""
 
 import operator
-import re
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from ._errors import InvalidArgumentError
 from ._native import ffi
 
 T = TypeVar("T")
-
-
-class SupportsBuffer(Protocol):
-    def __buffer__(self, flags: int, /) -> memoryview: ...
-
-
-# NumPy's types declare `__buffer__` only from Python 3.12 on.
-class SupportsArray(Protocol):
-    @property
-    def __array_interface__(self) -> dict[str, Any]: ...
-
-
-Memory: TypeAlias = SupportsBuffer | SupportsArray
 
 
 def instance(name: str, value: object, kind: type[T]) -> T:
@@ -62,39 +48,6 @@ def text(pointer: Any) -> str:
 def struct(kind: str, **fields: object) -> Any:
     """The struct does not keep alive what its fields point to."""
     return ffi.new(f"{kind} *", {"struct_size": ffi.sizeof(kind), **fields})
-
-
-def export(name: str, memory: Any, *, writable: bool = False) -> memoryview:
-    """The bytes of `memory`, which cannot be freed or resized while the result lives."""
-    has_objects = f"{name} holds Python objects, not plain bytes"
-    if getattr(getattr(memory, "dtype", None), "hasobject", False):
-        raise InvalidArgumentError(has_objects)
-    try:
-        view = memoryview(memory)
-    except TypeError:
-        raise TypeError(f"{name} must be a buffer or array, not {type(memory).__name__}") from None
-    except ValueError as error:
-        if not hasattr(memory, "dtype"):
-            raise InvalidArgumentError(f"{name}: {error}") from None
-        # Types such as bfloat16 have no buffer format, but plain bytes of that size do.
-        view = memoryview(memory.view(f"V{memory.itemsize}"))
-    try:
-        if "O" in re.sub(":[^:]*:", "", view.format):
-            raise InvalidArgumentError(has_objects)
-        # A silent copy would be made before `after`, and would hide a download's bytes.
-        if not view.c_contiguous:
-            raise InvalidArgumentError(f"{name} is not C-contiguous; pass a contiguous copy")
-        if writable and view.readonly:
-            raise InvalidArgumentError(f"{name} is read-only")
-    except InvalidArgumentError:
-        view.release()
-        raise
-    return view
-
-
-def span(view: memoryview) -> tuple[Any, int]:
-    """The address and size. They hold nothing, so a traceback with them blocks no resize."""
-    return ffi.cast("void *", ffi.from_buffer(view)), view.nbytes
 
 
 def read(kind: type[T], source: Any, **others: object) -> T:

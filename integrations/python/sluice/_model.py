@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from ._convert import Memory, c_string, export, span, struct, text, unsigned
-from ._elements import ElementType, blocks_of, element_type
+from ._arrays import widen_bfloat16
+from ._convert import c_string, struct, text, unsigned
+from ._elements import ElementType, blocks_of
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._handle import Handle, Resource, using
+from ._memory import Exported, Memory, export, span
 from ._metadata import Metadata
 from ._native import ffi, lib
 from ._weight_type import WeightType
@@ -51,7 +53,7 @@ class Tensor:
 
     def read_into(self, target: Memory, *, offset: int = 0) -> None:
         """Fills all of `target` with its bytes from `offset` on, and converts nothing."""
-        with export("target", target, writable=True) as view:
+        with export("target", target, writable=True).view as view:
             arguments = (self._index, unsigned("offset", offset), *span(view))
             self._model._handle.call(lib.sluice_model_read_tensor, *arguments)
 
@@ -66,12 +68,7 @@ class Tensor:
             )
         array = np.empty(self.shape, "uint16" if is_bf16 else _NUMPY_TYPES[self.type_name])
         self.read_into(array)
-        if not is_bf16:
-            return array
-        # A BF16 value is the upper half of a float32.
-        wide = array.astype(np.uint32)
-        wide <<= 16
-        return wide.view(np.float32)
+        return widen_bfloat16(array) if is_bf16 else array
 
     def _lend(self) -> memoryview:
         """A view of its addresses, which puts off the model's destruction while it lives."""
@@ -156,9 +153,9 @@ class Model(Resource):
 Source: TypeAlias = Memory | Tensor
 
 
-def export_source(name: str, source: Source) -> tuple[memoryview, ElementType]:
-    """The bytes of `source`, which stay valid while the view lives, and its elements' type."""
+def export_source(name: str, source: Source) -> Exported:
+    """Borrows an array or a model's tensor."""
     if isinstance(source, Tensor):
-        return source._lend(), _ELEMENT_TYPES.get(source.type_name, blocks_of(source.type_name))
-    view = export(name, source)
-    return view, element_type(source, view)
+        kind = _ELEMENT_TYPES.get(source.type_name, blocks_of(source.type_name))
+        return Exported(source._lend(), kind, source.shape)
+    return export(name, source)

@@ -2,10 +2,11 @@
 
 import mmap
 
-from ._convert import Memory, export, instance, span, struct, text, unsigned
+from ._convert import instance, struct, text, unsigned
 from ._device import Device
 from ._errors import OutOfMemoryError
 from ._handle import Handle, Resource, using
+from ._memory import Memory, export, span
 from ._native import lib
 
 
@@ -14,7 +15,7 @@ class Pinned(Resource):
 
     def __init__(self, device: Device, memory: Memory) -> None:
         self._device = instance("device", device, Device)
-        self._handle = Handle("pinned", device._handle, holds=export("memory", memory))
+        self._handle = Handle("pinned", device._handle, holds=export("memory", memory).view)
         self._handle.create(self, lib.sluice_pinned_register, *span(self._handle.holds))
 
     @classmethod

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ._convert import instance, read, setting, span, struct, unsigned
+from ._convert import instance, read, setting, struct, unsigned
 from ._device import Device
 from ._errors import InvalidArgumentError
 from ._handle import Handle, Resource
+from ._memory import span
 from ._model import Source, export_source
 from ._native import ffi, lib
 
@@ -31,8 +32,8 @@ class Weights(Resource):
     def __init__(self, kind: str, device: Device, name: str, sources: Iterable[Source]) -> None:
         self._device = instance("device", device, Device)
         exported = [export_source(f"{name}[{at}]", each) for at, each in enumerate(sources)]
-        views = [view for view, _ in exported]
-        self._types = [kind for _, kind in exported]
+        views = [each.view for each in exported]
+        self._types = [each.kind for each in exported]
         self._count = len(views)
         self._handle = Handle(kind, device._handle, holds=views)
 
