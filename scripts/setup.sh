@@ -130,7 +130,7 @@ install_c_tools() {
 
 # The versions are fixed, so that a new lint cannot fail an unchanged tree.
 install_python_tools() {
-    local venv=$1 tools=(ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 gguf==0.19.0 numpy==2.2.6 pycparser==3.12)
+    local venv=$1 tools=(ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 gguf==0.19.0 numpy==2.2.6 cffi==2.1.1 pycparser==3.12)
     if [[ $(cat "$venv/installed" 2>/dev/null) != "${tools[*]}" ]]; then
         python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
         python3 -m venv --clear "$venv"

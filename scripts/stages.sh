@@ -7,10 +7,10 @@
 quick_stages=(rust_tests rust_lint c_tests python shell rust_format c_format symbols)
 stages=(
     dist arm_pmu c_lint formats llama rust_starved python_package mlir c_starved rust_validated packaging
-    drivers faults smollm planted_bugs c_validated c_sanitized headers abi samples licences
+    drivers faults smollm granite planted_bugs c_validated c_sanitized headers abi samples licences
     "${quick_stages[@]}"
 )
-slow_stages=(all_formats other_kernels llama_cache llama_hosts llama_releases)
+slow_stages=(all_formats other_kernels llama_cache llama_hosts llama_releases torch)
 
 skipped_status=77
 logs=$target/logs

@@ -1,7 +1,7 @@
 //! Sluice streams weights from host memory to a Vulkan GPU while it computes, and measures any
 //! region of code with a timer and CPU counters.
 //!
-//! This is the Rust API beneath `sluice.h`. Start at [`Device`] and [`Perf`].
+//! Start at [`Model`], [`Device`] and [`Perf`]. `sluice.h` is a thin layer over this API.
 
 #![deny(missing_docs, clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used)]
 #![cfg_attr(test, allow(clippy::unwrap_used, reason = "a failed unwrap fails the test"))]
@@ -32,6 +32,8 @@ mod log;
 #[cfg(feature = "vulkan")]
 mod model;
 #[cfg(feature = "vulkan")]
+mod model_weights;
+#[cfg(feature = "vulkan")]
 mod offload;
 #[cfg(feature = "vulkan")]
 mod order;
@@ -46,6 +48,11 @@ mod stream;
 mod trace;
 #[cfg(feature = "vulkan")]
 mod transfer;
+
+/// Makes doc tests of the manual's samples.
+#[cfg(all(doctest, feature = "vulkan"))]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
 
 pub use error::{Error, ErrorKind, Result};
 pub use perf::{

@@ -7,7 +7,8 @@ const LEAVES: [&str; 7] = ["error", "locks", "log", "os", "panics", "settings", 
 /// Each may use those after it, and the leaves.
 const VULKAN_HALF: [&str; 9] =
     ["model", "offload", "cache", "stream", "transfer", "ram", "order", "gpu", "file"];
-const ABOVE: [&str; 6] = ["ffi", "device", "embedding", "calibrate", "config", "perf"];
+const ABOVE: [&str; 7] =
+    ["ffi", "device", "embedding", "calibrate", "model_weights", "config", "perf"];
 
 fn text_under(path: &Path) -> String {
     let Ok(entries) = path.read_dir() else {

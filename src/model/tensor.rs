@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::header::TensorEntry;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::file::WeightFile;
-use crate::offload::WeightType;
+use crate::gpu::Buffer;
+use crate::offload::{Matmul, WeightType, Weights};
 use crate::stream::Weight;
 
 /// A tensor of a [`Model`](crate::Model). It keeps its file open, so a clone may outlive the model.
@@ -50,6 +51,41 @@ impl Tensor {
     /// Its size in bytes. For a type `number N`, that is all up to the next tensor or the file's end.
     pub fn size(&self) -> u64 {
         self.entry.size
+    }
+
+    /// The bytes of a row, if it has rows of a type that the matmul has.
+    pub(crate) fn row_size(&self) -> Option<u64> {
+        let &[.., _, columns] = self.shape() else { return None };
+        self.weight_type?.row_size(columns).ok()
+    }
+
+    /// The product of `batch` tokens with this matrix, which `weights` holds, for
+    /// [`Device::matmul`](crate::Device::matmul). x and y are each a buffer and an offset.
+    pub fn matmul<'a>(
+        &self,
+        weights: Weights<'a>,
+        batch: u64,
+        x: (&'a Buffer, u64),
+        y: (&'a Buffer, u64),
+    ) -> Result<Matmul<'a>> {
+        let (name, shape, kind) = (self.name(), self.shape(), self.type_name());
+        let lacking = || error!(Unsupported, "{name} has the type {kind}, which Sluice lacks");
+        let weight_type = self.weight_type.ok_or_else(lacking)?;
+        let &[rows, columns] = shape else {
+            return Err(error!(
+                InvalidArgument,
+                "{name} has the shape {shape:?}, and must have [rows, columns]"
+            ));
+        };
+        for (role, (buffer, offset), length) in [("x", x, columns), ("y", y, rows)] {
+            let room = buffer.size().saturating_sub(offset) / 4;
+            ensure!(
+                batch.saturating_mul(length) <= room,
+                InvalidArgument,
+                "{name} has the shape {shape:?}, so {role} needs {batch} x {length} floats, and has room for {room}"
+            );
+        }
+        Ok(Matmul { weights, weight_type, rows, columns, batch, x, y, full_precision: false })
     }
 
     /// The address and size that stand for it in uploads, streams and expert caches.

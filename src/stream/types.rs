@@ -45,6 +45,13 @@ pub struct StreamConfig {
     pub row_sizes: Vec<u64>,
 }
 
+impl StreamConfig {
+    /// The defaults under this budget.
+    pub fn with_budget(budget: u64) -> Self {
+        Self { budget: Some(budget), ..Self::default() }
+    }
+}
+
 /// Where an acquired weight is, until it is released.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -5,5 +5,6 @@ mod gguf;
 mod gguf_writer;
 mod limits;
 mod mutations;
+mod on_device;
 mod safetensors;
 mod support;

@@ -19,6 +19,8 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from ._feed_forward import FeedForward, FeedForwardLayer, FeedForwardTensors
+from ._linear import Linear, LinearLayer
 from ._matmul import expert_matmul, matmul
 from ._model import Model, Tensor
 from ._native import lib as _lib
@@ -39,10 +41,15 @@ __all__ = [
     "Error",
     "Experts",
     "ExpertsStats",
+    "FeedForward",
+    "FeedForwardLayer",
+    "FeedForwardTensors",
     "FileError",
     "InternalError",
     "InvalidArgumentError",
     "InvalidStateError",
+    "Linear",
+    "LinearLayer",
     "Model",
     "NoDeviceError",
     "NotEnabledError",

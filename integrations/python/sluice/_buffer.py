@@ -64,6 +64,14 @@ class Buffer(Resource):
                     f"pass an array of {stored}, or one of uint8 for the bytes"
                 )
 
+    def _check_operand(self, name: str, wanted: str, offset: int, count: int) -> None:
+        """A kernel is to read `count` values of `wanted`, which has 4 bytes, from `offset` on."""
+        for kind in self._types(offset, 4 * count):
+            if kind != wanted:
+                raise InvalidArgumentError(
+                    f"{name} holds {kind}, but must hold {wanted}; convert it before the upload"
+                )
+
     def _types(self, offset: int, size: int) -> Collection[str]:
         # In a forked child, a thread that is gone may hold the lock of the contents.
         self._handle.check_open()

@@ -25,6 +25,13 @@ def unsigned(name: str, value: int, bits: int = 64) -> int:
     return number
 
 
+def position(what: str, index: int, count: int) -> int:
+    """Where `index`, which may count from the end, is among `count` items."""
+    if not -count <= operator.index(index) < count:
+        raise IndexError(f"there is no {what} {index} among {count}")
+    return operator.index(index) % count
+
+
 def setting(name: str, value: int | None, bits: int = 64) -> int:
     """C takes 0 for the default, so a budget that works out at 0 must not get through."""
     if value is None:

@@ -11,10 +11,9 @@ from ._errors import InvalidArgumentError
 from ._ledger import Work
 from ._native import ffi, lib
 from ._point import Point, start
+from ._typed import FLOAT_TYPES
 from ._weight_type import WeightType
 from ._weights import Experts, Stream, Weight
-
-_FLOATS = {WeightType.F32: FLOAT32, WeightType.F16: "float16", WeightType.BF16: "bfloat16"}
 
 
 def matmul(
@@ -54,7 +53,7 @@ def matmul(
         _check_weights(weights.owner._types[weights.index : weights.index + 1], weight_type)
     else:
         raise TypeError("weights must be a Buffer or stream[index]")
-    _check_x(x, desc.x_offset, desc.batch * desc.columns)
+    x._check_operand("x", FLOAT32, desc.x_offset, desc.batch * desc.columns)
     device, handles = x._device, [source, x._handle, y._handle]
     point = start(device, work, handles, after, lib.sluice_matmul, device._handle.pointer, desc)
     y._contents.record(desc.y_offset, 4 * desc.batch * desc.rows, FLOAT32)
@@ -97,7 +96,8 @@ def expert_matmul(
         **_numbers(rows=rows, columns=columns, x_offset=x_offset, y_offset=y_offset),
     )
     _check_weights(weights.owner._types[weights.index : weights.index + 1], weight_type)
-    _check_x(x, desc.x_offset, batch * (choices if x_per_expert else 1) * desc.columns)
+    lines = batch * (choices if x_per_expert else 1)
+    x._check_operand("x", FLOAT32, desc.x_offset, lines * desc.columns)
     device, handles, work = x._device, [source, x._handle, y._handle], Work(source=source)
     function = lib.sluice_expert_matmul
     point = start(device, work, handles, after, function, device._handle.pointer, desc)
@@ -106,7 +106,7 @@ def expert_matmul(
 
 
 def _check_weights(types: Iterable[ElementType], weight_type: WeightType) -> None:
-    name = _FLOATS.get(weight_type)
+    name = FLOAT_TYPES.get(weight_type)
     suitable = holders_of(name) if name else (RECORDS, "int8", blocks_of(weight_type.name))
     for kind in types:
         if kind and kind not in suitable:
@@ -114,14 +114,6 @@ def _check_weights(types: Iterable[ElementType], weight_type: WeightType) -> Non
             raise InvalidArgumentError(
                 f"the array of weights holds {kind}, but {weight_type} takes {wanted}; "
                 "convert the array, or correct weight_type"
-            )
-
-
-def _check_x(x: Buffer, offset: int, count: int) -> None:
-    for kind in x._types(offset, 4 * count):
-        if kind != FLOAT32:
-            raise InvalidArgumentError(
-                f"x holds {kind}, but a matmul takes float32; convert the array before the upload"
             )
 
 

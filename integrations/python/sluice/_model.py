@@ -1,13 +1,12 @@
 """Models, and their tensors as sources of weights."""
 
-import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from ._arrays import widen_bfloat16
-from ._convert import c_string, struct, text, unsigned
+from ._convert import c_string, position, struct, text, unsigned
 from ._elements import ElementType, blocks_of
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._handle import Handle, Resource, using
@@ -120,9 +119,7 @@ class Model(Resource):
     def __getitem__(self, key: str | int) -> Tensor:
         if isinstance(key, str):
             return self._find(key)
-        if not -len(self) <= operator.index(key) < len(self):
-            raise IndexError(f"there is no tensor {key} among {len(self)}")
-        return self._tensor(lib.sluice_model_get_tensor, operator.index(key) % len(self))
+        return self._tensor(lib.sluice_model_get_tensor, position("tensor", key, len(self)))
 
     def _find(self, name: str) -> Tensor:
         try:

@@ -1,12 +1,11 @@
 """Weights in host memory or in a model's files: the stream and the experts."""
 
 import contextlib
-import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ._convert import instance, read, setting, struct, unsigned
+from ._convert import instance, position, read, setting, struct, unsigned
 from ._device import Device
 from ._errors import InvalidArgumentError
 from ._handle import Handle, Resource
@@ -26,30 +25,15 @@ class Weight(Generic[Owner]):
     index: int
 
 
-class Weights(Resource):
-    """What a stream and experts share."""
+class WeightHolder(Resource):
+    """A handle that reads host memory, which `views` has, for as long as it or its work lasts."""
 
-    def __init__(self, kind: str, device: Device, name: str, sources: Iterable[Source]) -> None:
+    def __init__(self, kind: str, device: Device, views: list[memoryview]) -> None:
         self._device = instance("device", device, Device)
-        exported = [export_source(f"{name}[{at}]", each) for at, each in enumerate(sources)]
-        views = [each.view for each in exported]
-        self._types = [each.kind for each in exported]
-        self._count = len(views)
         self._handle = Handle(kind, device._handle, holds=views)
 
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self: Self, index: int) -> Weight[Self]:
-        if not -self._count <= operator.index(index) < self._count:
-            raise IndexError(f"there is no weight {index} among {self._count}")
-        return Weight(self, operator.index(index) % self._count)
-
-    def __iter__(self: Self) -> Iterator[Weight[Self]]:
-        return (self[index] for index in range(self._count))
-
     def close(self) -> None:
-        """Refuses new matmuls. Pending ones still run, and the weights are held until they end."""
+        """Refuses new calls. Pending ones still run, and the weights are held until they end."""
         self._handle.close()
         ledger = self._device._ledger
         for work in ledger.pending.copy():
@@ -64,6 +48,25 @@ class Weights(Resource):
         except BaseException:
             self._handle.close()
             raise
+
+
+class Weights(WeightHolder):
+    """What a stream and experts share."""
+
+    def __init__(self, kind: str, device: Device, name: str, sources: Iterable[Source]) -> None:
+        exported = [export_source(f"{name}[{at}]", each) for at, each in enumerate(sources)]
+        super().__init__(kind, device, [each.view for each in exported])
+        self._types = [each.kind for each in exported]
+        self._count = len(exported)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self: Self, index: int) -> Weight[Self]:
+        return Weight(self, position("weight", index, self._count))
+
+    def __iter__(self: Self) -> Iterator[Weight[Self]]:
+        return (self[index] for index in range(self._count))
 
     def _spans(self) -> list[tuple[Any, int]]:
         return [span(view) for view in self._handle.holds]

@@ -81,3 +81,23 @@ def run(program: str) -> tuple[str, float]:
     assert (ended.returncode, ended.stderr) == (0, "")
     *lines, last = ended.stdout.splitlines()
     return "\n".join(lines), time.monotonic() - float(last)
+
+
+def feed_forward(x, ids, weights, gate, up, down, join=None, biases=(0, 0, 0)):
+    """The block in F64. Each of `biases` is indexed by the ids already."""
+    x = np.asarray(x, np.float64)
+    g, u = (np.einsum("...chw,...w->...ch", matrix[ids], x) for matrix in (gate, up))
+    g, u = g + biases[0], u + biases[1]
+    hidden = join(g, u) if join else g / (1 + np.exp(-g)) * u
+    each = np.einsum("...cwh,...ch->...cw", down[ids], hidden) + biases[2]
+    return np.einsum("...cw,...c->...w", each, weights)
+
+
+def eighths(*shape: int, seed: int = 0) -> Any:
+    """These are exact in BF16 too."""
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(np.float32) / 8
+
+
+def assert_close(found: Any, expected: Any) -> None:
+    assert (found.shape, found.dtype) == (expected.shape, np.float32)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)

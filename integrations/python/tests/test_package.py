@@ -41,6 +41,10 @@ def test_the_manuals_samples_run_in_turn(tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "model.gguf", "test")
     writer.add_tensor("output_norm.weight", np.ones(8, np.float32))
     writer.add_tensor("output.weight", np.ones((4, 8), np.float16))
+    writer.add_tensor("blk.0.attn_q.weight", np.ones((4, 8), np.float16))
+    for part in ("gate", "up", "down"):
+        writer.add_tensor(f"blk.0.ffn_{part}_exps.weight", np.ones((4, 8, 8), np.float16))
+    writer.add_block_count(1)
     finish_gguf(writer)
     output, _ = run(f"os.chdir({str(tmp_path)!r})\nexec({''.join(samples)!r}, {{}})")
     assert "GB/s" in output
