@@ -62,7 +62,8 @@ impl Device {
             ),
             Err(_) => (before.transfer_kind, before.transfer_reason, before.workers),
         };
-        let applied = self.choose_queue(queue, reason).and(self.mover().set_workers(Some(workers)));
+        let applied =
+            self.choose_queue(queue, reason).and(self.transfers().workers.set_count(Some(workers)));
         let found = outcome.and_then(|found| applied.map(|()| found))?;
         *self.rates.lock() = Some(Rates {
             pinned: found.link_gbps * 1e9,
@@ -97,11 +98,11 @@ fn measure(device: &Device, fixed: Fixed) -> Result<Calibration> {
 
     let mut queue_seconds = Vec::new();
     for kind in fixed.queue.map_or_else(|| device.info().transfer_kinds, |kind| vec![kind]) {
-        device.mover().set_queue(kind)?;
+        device.transfers().queue.set(kind)?;
         queue_seconds.push((kind, fastest(device, &[(&upload, uploads), (&compute, matmuls)])?));
     }
     let transfer_queue = first_near_best(&queue_seconds);
-    device.mover().set_queue(transfer_queue)?;
+    device.transfers().queue.set(transfer_queue)?;
     let link_gbps =
         (uploads * target.size()) as f64 / fastest(device, &[(&upload, uploads)])? / 1e9;
     let round_trip = fastest(device, &[(&|after| send(pinned.data(), 4, after), 1)])?;
@@ -167,7 +168,7 @@ fn time_workers(
     let mut seconds = Vec::new();
     let counts = [1, 2, 4, 6, 8, 12].into_iter().filter(|&count| count < most).chain([most]);
     for count in fixed.map_or_else(|| counts.collect(), |count| vec![count]) {
-        device.mover().set_workers(Some(count))?;
+        device.transfers().workers.set_count(Some(count))?;
         let rounds = (count as u64 / 2).clamp(1, 3);
         let chains: Vec<_> = uploads.iter().map(|upload| (upload as Step<'_>, rounds)).collect();
         seconds.push((count, fastest(device, &chains)? / rounds as f64));

@@ -5,7 +5,7 @@ use crate::gpu::{GpuOptions, TransferQueue};
 use crate::log::Log;
 use crate::ram::RamCache;
 use crate::settings::{from_environment, is_auto, is_off, parse_count, parse_size, parse_switch};
-use crate::transfer::{CopyKernel, MoverOptions};
+use crate::transfer::{CopyKernel, TransferOptions};
 
 /// How to make a device. A field left at `None` is read from the variable that it names.
 #[derive(Clone, Default)]
@@ -44,7 +44,7 @@ pub(crate) struct Resolved {
     pub transfer_queue: Option<(TransferQueue, &'static str)>,
     pub workers: Option<usize>,
     pub gpu: GpuOptions,
-    pub mover: MoverOptions,
+    pub transfers: TransferOptions,
 }
 
 pub(crate) const CHOSEN_BY_HOST: &str = "the host asked for it";
@@ -104,7 +104,7 @@ impl DeviceConfig {
                 host_import: switch(self.host_import, "SLUICE_HOST_IMPORT")?,
                 log: self.log.clone(),
             },
-            mover: MoverOptions {
+            transfers: TransferOptions {
                 staging_size: setting(self.staging_size, "SLUICE_STAGING", parse_staging)?
                     .filter(|&size| size > 0),
                 kernel: setting(self.copy_kernel, "SLUICE_COPY", parse_copy_kernel)?,

@@ -24,7 +24,7 @@ use crate::stream::{Stream, StreamConfig, Weight};
 use crate::trace::totals::{self, Total};
 use crate::trace::{self, Activity, SpanKind};
 use crate::transfer::{
-    CopyKernel, Direction, End, Mover, Pinned, Region, Request, TransferStats, enqueue_copy,
+    CopyKernel, Direction, End, Pinned, Region, Request, TransferStats, Transfers, enqueue_copy,
 };
 
 /// A GPU with its queues, staging memory and threads. Any thread may call it.
@@ -33,7 +33,7 @@ use crate::transfer::{
 /// object. Buffers, streams and pinned memory that outlive it can only be dropped. On a CPU driver
 /// it also waits for the host's other work on the queue; after 2 s it leaves a fence.
 pub struct Device {
-    mover: Arc<Mover>,
+    transfers: Arc<Transfers>,
     queue_reason: Mutex<&'static str>,
     fixed: Mutex<Fixed>,
     pub(crate) scratch: Scratch,
@@ -89,25 +89,25 @@ impl Device {
         config: &DeviceConfig,
         open: impl FnOnce(Option<&str>, GpuOptions) -> Result<Gpu>,
     ) -> Result<Self> {
-        let Resolved { adapter, transfer_queue, workers, gpu, mover } = config.resolve()?;
+        let Resolved { adapter, transfer_queue, workers, gpu, transfers } = config.resolve()?;
         trace::start_from_environment()?;
         let gpu = Arc::new(open(adapter.as_deref(), gpu)?);
         let best = gpu.queues[0].0;
         let (queue, reason) = transfer_queue.unwrap_or((best, best.reason()));
         // From here on, dropping the device ends whichever threads have started.
         let device = Self {
-            mover: Mover::new(Scheduler::new(gpu)?, mover)?,
+            transfers: Transfers::new(Scheduler::new(gpu)?, transfers)?,
             queue_reason: Mutex::new(reason),
             fixed: Mutex::default(),
             scratch: Scratch::default(),
             rates: Mutex::default(),
         };
         device.scheduler().start()?;
-        device.mover.set_queue(queue)?;
-        device.mover.set_workers(workers)?;
+        device.transfers.queue.set(queue)?;
+        device.transfers.workers.set_count(workers)?;
         *device.fixed.lock() = Fixed {
             queue: transfer_queue.map(|(kind, _)| kind),
-            workers: workers.map(|_| device.mover.worker_count()),
+            workers: workers.map(|_| device.transfers.workers.count()),
         };
         if device.gpu().limits.quirks.converts_bytes_as_halves {
             device.gpu().log.write(LogLevel::Info, "quantised weights get NVIDIA's decoder");
@@ -118,8 +118,8 @@ impl Device {
         Ok(device)
     }
 
-    pub(crate) fn mover(&self) -> &Arc<Mover> {
-        &self.mover
+    pub(crate) fn transfers(&self) -> &Arc<Transfers> {
+        &self.transfers
     }
 
     pub(crate) fn fixed(&self) -> Fixed {
@@ -127,7 +127,7 @@ impl Device {
     }
 
     pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
-        &self.mover.scheduler
+        &self.transfers.scheduler
     }
 
     pub(crate) fn gpu(&self) -> &Arc<Gpu> {
@@ -142,16 +142,16 @@ impl Device {
     /// The choices in force.
     pub fn info(&self) -> DeviceInfo {
         let gpu = self.gpu();
-        let (transfer_kind, transfer) = &gpu.queues[self.mover.lane()];
+        let (transfer_kind, transfer) = &gpu.queues[self.transfers.queue.current()];
         DeviceInfo {
             compute_queue: gpu.compute_queue(),
             transfer_queue: transfer.id,
             transfer_kind: *transfer_kind,
             transfer_reason: *self.queue_reason.lock(),
             transfer_kinds: gpu.queues.iter().map(|&(kind, _)| kind).collect(),
-            workers: self.mover.worker_count(),
-            staging_size: self.mover.staging_size(),
-            copy_kernel: self.mover.copy_kernel(),
+            workers: self.transfers.workers.count(),
+            staging_size: self.transfers.workers.staging_size(),
+            copy_kernel: self.transfers.workers.kernel,
             max_buffer_size: gpu.limits.max_allocation,
             unified_memory: gpu.has_unified_memory(),
             host_import: gpu.features.host_import,
@@ -164,12 +164,12 @@ impl Device {
 
     /// The bytes moved so far, by direction, by route and by where files' bytes were found.
     pub fn stats(&self) -> TransferStats {
-        self.mover.stats()
+        self.transfers.stats()
     }
 
     /// What holds weights from files between the disk and the GPU.
     pub fn ram_cache(&self) -> &RamCache {
-        &self.mover.ram
+        &self.transfers.sources.ram
     }
 
     /// Sends later transfers over another of the device's queues.
@@ -180,7 +180,7 @@ impl Device {
     pub(crate) fn choose_queue(&self, kind: TransferQueue, why: &'static str) -> Result<()> {
         self.scheduler().check_usable()?;
         let mut reason = self.queue_reason.lock();
-        self.mover.set_queue(kind).map(|()| *reason = why)
+        self.transfers.queue.set(kind).map(|()| *reason = why)
     }
 
     /// A buffer in GPU memory, with undefined contents.
@@ -191,7 +191,7 @@ impl Device {
 
     /// Pinned host memory, with undefined contents.
     pub fn allocate_pinned(&self, size: u64) -> Result<Pinned> {
-        Pinned::allocate(&self.mover, size)
+        Pinned::allocate(&self.transfers, size)
     }
 
     /// Pins the host's own memory. If that cannot be done, the handle says why and transfers use staging.
@@ -201,7 +201,7 @@ impl Device {
     /// and stream that uses it has ended.
     pub unsafe fn register_pinned(&self, data: *mut u8, size: u64) -> Result<Pinned> {
         // SAFETY: the caller's contract.
-        unsafe { Pinned::register(&self.mover, data, size) }
+        unsafe { Pinned::register(&self.transfers, data, size) }
     }
 
     /// Copies host memory into buffers after `after`, and gives the point at which that is done.
@@ -231,7 +231,7 @@ impl Device {
         after: Point,
     ) -> Result<Point> {
         // SAFETY: the caller's contract.
-        unsafe { self.mover.enqueue(&Request::new(direction, regions, &[after])) }
+        unsafe { self.transfers.enqueue(&Request::new(direction, regions, &[after])) }
     }
 
     /// Copies `size` bytes to a buffer of this device from one of `source`, which may be this device.
@@ -245,8 +245,13 @@ impl Device {
         size: u64,
         after: Point,
     ) -> Result<Point> {
-        let from = End { mover: &source.mover, buffer: from.0, offset: from.1 };
-        enqueue_copy(from, End { mover: &self.mover, buffer: to.0, offset: to.1 }, size, after)
+        let from = End { transfers: &source.transfers, buffer: from.0, offset: from.1 };
+        enqueue_copy(
+            from,
+            End { transfers: &self.transfers, buffer: to.0, offset: to.1 },
+            size,
+            after,
+        )
     }
 
     /// Uploads `bytes` after `after`, and waits for that.
@@ -275,7 +280,7 @@ impl Device {
         config: &StreamConfig,
     ) -> Result<Stream> {
         // SAFETY: the caller's contract.
-        unsafe { Stream::new(&self.mover, weights, config) }
+        unsafe { Stream::new(&self.transfers, weights, config) }
     }
 
     /// Runs a matmul after `after`, and gives the point at which y is written.
@@ -295,7 +300,7 @@ impl Device {
     ) -> Result<Experts> {
         let mut allocate = |size| Buffer::allocate(self.gpu(), size, Placement::DeviceExact);
         // SAFETY: the caller's contract.
-        unsafe { Experts::new(&self.mover, tensors, config, &mut allocate) }
+        unsafe { Experts::new(&self.transfers, tensors, config, &mut allocate) }
     }
 
     /// The same in the host's own buffers. `allocate` makes one of at least that size for each bank, or
@@ -313,7 +318,7 @@ impl Device {
             allocate(size).ok_or_else(|| error!(OutOfMemory, "no buffer of {size} bytes was given"))
         };
         // SAFETY: the caller's contract.
-        unsafe { Experts::new(&self.mover, tensors, config, &mut allocate) }
+        unsafe { Experts::new(&self.transfers, tensors, config, &mut allocate) }
     }
 
     /// Checks the layers' shapes and types, and takes GPU memory for their experts. Nothing is sent
@@ -323,7 +328,7 @@ impl Device {
         layers: &[FeedForwardLayer],
         config: &FeedForwardConfig,
     ) -> Result<FeedForward> {
-        FeedForward::new(&self.mover, layers, config)
+        FeedForward::new(&self.transfers, layers, config)
     }
 
     /// Host memory of that many 32-bit words, for ids that the host's own kernels leave in GPU memory.
@@ -367,7 +372,7 @@ impl Device {
 
     /// Times `runs` single copies of `size` bytes from pinned memory: the link's ceiling.
     pub fn time_raw_link(&self, size: u64, runs: usize) -> Result<Vec<Duration>> {
-        self.mover.time_raw_link(size, runs)
+        crate::transfer::time_raw_link(self.scheduler(), self.transfers.queue.current(), size, runs)
     }
 
     /// The bytes that a shader reads and writes in a second, as it copies about `size` bytes.
@@ -383,7 +388,7 @@ impl Device {
     /// What dropping does, for an owner that shares the device with other handles.
     pub(crate) fn close(&self) {
         if self.gpu().process.is_current() {
-            self.mover.close();
+            self.transfers.close();
             // SAFETY: all work has ended, and so have the threads.
             unsafe { self.gpu().close() };
             trace::flush_all();

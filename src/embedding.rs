@@ -91,6 +91,6 @@ impl Device {
         data: *mut u8,
     ) -> Result<Pinned> {
         // SAFETY: the caller's contract.
-        unsafe { Pinned::wrap(self.mover(), raw, info, data) }
+        unsafe { Pinned::wrap(self.transfers(), raw, info, data) }
     }
 }

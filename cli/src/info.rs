@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use sluice::{AdapterInfo, BASIC_EVENTS, Calibration, Device, Perf, QueueId, format_size, vk};
 
-use crate::DeviceOptions;
+use crate::device_options::DeviceOptions;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -1,6 +1,7 @@
 //! The `sluice` program.
 
 mod bench;
+mod device_options;
 mod doctor;
 mod events;
 mod flags;
@@ -8,14 +9,14 @@ mod info;
 mod model;
 mod run;
 mod soak;
+mod stderr;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use sluice::{Device, DeviceConfig, Log, LogLevel, TransferQueue};
+use clap::{Parser, Subcommand};
 
-use flags::{Auto, auto_or};
+use stderr::complain;
 
 /// Streams weights from host memory to a Vulkan GPU while it computes.
 #[derive(Parser)]
@@ -39,49 +40,6 @@ enum Command {
     Bench(bench::Options),
     /// Send a large amount to the GPU, check every byte, and check that memory stays flat
     Soak(soak::Options),
-}
-
-#[derive(Args)]
-struct DeviceOptions {
-    /// The device's index, or a part of its name [default: the best one]
-    #[arg(long, value_name = "NAME")]
-    device: Option<String>,
-    /// The queue for transfers: dedicated, other-family, same-family or compute
-    #[arg(long, value_name = "KIND", default_value = "auto", value_parser = auto_or(str::parse::<TransferQueue>))]
-    transfer_queue: Auto<TransferQueue>,
-    /// The number of threads that fill staging memory
-    #[arg(long, value_name = "N", default_value = "auto", value_parser = auto_or(sluice::parse_count))]
-    workers: Auto<usize>,
-    /// The most pinned RAM for weights from files, or off; auto takes what is spare
-    #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = auto_or(sluice::parse_size))]
-    ram: Auto<u64>,
-}
-
-impl DeviceOptions {
-    fn config(&self) -> DeviceConfig {
-        let mut config = DeviceConfig::default();
-        config.adapter.clone_from(&self.device);
-        config.transfer_queue = self.transfer_queue;
-        config.workers = self.workers;
-        config.ram_size = self.ram;
-        config.log = Log::new(|level, message| {
-            // An error reaches the user as the program's last line.
-            if level == LogLevel::Warning {
-                complain(message);
-            }
-        });
-        config
-    }
-
-    fn open(&self) -> sluice::Result<Device> {
-        Device::new(&self.config())
-    }
-}
-
-/// One line on stderr, whatever the message holds.
-fn complain(message: &str) {
-    let words: Vec<_> = message.split_whitespace().collect();
-    _ = writeln!(io::stderr(), "sluice: {}", words.join(" ").replace(char::is_control, "?"));
 }
 
 fn main() -> ExitCode {

@@ -11,7 +11,7 @@ use super::requests::Request;
 use super::types::{ExpertFetch, Integers};
 use crate::error::{Error, Result, error};
 use crate::gpu::{Buffer, Gpu, Placement};
-use crate::transfer::Express;
+use crate::transfer::UrgentUploads;
 
 const PADDING_ID: i32 = -1;
 
@@ -81,10 +81,14 @@ impl ChoiceReader {
 
     /// # Safety
     /// The request's `after` must be reached, and its memory be as [`super::Experts::fetch`] asks.
-    pub unsafe fn read(&mut self, express: &mut Express, request: &Request) -> Result<Choices> {
+    pub unsafe fn read(
+        &mut self,
+        urgent: &mut UrgentUploads,
+        request: &Request,
+    ) -> Result<Choices> {
         let (known_at, fetch) = (Instant::now(), &request.fetch);
         // SAFETY: the caller's contract.
-        let (ids, next_scores) = unsafe { (self.ids(express, request)?, self.scores(fetch)) };
+        let (ids, next_scores) = unsafe { (self.ids(urgent, request)?, self.scores(fetch)) };
         let ((all_uses, fault), allows_padding) = (self.count(fetch, &ids), self.allows_padding);
         let clip = |rank: usize| rank.min(all_uses.len());
         let share = request.share.as_ref().map(|it| clip(it.ranks.start)..clip(it.ranks.end));
@@ -93,7 +97,7 @@ impl ChoiceReader {
 
     /// # Safety
     /// As for `read`.
-    unsafe fn ids(&mut self, express: &mut Express, request: &Request) -> Result<Vec<i32>> {
+    unsafe fn ids(&mut self, urgent: &mut UrgentUploads, request: &Request) -> Result<Vec<i32>> {
         let (fetch, size) = (&request.fetch, 4 * request.fetch.id_span());
         let start = match &fetch.ids {
             _ if size == 0 => return Ok(Vec::new()),
@@ -106,7 +110,7 @@ impl ChoiceReader {
                 let range = vk::BufferCopy { src_offset: *offset, dst_offset: 0, size };
                 let mailbox = self.mailbox.insert(mailbox);
                 // SAFETY: the range was checked with the call.
-                unsafe { express.download((buffer, mailbox), range, &[request.after]) }?;
+                unsafe { urgent.download((buffer, mailbox), range, &[request.after]) }?;
                 mailbox.mapped().expect("host memory is mapped") as *mut i32
             }
         };

@@ -15,14 +15,14 @@ use crate::error::{Result, error};
 use crate::gpu::{Buffer, Point};
 use crate::order::{Bypass, Scheduler};
 use crate::ram::KeptInRam;
-use crate::transfer::Mover;
+use crate::transfer::Transfers;
 
 /// Tensors of experts in host memory, and a cache of them in GPU memory.
 ///
 /// Dropping it waits for the copies that can finish without the host. Fetches that cannot be
 /// served yet become void.
 pub struct Experts {
-    pub(super) mover: Arc<Mover>,
+    pub(super) transfers: Arc<Transfers>,
     pub(super) pools: Arc<Pools>,
     config: ExpertsConfig,
     /// Locked before `contents`.
@@ -44,38 +44,38 @@ impl Experts {
     /// # Safety
     /// See [`crate::Device::create_experts_in`].
     pub(crate) unsafe fn new(
-        mover: &Arc<Mover>,
+        transfers: &Arc<Transfers>,
         tensors: &[ExpertTensor],
         config: &ExpertsConfig,
         allocate: &mut dyn FnMut(u64) -> Result<Buffer>,
     ) -> Result<Self> {
-        mover.scheduler.check_usable()?;
-        let gpu = &mover.scheduler.gpu;
+        transfers.scheduler.check_usable()?;
+        let gpu = &transfers.scheduler.gpu;
         let pools = Pools::new(gpu, tensors, config, Banks::OneForEachTensor, &mut |size| {
             let buffer = allocate(size)?;
             buffer.check_range(gpu, 0, size, Usage::TRANSFER_DST).map(|()| buffer)
         })?;
         // SAFETY: the caller's contract.
-        unsafe { Self::in_pools(mover, Arc::new(pools), config) }
+        unsafe { Self::in_pools(transfers, Arc::new(pools), config) }
     }
 
     /// # Safety
     /// As for `new`.
     pub(super) unsafe fn in_pools(
-        mover: &Arc<Mover>,
+        transfers: &Arc<Transfers>,
         pools: Arc<Pools>,
         config: &ExpertsConfig,
     ) -> Result<Self> {
-        let lender = Lender::new(mover, &pools, !config.no_resident);
-        let mut kept = KeptInRam::new(&mover.ram, false);
+        let lender = Lender::new(transfers, &pools, !config.no_resident);
+        let mut kept = KeptInRam::new(&transfers.sources.ram, false);
         pools
             .tensors
             .iter()
             .try_for_each(|it| kept.add(it.weight.data, it.weight.size, it.expert_count))?;
-        let residents =
-            (kept.has_files() && !config.no_resident).then(|| Residents::new(&mover.ram, &pools));
+        let residents = (kept.has_files() && !config.no_resident)
+            .then(|| Residents::new(&transfers.sources.ram, &pools));
         Ok(Self {
-            mover: mover.clone(),
+            transfers: transfers.clone(),
             config: config.clone(),
             contents: Arc::new(Mutex::new(Contents::new(&pools, residents))),
             users: Mutex::new(Users { server: None, lender, unsubmitted: Vec::new() }),
@@ -86,7 +86,7 @@ impl Experts {
 
     /// What has been sent and saved so far.
     pub fn stats(&self) -> Result<ExpertStats> {
-        self.mover.scheduler.check_usable()?;
+        self.transfers.scheduler.check_usable()?;
         Ok(self.contents.lock().stats)
     }
 
@@ -105,7 +105,7 @@ impl Experts {
     /// Mapped memory must be valid until `ready` is reached, and from `after` on be used by nothing
     /// else until `early` is. What the GPU wrote there must be visible to the host by `after`.
     pub unsafe fn fetch(&self, fetch: &ExpertFetch, after: Point) -> Result<Fetched> {
-        let scheduler = &self.mover.scheduler;
+        let scheduler = &self.transfers.scheduler;
         scheduler.check_point(after)?;
         let server = self.server()?;
         let Users { lender, unsubmitted, .. } = &mut *self.users.lock();
@@ -120,7 +120,7 @@ impl Experts {
 
     /// Starts it if there is none.
     pub(super) fn server(&self) -> Result<Arc<Server>> {
-        let start = || Server::start(&self.mover, &self.pools, &self.contents, &self.config);
+        let start = || Server::start(&self.transfers, &self.pools, &self.contents, &self.config);
         match &mut self.users.lock().server {
             Some(server) => Ok(server.clone()),
             none => Ok(none.insert(start()?).clone()),
@@ -132,7 +132,7 @@ impl Experts {
     /// Any fetch or matmul that is called after this may wait for `done`, so that must not depend on
     /// one. A semaphore of the host's must live as long as the experts.
     pub fn release(&self, layer: usize, done: Point) -> Result<()> {
-        self.mover.scheduler.check_point(done)?;
+        self.transfers.scheduler.check_point(done)?;
         self.pools.layer(layer)?;
         let Users { server, unsubmitted, .. } = &mut *self.users.lock();
         match server {
@@ -142,7 +142,7 @@ impl Experts {
     }
 
     pub(crate) fn belongs_to(&self, scheduler: &Arc<Scheduler>) -> bool {
-        Arc::ptr_eq(&self.mover.scheduler, scheduler)
+        Arc::ptr_eq(&self.transfers.scheduler, scheduler)
     }
 
     pub(crate) fn tensor(&self, index: usize) -> Result<&ExpertTensor> {
@@ -165,7 +165,7 @@ impl Experts {
 
 impl Drop for Experts {
     fn drop(&mut self) {
-        if self.mover.scheduler.gpu.process.is_current() {
+        if self.transfers.scheduler.gpu.process.is_current() {
             let Users { server, lender, .. } = self.users.get_mut();
             server.iter().for_each(|server| server.close());
             lender.wind_down();

@@ -14,7 +14,7 @@ use super::types::ExpertsConfig;
 use crate::error::Result;
 use crate::gpu::Point;
 use crate::order::Scheduler;
-use crate::transfer::Mover;
+use crate::transfer::Transfers;
 
 pub(super) enum Outcome {
     /// With the bytes that its misses took.
@@ -38,17 +38,17 @@ pub(super) struct Fetcher {
 
 impl Fetcher {
     pub fn new(
-        mover: &Arc<Mover>,
+        transfers: &Arc<Transfers>,
         pools: &Arc<Pools>,
         config: &ExpertsConfig,
         has_failed_read: Arc<AtomicBool>,
     ) -> Result<Self> {
         Ok(Self {
-            sender: Sender::new(mover, pools, has_failed_read)?,
+            sender: Sender::new(transfers, pools, has_failed_read)?,
             leases: Leases::default(),
-            guesser: Guesser::new(mover, pools),
-            reader: ChoiceReader::new(&mover.scheduler.gpu, pools, config.allows_padding),
-            scheduler: mover.scheduler.clone(),
+            guesser: Guesser::new(transfers, pools),
+            reader: ChoiceReader::new(&transfers.scheduler.gpu, pools, config.allows_padding),
+            scheduler: transfers.scheduler.clone(),
             pools: pools.clone(),
             keeps_experts: !config.no_resident,
             choices: None,
@@ -65,7 +65,7 @@ impl Fetcher {
         let mut choices = match self.choices.take() {
             Some(choices) => choices,
             // SAFETY: the caller's contract.
-            None => unsafe { self.reader.read(&mut self.sender.express, request) }?,
+            None => unsafe { self.reader.read(&mut self.sender.urgent, request) }?,
         };
         self.leases.end_finished(&self.scheduler.gpu, &mut contents.directories)?;
         let spare = pools.slots_for(layer) as usize - choices.uses().len();
@@ -147,9 +147,9 @@ impl Fetcher {
 
     /// Lets go of every slot, for the matmul. Every fetch must have been released.
     pub fn hand_over(&mut self, contents: &mut Contents) -> Result<Pending> {
-        self.sender.express.finish_staging()?;
+        self.sender.urgent.finish_staging()?;
         self.guesser.stop(contents, None);
         let reads = self.leases.end_all(&mut contents.directories);
-        Ok(Pending { writes: self.sender.express.last_points(), reads })
+        Ok(Pending { writes: self.sender.urgent.last_points(), reads })
     }
 }

@@ -9,7 +9,7 @@ use super::pools::{Part, Pools};
 use super::sender::Sender;
 use super::types::ExpertFetch;
 use crate::error::Result;
-use crate::transfer::Mover;
+use crate::transfer::Transfers;
 
 /// Guesses go in pieces, since a miss has to wait for those that are in the queue.
 const MOST_GUESSES_IN_FLIGHT: usize = 2;
@@ -19,7 +19,7 @@ const LARGEST_PIECE: u64 = 16 << 20;
 const PIECES_IN_FETCH: u64 = 16;
 
 pub(super) struct Guesser {
-    mover: Arc<Mover>,
+    transfers: Arc<Transfers>,
     pools: Arc<Pools>,
     guesses: Guesses,
     /// The guesses that hold slots, each with the bytes that are still to be sent.
@@ -28,10 +28,10 @@ pub(super) struct Guesser {
 }
 
 impl Guesser {
-    pub fn new(mover: &Arc<Mover>, pools: &Arc<Pools>) -> Self {
+    pub fn new(transfers: &Arc<Transfers>, pools: &Arc<Pools>) -> Self {
         let (guesses, begun) = Default::default();
         Self {
-            mover: mover.clone(),
+            transfers: transfers.clone(),
             pools: pools.clone(),
             guesses,
             begun,
@@ -84,8 +84,8 @@ impl Guesser {
     pub fn send_piece(&mut self, contents: &mut Contents, sender: &mut Sender) -> Result<bool> {
         let is_half_sent = self.begun.last().is_some_and(|guess| !guess.bytes.is_empty());
         if (self.guesses.waiting.is_empty() && !is_half_sent)
-            || sender.express.is_staging()
-            || sender.express.in_flight() >= MOST_GUESSES_IN_FLIGHT
+            || sender.urgent.is_staging()
+            || sender.urgent.in_flight() >= MOST_GUESSES_IN_FLIGHT
         {
             return Ok(false);
         }
@@ -104,7 +104,11 @@ impl Guesser {
             }
             let Some(expert) = self.guesses.waiting.pop_front() else { break };
             // A miss would have to wait for the read, however wrong the guess.
-            if !self.pools.addresses_of(layer, expert).all(|it| self.mover.is_in_memory(it)) {
+            if !self
+                .pools
+                .addresses_of(layer, expert)
+                .all(|it| self.transfers.sources.is_in_memory(it))
+            {
                 continue;
             }
             let Some(slot) = directory.admit(layer.in_pool, expert) else {

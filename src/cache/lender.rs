@@ -10,8 +10,8 @@ use super::contents::Contents;
 use super::pools::{Layer, Part, Pending, Pools};
 use crate::error::Result;
 use crate::gpu::{Buffer, Point, keep_last};
-use crate::order::{After, Draft, end_of};
-use crate::transfer::{Direction, Mover, Request};
+use crate::order::{After, Transaction, end_of};
+use crate::transfer::{Direction, Request, Transfers};
 
 const LARGEST_WAVE: u64 = 64 << 20;
 const FEWEST_WAVES_IN_POOL: u64 = 8;
@@ -41,7 +41,7 @@ struct SlotWork {
 }
 
 pub(super) struct Lender {
-    mover: Arc<Mover>,
+    transfers: Arc<Transfers>,
     pools: Arc<Pools>,
     keeps_experts: bool,
     /// The pinned memory under the tensors, which the host may give up first.
@@ -56,12 +56,13 @@ pub(super) struct Lender {
 }
 
 impl Lender {
-    pub fn new(mover: &Arc<Mover>, pools: &Arc<Pools>, keeps_experts: bool) -> Self {
+    pub fn new(transfers: &Arc<Transfers>, pools: &Arc<Pools>, keeps_experts: bool) -> Self {
         let weights = pools.tensors.iter().map(|tensor| tensor.weight);
-        let pinned = weights.flat_map(|weight| mover.pinned_parts(weight.data, weight.size));
+        let pinned =
+            weights.flat_map(|weight| transfers.sources.pinned_parts(weight.data, weight.size));
         let (in_transit, uploads, reads, inherited) = Default::default();
         Self {
-            mover: mover.clone(),
+            transfers: transfers.clone(),
             pools: pools.clone(),
             pinned: Arc::new(pinned.map(|(buffer, _)| buffer).collect()),
             work: pools.for_each_slot(SlotWork::default()),
@@ -74,7 +75,7 @@ impl Lender {
     }
 
     pub fn inherit(&mut self, Pending { writes, reads }: Pending) {
-        let (gpu, own) = (&self.mover.scheduler.gpu, &mut self.inherited);
+        let (gpu, own) = (&self.transfers.scheduler.gpu, &mut self.inherited);
         for (points, more) in [(&mut own.writes, writes), (&mut own.reads, reads)] {
             points.extend(more);
             keep_last(points);
@@ -86,8 +87,8 @@ impl Lender {
     pub fn hand_over(&mut self, contents: &mut Contents) -> Vec<Point> {
         while self.end_oldest_wave(contents) {}
         self.inherit(Pending::default());
-        keep_last_unfinished(&self.mover, &mut self.uploads);
-        keep_last_unfinished(&self.mover, &mut self.reads);
+        keep_last_unfinished(&self.transfers, &mut self.uploads);
+        keep_last_unfinished(&self.transfers, &mut self.reads);
         [&self.uploads[..], &self.reads, &self.inherited.reads].concat()
     }
 
@@ -104,7 +105,7 @@ impl Lender {
         loan: &Loan<'_>,
         mut read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Vec<Point>>,
     ) -> Result<()> {
-        let (pools, scheduler) = (self.pools.clone(), self.mover.scheduler.clone());
+        let (pools, scheduler) = (self.pools.clone(), self.transfers.scheduler.clone());
         let layer = &pools.layers[pools.layer_of(loan.tensor)?];
         contents.recover_from_failed_read();
         while self.is_oldest_wave_read() && self.end_oldest_wave(contents) {}
@@ -124,7 +125,7 @@ impl Lender {
             directory.record(layer.in_pool, loan.uses, loan.tokens);
         }
         let kept = if self.keeps_experts { hits.len() } else { 0 } as u64;
-        let mut draft = None;
+        let mut transaction = None;
         while !hits.is_empty() || !missing.is_empty() {
             let are_hits = !hits.is_empty();
             let wave = match are_hits {
@@ -139,13 +140,13 @@ impl Lender {
                 return sent;
             }
             let read_wave = |placed: &[PlacedExpert<'_>], ready: &[Point]| {
-                let draft = match &mut draft {
-                    Some(draft) => draft,
+                let transaction = match &mut transaction {
+                    Some(transaction) => transaction,
                     None if missing.is_empty() => return read(placed, ready).map(|it| end_of(&it)),
-                    None => draft.insert(Draft::new(&scheduler)?),
+                    None => transaction.insert(Transaction::new(&scheduler)?),
                 };
-                let jobs = read(placed, &[ready, &[draft.gate]].concat())?;
-                draft.add(&jobs);
+                let jobs = read(placed, &[ready, &[transaction.gate]].concat())?;
+                transaction.add(&jobs);
                 Ok(end_of(&jobs))
             };
             let outcome = sent.and_then(|()| self.read(loan.tensor, layer, &wave, read_wave));
@@ -159,7 +160,7 @@ impl Lender {
             }
             outcome?;
         }
-        draft.into_iter().for_each(Draft::commit);
+        transaction.into_iter().for_each(Transaction::commit);
         contents.count_visit(layer);
         contents.count_uses(layer, kept, loan.uses.len() as u64 - kept);
         contents.update_residents();
@@ -187,7 +188,7 @@ impl Lender {
     }
 
     fn is_oldest_wave_read(&self) -> bool {
-        let is_reached = |&point| self.mover.scheduler.gpu.is_reached(point).unwrap_or(false);
+        let is_reached = |&point| self.transfers.scheduler.gpu.is_reached(point).unwrap_or(false);
         self.in_transit.front().is_some_and(|(pool, wave)| {
             self.work[*pool][wave[0].slot as usize].users.iter().all(is_reached)
         })
@@ -216,17 +217,17 @@ impl Lender {
         let work = &mut self.work[layer.pool];
         let mut ready: Vec<_> = wave.iter().map(|part| work[part.slot as usize].ready).collect();
         // A later point of the same timeline would not pass on that an upload is void.
-        let (scheduler, mut seen) = (&self.mover.scheduler, HashSet::new());
+        let (scheduler, mut seen) = (&self.transfers.scheduler, HashSet::new());
         ready.retain(|&it| {
             seen.insert(it) && (!scheduler.is_done(it) || scheduler.why_void(it).is_some())
         });
         let done = read(&placed, &[&ready[..], &self.inherited.writes].concat())?;
         for part in wave {
             let users = &mut work[part.slot as usize].users;
-            keep_last_unfinished(&self.mover, users);
+            keep_last_unfinished(&self.transfers, users);
             users.push(done);
         }
-        note(&self.mover, &mut self.reads, done);
+        note(&self.transfers, &mut self.reads, done);
         Ok(())
     }
 
@@ -237,7 +238,7 @@ impl Lender {
         let (uploads, work) = (self.pools.uploads(layer, wave), &mut self.work[layer.pool]);
         let users = wave.iter().flat_map(|part| &work[part.slot as usize].users);
         let mut after: Vec<_> = users.copied().collect();
-        keep_last_unfinished(&self.mover, &mut after);
+        keep_last_unfinished(&self.transfers, &mut after);
         after.extend(self.inherited.writes.iter().chain(&self.inherited.reads));
         let request = Request {
             owner: Some(self.pinned.clone() as _),
@@ -246,18 +247,18 @@ impl Lender {
             ..Request::new(Direction::Upload, &uploads, &after)
         };
         // SAFETY: the creator keeps the tensors valid and unchanged.
-        let ready = unsafe { self.mover.enqueue(&request) }?;
+        let ready = unsafe { self.transfers.enqueue(&request) }?;
         for part in wave {
             work[part.slot as usize] = SlotWork { ready, users: vec![ready] };
         }
-        note(&self.mover, &mut self.uploads, ready);
+        note(&self.transfers, &mut self.uploads, ready);
         contents.count_uploads(&uploads);
         Ok(())
     }
 
     /// Waits for the uploads that can finish without the host.
     pub fn wind_down(&self) {
-        self.mover.scheduler.wind_down(&self.uploads, &[]);
+        self.transfers.scheduler.wind_down(&self.uploads, &[]);
     }
 }
 
@@ -266,15 +267,15 @@ fn end_wave(contents: &mut Contents, pool: usize, wave: &[Part]) {
 }
 
 /// For the points of Sluice's own jobs.
-fn keep_last_unfinished(mover: &Mover, points: &mut Vec<Point>) {
+fn keep_last_unfinished(transfers: &Transfers, points: &mut Vec<Point>) {
     keep_last(points);
-    points.retain(|&point| !mover.scheduler.is_done(point));
+    points.retain(|&point| !transfers.scheduler.is_done(point));
 }
 
 /// Adds to a list of unfinished points, which is only pruned when it is full.
-fn note(mover: &Mover, points: &mut Vec<Point>, point: Point) {
+fn note(transfers: &Transfers, points: &mut Vec<Point>, point: Point) {
     if points.len() == points.capacity() {
-        points.retain(|&point| !mover.scheduler.is_done(point));
+        points.retain(|&point| !transfers.scheduler.is_done(point));
         points.reserve(points.len());
     }
     points.push(point);

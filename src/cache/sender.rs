@@ -13,7 +13,7 @@ use super::types::{ExpertTensor, Integers};
 use crate::error::Result;
 use crate::gpu::{Buffer, Gpu, Point};
 use crate::ram::Reuse;
-use crate::transfer::{Express, Mover, Ordering};
+use crate::transfer::{Ordering, Transfers, UrgentUploads};
 
 /// A larger batch uses so many experts that it says little about any of them.
 const MOST_TOKENS_THAT_CHOOSE: u32 = 8;
@@ -30,7 +30,7 @@ pub(super) struct Delivery<'a> {
 }
 
 pub(super) struct Sender {
-    pub express: Express,
+    pub urgent: UrgentUploads,
     gpu: Arc<Gpu>,
     pools: Arc<Pools>,
     /// For each pool and slot, the number of the last submission that copies into it.
@@ -45,21 +45,21 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn new(
-        mover: &Arc<Mover>,
+        transfers: &Arc<Transfers>,
         pools: &Arc<Pools>,
         has_failed_read: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let mut express = Express::new(mover, has_failed_read)?;
+        let mut urgent = UrgentUploads::new(transfers, has_failed_read)?;
         let is_pinned = |tensor: &ExpertTensor| {
-            let parts = mover.pinned_parts(tensor.weight.data, tensor.weight.size);
+            let parts = transfers.sources.pinned_parts(tensor.weight.data, tensor.weight.size);
             parts.iter().map(|(_, part)| part.end - part.start).sum::<u64>() == tensor.weight.size
         };
         if !pools.tensors.iter().all(is_pinned) {
-            express.prepare_staging()?;
+            urgent.prepare_staging()?;
         }
         Ok(Self {
-            express,
-            gpu: mover.scheduler.gpu.clone(),
+            urgent,
+            gpu: transfers.scheduler.gpu.clone(),
             pools: pools.clone(),
             written_at: pools.for_each_slot(0),
             guess_follows: 0,
@@ -70,8 +70,8 @@ impl Sender {
 
     /// Notes the copies that have arrived.
     pub fn retire(&mut self, contents: &mut Contents) -> Result<()> {
-        self.express.advance()?;
-        let finished = self.express.finished();
+        self.urgent.advance()?;
+        let finished = self.urgent.finished();
         while let Some((start, _)) = self.in_flight.pop_front_if(|it| it.1 <= finished) {
             contents.stats.waited += start.elapsed();
         }
@@ -80,7 +80,7 @@ impl Sender {
 
     /// The point at which there is next something to retire.
     pub fn oldest_copy(&self) -> Option<Point> {
-        self.express.next_arrival()
+        self.urgent.next_completion()
     }
 
     /// Writes the slot numbers and sends the parts. Where no copy is needed, the CPU signals.
@@ -95,7 +95,7 @@ impl Sender {
     ) -> Result<()> {
         let (pools, fetch) = (self.pools.clone(), &request.fetch);
         let layer = &pools.layers[fetch.layer];
-        self.express.reuse =
+        self.urgent.reuse =
             if fetch.tokens <= MOST_TOKENS_THAT_CHOOSE { Reuse::Chosen } else { Reuse::InTurn };
         let words = match &fetch.slots {
             _ if numbers.is_empty() => None,
@@ -139,7 +139,7 @@ impl Sender {
             }
         }
         self.queued_signal = request.ready;
-        self.in_flight.push_back((known_at, self.express.submitted()));
+        self.in_flight.push_back((known_at, self.urgent.submitted()));
         Ok(())
     }
 
@@ -152,8 +152,8 @@ impl Sender {
     ) -> Result<()> {
         let (uploads, follows) = (self.pools.uploads(layer, parts), self.last_write(layer, parts));
         contents.count_uploads(&uploads);
-        // SAFETY: the creator keeps the tensors valid, and the banks outlive the express path's work.
-        let done = unsafe { self.express.send_ahead(&uploads, follows) }?;
+        // SAFETY: the creator keeps the tensors valid, and the banks outlive the urgent path's work.
+        let done = unsafe { self.urgent.send_ahead(&uploads, follows) }?;
         self.guess_follows = follows;
         parts.iter().for_each(|part| self.written_at[layer.pool][part.slot as usize] = done);
         Ok(())
@@ -161,7 +161,7 @@ impl Sender {
 
     /// Whether the CPU may signal: no guess is on its way into the slots, and no signal is in the queue.
     fn has_arrived(&self, layer: &Layer, slots: &[u32]) -> Result<bool> {
-        let (written_at, finished) = (&self.written_at[layer.pool], self.express.finished());
+        let (written_at, finished) = (&self.written_at[layer.pool], self.urgent.finished());
         let are_filled = slots.iter().all(|&it| written_at[it as usize] <= finished);
         Ok(are_filled && self.gpu.is_reached(self.queued_signal)?)
     }
@@ -187,10 +187,10 @@ impl Sender {
     ) -> Result<()> {
         let uploads = self.pools.uploads(layer, parts);
         contents.count_uploads(&uploads);
-        // SAFETY: the creator keeps the tensors valid, and the banks outlive the express path's work.
-        unsafe { self.express.send(&uploads, words, ordering, at_stake) }?;
+        // SAFETY: the creator keeps the tensors valid, and the banks outlive the urgent path's work.
+        unsafe { self.urgent.send(&uploads, words, ordering, at_stake) }?;
         for part in parts {
-            self.written_at[layer.pool][part.slot as usize] = self.express.submitted();
+            self.written_at[layer.pool][part.slot as usize] = self.urgent.submitted();
         }
         Ok(())
     }
@@ -198,7 +198,7 @@ impl Sender {
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        _ = self.express.drain();
+        _ = self.urgent.drain();
         // The signals of one submission come in any order, and the CPU may signal that timeline next.
         if self.queued_signal.value() > 0 {
             _ = self.gpu.wait_for_all(&[self.queued_signal], Duration::from_secs(1));

@@ -15,7 +15,7 @@ use super::types::{ExpertFetch, ExpertsConfig, Fetched, Integers};
 use crate::error::{Error, Result, ensure, error};
 use crate::gpu::{Point, QueueId};
 use crate::order::{Bypass, Scheduler};
-use crate::transfer::{Mover, Spinner};
+use crate::transfer::{Spinner, Transfers};
 use crate::{os, panics};
 
 /// How often a sleeping thread looks for a failure, the end of a pause, or its own end.
@@ -50,15 +50,15 @@ enum Next {
 
 impl Server {
     pub fn start(
-        mover: &Arc<Mover>,
+        transfers: &Arc<Transfers>,
         pools: &Arc<Pools>,
         contents: &Arc<Mutex<Contents>>,
         config: &ExpertsConfig,
     ) -> Result<Arc<Self>> {
         let (scheduler, has_failed_read) =
-            (&mover.scheduler, contents.lock().has_failed_read.clone());
-        let fetcher = Fetcher::new(mover, pools, config, has_failed_read)?;
-        let queue = fetcher.sender.express.queue().id;
+            (&transfers.scheduler, contents.lock().has_failed_read.clone());
+        let fetcher = Fetcher::new(transfers, pools, config, has_failed_read)?;
+        let queue = fetcher.sender.urgent.queue().id;
         pools
             .banks
             .iter()
@@ -208,7 +208,7 @@ impl Server {
         } else if !is_closing && fetcher.guesser.send_piece(&mut contents, &mut fetcher.sender)? {
             return Ok(Next::Step);
         }
-        if fetcher.sender.express.is_staging() {
+        if fetcher.sender.urgent.is_staging() {
             std::thread::yield_now();
             return Ok(Next::Step);
         }
@@ -284,8 +284,8 @@ impl Bypass for Server {
         let Some(mut fetcher) = fetcher else { return false };
         // A guess that is left in staging would be submitted during the pause.
         let last = fetcher.as_mut().map(|Fetcher { sender, .. }| {
-            sender.express.finish_staging().unwrap_or_else(|cause| self.scheduler.fail(cause));
-            sender.express.last_points()
+            sender.urgent.finish_staging().unwrap_or_else(|cause| self.scheduler.fail(cause));
+            sender.urgent.last_points()
         });
         drop(fetcher);
         let left =

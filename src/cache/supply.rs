@@ -12,7 +12,7 @@ use super::types::{ExpertStats, ExpertTensor, ExpertsConfig};
 use super::whole::WholeLayers;
 use crate::error::Result;
 use crate::gpu::{Buffer, Placement};
-use crate::transfer::Mover;
+use crate::transfer::Transfers;
 
 /// The slots in which a layer's experts can be.
 pub(crate) struct Slots {
@@ -32,19 +32,19 @@ impl Supply {
     /// # Safety
     /// See [`crate::Device::create_experts`].
     pub unsafe fn new(
-        mover: &Arc<Mover>,
+        transfers: &Arc<Transfers>,
         tensors: &[ExpertTensor],
         config: &ExpertsConfig,
     ) -> Result<Self> {
-        mover.scheduler.check_usable()?;
-        let gpu = &mover.scheduler.gpu;
+        transfers.scheduler.check_usable()?;
+        let gpu = &transfers.scheduler.gpu;
         let mut allocate = |size| Buffer::allocate(gpu, size, Placement::DeviceExact);
         let pools = Arc::new(Pools::new(gpu, tensors, config, Banks::OneForAll, &mut allocate)?);
         // SAFETY: the caller's contract.
         unsafe {
-            match WholeLayers::new(mover, &pools) {
+            match WholeLayers::new(transfers, &pools) {
                 Some(whole) => Ok(Self::Whole(whole)),
-                None => Turns::new(Experts::in_pools(mover, pools, config)?).map(Self::Fetched),
+                None => Turns::new(Experts::in_pools(transfers, pools, config)?).map(Self::Fetched),
             }
         }
     }

@@ -41,7 +41,7 @@ pub(crate) struct Turns {
 
 impl Turns {
     pub(super) fn new(experts: Experts) -> Result<Self> {
-        let gpu = &experts.mover.scheduler.gpu;
+        let gpu = &experts.transfers.scheduler.gpu;
         let size = NUMBERS_BYTES.min(gpu.limits.max_allocation);
         let unread =
             || Buffer::allocate(gpu, size, Placement::Device).map(|it| (it, Point::REACHED));

@@ -9,12 +9,12 @@ use crate::error::Result;
 use crate::gpu::{Buffer, Point};
 use crate::order::After;
 use crate::ram::KeptInRam;
-use crate::transfer::{Direction, Mover, Request};
+use crate::transfer::{Direction, Transfers, Request};
 
 pub(crate) struct WholeLayers {
     pub(super) pools: Arc<Pools>,
     pub(super) stats: ExpertStats,
-    mover: Arc<Mover>,
+    transfers: Arc<Transfers>,
     first_slots: Vec<u32>,
     /// For each layer that has been sent, when it is there.
     ready: Vec<Option<Point>>,
@@ -28,22 +28,22 @@ impl WholeLayers {
     ///
     /// # Safety
     /// See [`crate::Device::create_experts`].
-    pub(super) unsafe fn new(mover: &Arc<Mover>, pools: &Arc<Pools>) -> Option<Self> {
+    pub(super) unsafe fn new(transfers: &Arc<Transfers>, pools: &Arc<Pools>) -> Option<Self> {
         let mut taken = vec![0; pools.banks.len()];
         let take = |layer: &Layer| {
             taken[layer.pool] += layer.experts;
             (taken[layer.pool] <= pools.slots_for(layer)).then(|| taken[layer.pool] - layer.experts)
         };
         let first_slots = pools.layers.iter().map(take).collect::<Option<_>>()?;
-        let (mut files, mut pinned) = (KeptInRam::new(&mover.ram, false), Vec::new());
+        let (mut files, mut pinned) = (KeptInRam::new(&transfers.sources.ram, false), Vec::new());
         for weight in pools.tensors.iter().map(|tensor| tensor.weight) {
             files.open_files(weight.data, weight.size);
-            pinned.extend(mover.pinned_parts(weight.data, weight.size).into_iter().map(|it| it.0));
+            pinned.extend(transfers.sources.pinned_parts(weight.data, weight.size).into_iter().map(|it| it.0));
         }
         Some(Self {
             pools: pools.clone(),
             stats: ExpertStats { gpu_bytes: pools.gpu_bytes(), ..ExpertStats::default() },
-            mover: mover.clone(),
+            transfers: transfers.clone(),
             first_slots,
             ready: vec![None; pools.layers.len()],
             pinned: Arc::new(pinned),
@@ -58,7 +58,7 @@ impl WholeLayers {
     /// Sends the layer, unless it has been sent and no read has failed. Gives when it is there.
     pub fn send(&mut self, index: usize) -> Result<Point> {
         let (layer, earlier) = (&self.pools.layers[index], self.ready[index]);
-        if let Some(ready) = earlier.filter(|&it| self.mover.scheduler.why_void(it).is_none()) {
+        if let Some(ready) = earlier.filter(|&it| self.transfers.scheduler.why_void(it).is_none()) {
             return Ok(ready);
         }
         let part = |(slot, expert)| Part { expert, slot, bytes: 0..layer.expert_size };
@@ -70,7 +70,7 @@ impl WholeLayers {
             ..Request::new(Direction::Upload, &uploads, earlier.as_slice())
         };
         // SAFETY: the creator keeps the tensors valid and unchanged.
-        let ready = unsafe { self.mover.enqueue(&request) }?;
+        let ready = unsafe { self.transfers.enqueue(&request) }?;
         self.ready[index] = Some(ready);
         self.stats.misses += u64::from(layer.experts);
         self.stats.copies += uploads.len() as u64;
@@ -81,9 +81,9 @@ impl WholeLayers {
 
 impl Drop for WholeLayers {
     fn drop(&mut self) {
-        if self.mover.scheduler.gpu.process.is_current() {
+        if self.transfers.scheduler.gpu.process.is_current() {
             let uploads: Vec<_> = self.ready.iter().flatten().copied().collect();
-            self.mover.scheduler.wind_down(&uploads, &[]);
+            self.transfers.scheduler.wind_down(&uploads, &[]);
         }
     }
 }

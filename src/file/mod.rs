@@ -1,9 +1,9 @@
 //! Weights that are read from their files.
 
-mod arrival;
+mod pending_read;
 mod readers;
 mod source;
 
-pub(crate) use arrival::Arrival;
+pub(crate) use pending_read::PendingRead;
 pub(crate) use readers::{Access, Read, Readers, Urgency};
 pub use source::WeightFile;

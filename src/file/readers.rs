@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use memmap2::MmapMut;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Arrival, WeightFile};
+use super::{PendingRead, WeightFile};
 use crate::error::{Result, error};
 use crate::os::{self, DIRECT_ALIGNMENT};
 use crate::panics;
@@ -62,7 +62,7 @@ pub(crate) struct Readers {
 #[derive(Default)]
 struct State {
     /// Both are by urgency.
-    waiting: [VecDeque<(Read, Arc<Arrival>)>; 3],
+    waiting: [VecDeque<(Read, Arc<PendingRead>)>; 3],
     running: [usize; 3],
     /// Background reads take cores from the host, so they get few.
     most_in_background: usize,
@@ -135,13 +135,13 @@ impl Readers {
     ///
     /// # Safety
     /// The read must not be empty. Its destination must be valid, and otherwise unused, until it ends.
-    pub unsafe fn start(self: &Arc<Self>, read: &Read, urgency: Urgency) -> Arc<Arrival> {
-        let arrival = Arrival::of_pieces(read.pieces().count());
+    pub unsafe fn start(self: &Arc<Self>, read: &Read, urgency: Urgency) -> Arc<PendingRead> {
+        let pending_read = PendingRead::of_pieces(read.pieces().count());
         let mut state = self.state.lock();
         if state.threads.is_empty() {
             state.most_in_background = (os::usable_cpus() / 4).clamp(2, 4);
         }
-        state.waiting[urgency as usize].extend(read.pieces().map(|it| (it, arrival.clone())));
+        state.waiting[urgency as usize].extend(read.pieces().map(|it| (it, pending_read.clone())));
         let busy = state.startable().iter().chain(&state.running).sum::<usize>();
         let mut refusal = error!(InvalidState, "the device has been destroyed");
         while !state.is_closed && state.threads.len() < busy.min(MOST_THREADS) {
@@ -156,10 +156,10 @@ impl Readers {
         }
         if state.threads.is_empty() {
             let refused = std::mem::take(&mut state.waiting[urgency as usize]);
-            refused.iter().for_each(|_| arrival.end_piece(Err(refusal.clone())));
+            refused.iter().for_each(|_| pending_read.end_piece(Err(refusal.clone())));
         }
         read.pieces().for_each(|_| _ = self.has_reads.notify_one());
-        arrival
+        pending_read
     }
 
     fn work(&self) {
@@ -172,13 +172,13 @@ impl Readers {
                 self.has_reads.wait(&mut state);
                 continue;
             };
-            let (read, arrival) = state.waiting[urgency].pop_front().expect("one can start");
+            let (read, pending_read) = state.waiting[urgency].pop_front().expect("one can start");
             state.running[urgency] += 1;
             MutexGuard::unlocked(&mut state, || {
                 // SAFETY: the contract of `start`.
                 let outcome = panics::catch(|| unsafe { read.run(&mut aligned) }).flatten();
                 drop(read);
-                _ = panics::catch(move || arrival.end_piece(outcome));
+                _ = panics::catch(move || pending_read.end_piece(outcome));
             });
             state.running[urgency] -= 1;
             if urgency != Urgency::Background as usize {

@@ -64,6 +64,11 @@ impl AdapterInfo {
         let local = |t: &&MemoryTypeInfo| t.flags.contains(vk::MemoryPropertyFlags::DEVICE_LOCAL);
         self.memory_types.iter().filter(local).map(|t| t.heap_size).max().unwrap_or(0)
     }
+
+    /// The highest Vulkan version that may be used on it through this instance.
+    pub(super) fn version_on(&self, instance: &Instance) -> u32 {
+        self.api_version.min(instance.api_version)
+    }
 }
 
 /// Every physical device on this machine, in the loader's order.

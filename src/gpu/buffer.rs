@@ -8,7 +8,7 @@ use ash::vk;
 use super::Gpu;
 use super::create_info::elements;
 use super::feature_chain::find_struct;
-use super::memory::{Made, Placement, USAGE};
+use super::memory::{Placement, RawBuffer, USAGE};
 use super::sharing::{Handover, Sharing};
 use crate::error::{Result, ensure};
 use crate::os::Pages;
@@ -23,7 +23,7 @@ pub struct Buffer(Arc<Shared>);
 
 struct Shared {
     gpu: Arc<Gpu>,
-    made: Made,
+    bound: RawBuffer,
     size: u64,
     capacity: u64,
     usage: vk::BufferUsageFlags,
@@ -81,11 +81,11 @@ impl Buffer {
             if placement.address().is_some() { gpu.limits.import_alignment } else { PADDING };
         let capacity = size.max(1).next_multiple_of(padding);
         // SAFETY: the device is open, and the rest is the caller's contract.
-        let made = unsafe { gpu.make_buffer(capacity, placement) }?;
+        let bound = unsafe { gpu.make_buffer(capacity, placement) }?;
         let (gpu, usage, sharing) = (gpu.clone(), USAGE, Sharing::All);
         Ok(Self(Arc::new(Shared {
             gpu,
-            made,
+            bound,
             size,
             capacity,
             usage,
@@ -130,10 +130,11 @@ impl Buffer {
         let usage = newer.map_or(info.usage, |newer| {
             vk::BufferUsageFlags::from_raw(newer.usage.as_raw() as u32)
         });
-        let (gpu, made, size) = (gpu.clone(), Made { raw, mapped, memory_type: None }, info.size);
+        let (gpu, bound, size) =
+            (gpu.clone(), RawBuffer { raw, mapped, memory_type: None }, info.size);
         Ok(Self(Arc::new(Shared {
             gpu,
-            made,
+            bound,
             size,
             capacity: size,
             usage,
@@ -237,7 +238,7 @@ impl Buffer {
 
     /// The Vulkan handle, valid while this buffer and its device live.
     pub fn raw(&self) -> vk::Buffer {
-        self.0.made.raw
+        self.0.bound.raw
     }
 
     /// The size of the `VkBuffer`, which may be a little more than was asked for.
@@ -247,7 +248,7 @@ impl Buffer {
 
     /// The address at which the CPU can write the buffer, if it can.
     pub(crate) fn mapped(&self) -> Option<usize> {
-        self.0.made.mapped
+        self.0.bound.mapped
     }
 
     /// Whether reading through the mapping is fast.
@@ -257,7 +258,7 @@ impl Buffer {
 
     /// Its index in the adapter's memory types, unless the buffer is the host's.
     pub fn memory_type(&self) -> Option<u32> {
-        self.0.made.memory_type
+        self.0.bound.memory_type
     }
 
     fn memory_flags(&self) -> vk::MemoryPropertyFlags {
@@ -310,7 +311,7 @@ impl Drop for Shared {
             && let Ok(_open) = self.gpu.open()
         {
             // SAFETY: Sluice's work holds a reference while it runs, and the host has ended its own.
-            unsafe { self.gpu.memory.destroy(&self.gpu.device, self.made.raw) };
+            unsafe { self.gpu.memory.destroy(&self.gpu.device, self.bound.raw) };
         }
     }
 }

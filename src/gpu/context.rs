@@ -7,46 +7,20 @@ use ash::vk;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::adapter::{AdapterInfo, AdapterKind};
+use super::allocations::Allocations;
 use super::create_info::CreatedQueues;
+use super::device_functions::clock_reader;
 use super::features::{Features, MatrixShapes};
-use super::float_controls::FloatControls;
-use super::instance::{Instance, in_turn};
-use super::kernel::Kernels;
-use super::memory::Memory;
+use super::instance::{Instance, one_at_a_time};
+use super::kernel::{Kernel, KernelSource, Kernels};
+use super::limits::{Limits, query_limits};
+use super::options::GpuOptions;
 use super::queue::{Queue, QueueLock, QueueLocks};
 use super::queue_choice::{QueueId, TransferQueue};
-use super::quirks::Quirks;
-use super::timeline::Timelines;
+use super::semaphores::Semaphores;
 use crate::error::{Result, ensure, error};
 use crate::log::Log;
 use crate::os::Process;
-
-/// What a host may ask for or switch off, and where messages go.
-pub(crate) struct GpuOptions {
-    pub transfer_queue: Option<TransferQueue>,
-    pub unified_memory: bool,
-    pub cooperative_matrices: bool,
-    pub host_import: bool,
-    pub log: Log,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub max_allocation: u64,
-    /// The most of given pages that one allocation may take: a multiple of `import_alignment`.
-    pub max_import: u64,
-    pub max_storage_range: u64,
-    pub storage_alignment: u64,
-    /// Of pages that are imported or mapped over.
-    pub import_alignment: u64,
-    pub max_workgroups: u32,
-    pub max_workgroup_size: u32,
-    pub max_shared_memory: u32,
-    /// Nanoseconds for each tick of a timestamp.
-    pub timestamp_period: f64,
-    pub float_controls: FloatControls,
-    pub quirks: Quirks,
-}
 
 /// A device's Vulkan objects, valid while it lives. They are not the host's to destroy.
 #[derive(Clone, Copy, Debug)]
@@ -77,12 +51,13 @@ pub(crate) struct Gpu {
     pub families: Vec<u32>,
     pub log: Log,
     pub process: Process,
-    pub(super) memory: Memory,
+    pub(super) memory: Allocations,
     pub(super) kernels: Kernels,
-    pub(super) timelines: Timelines,
+    pub semaphores: Semaphores,
     pub(super) query_pools: Mutex<Vec<vk::QueryPool>>,
     pub(super) read_clock: Option<vk::PFN_vkGetCalibratedTimestampsKHR>,
-    /// `None` once closed. Handles outlive that, so they reach Vulkan only under this lock.
+    /// `None` once the device is closed. Buffers and other handles may outlive that, so they call
+    /// Vulkan only while they hold this lock, through [`Gpu::open`].
     instance: RwLock<Option<Instance>>,
 }
 
@@ -120,14 +95,14 @@ impl Gpu {
             created,
             queue_lock,
         } = parts;
-        let limits = limits(&instance, physical, &features, instance.version_of(&adapter));
+        let limits = query_limits(&instance, physical, &features, adapter.version_on(&instance));
         let mut features = features;
         features.host_import &= !limits.quirks.imports_slow_submissions;
         let unified = options.unified_memory
             && matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Cpu);
         let reserve = limits.quirks.host_reserve;
         let memory =
-            Memory::new(&instance, physical, &device, &adapter, &features, unified, reserve);
+            Allocations::new(&instance, physical, &device, &adapter, &features, unified, reserve);
         let families: BTreeSet<_> = created.ids.iter().map(|id| id.family).collect();
         let locks = QueueLocks::new(queue_lock, limits.quirks.needs_serial_submissions);
         let queue = |(kind, id): (_, QueueId)| {
@@ -147,9 +122,9 @@ impl Gpu {
             limits,
             memory,
             kernels: Kernels::default(),
-            timelines: Timelines::new(device.handle()),
+            semaphores: Semaphores::new(device.handle()),
             query_pools: Mutex::default(),
-            read_clock: super::functions::clock_reader(&instance, &device, &features),
+            read_clock: clock_reader(&instance, &device, &features),
             log: options.log,
             process: Process::current(),
             instance: RwLock::new(Some(instance)),
@@ -176,6 +151,27 @@ impl Gpu {
         })
     }
 
+    /// The compiled pipeline for a shader. The first call for each compiles it.
+    pub fn kernel(&self, source: &KernelSource) -> Result<Kernel> {
+        let _open = self.open()?;
+        // SAFETY: the device is open.
+        unsafe { self.kernels.get(&self.device, self.limits.float_controls, source) }
+    }
+
+    /// Returns once the driver has let go of the semaphores of all earlier submissions to `queue`.
+    ///
+    /// Lavapipe 22.3 still uses a submission's wait semaphores after it has signalled the end, and
+    /// crashes if they are destroyed. It is done with them once it has taken the next submission.
+    pub fn wait_for_driver(&self, queue: &Queue) -> Result<()> {
+        if self.adapter.kind != AdapterKind::Cpu || queue.is_locked_by_host() {
+            return Ok(());
+        }
+        let _open = self.open()?;
+        // SAFETY: the device is open.
+        unsafe { queue.wait_for_empty_submission(&self.device) }
+    }
+
+    /// Fails once the device is closed. While the guard lives, it stays open.
     pub fn open(&self) -> Result<Open<'_>> {
         self.process.check()?;
         // Recursive, because dropping a buffer takes the lock again.
@@ -197,12 +193,12 @@ impl Gpu {
         unsafe {
             self.memory.destroy_all(&self.device);
             self.kernels.destroy_all(&self.device);
-            self.timelines.destroy_all(&self.device);
+            self.semaphores.destroy_all(&self.device);
             for pool in self.query_pools.lock().drain(..) {
                 self.device.destroy_query_pool(pool, None);
             }
             if instance.owned {
-                in_turn(|| self.device.destroy_device(None));
+                one_at_a_time(|| self.device.destroy_device(None));
             }
         }
         drop(instance);
@@ -213,54 +209,5 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         // SAFETY: work in flight and Sluice's threads each hold a reference, so there are none.
         unsafe { self.close() };
-    }
-}
-
-fn limits(
-    instance: &Instance,
-    physical: vk::PhysicalDevice,
-    features: &Features,
-    version: u32,
-) -> Limits {
-    let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
-    let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
-    let mut v13 = vk::PhysicalDeviceVulkan13Properties::default().max_buffer_size(u64::MAX);
-    let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
-    let mut placing = vk::PhysicalDeviceMapMemoryPlacedPropertiesEXT::default();
-    let mut chain =
-        vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
-    if version >= vk::API_VERSION_1_3 {
-        chain = chain.push_next(&mut v13);
-    }
-    if features.host_import {
-        chain = chain.push_next(&mut import);
-    }
-    if features.placed_mappings {
-        chain = chain.push_next(&mut placing);
-    }
-    // SAFETY: `physical` came from this instance, and knows every struct in the chain.
-    unsafe { instance.raw.get_physical_device_properties2(physical, &mut chain) };
-    let vk::PhysicalDeviceProperties { limits: core, vendor_id, .. } = chain.properties;
-    // Rounded down, so that a driver's padding cannot push a buffer over the limit.
-    let max_allocation = v11.max_memory_allocation_size.min(v13.max_buffer_size) & !0xffff;
-    let import_alignment = (import.min_imported_host_pointer_alignment)
-        .max(placing.min_placed_memory_map_alignment)
-        .max(4096);
-    Limits {
-        max_allocation,
-        // ANV allows 4 GiB, but keeps the size of an import in 32 bits.
-        max_import: max_allocation.min(0xffff_0000) / import_alignment * import_alignment,
-        max_storage_range: core.max_storage_buffer_range.into(),
-        storage_alignment: core.min_storage_buffer_offset_alignment.max(16),
-        import_alignment,
-        max_workgroups: core.max_compute_work_group_count[0]
-            .min(core.max_compute_work_group_count[1]),
-        max_workgroup_size: core
-            .max_compute_work_group_invocations
-            .min(core.max_compute_work_group_size[0]),
-        max_shared_memory: core.max_compute_shared_memory_size,
-        timestamp_period: core.timestamp_period.into(),
-        float_controls: FloatControls::offered(&v12),
-        quirks: Quirks::of(vendor_id, &v11, &v12, &v13),
     }
 }

@@ -7,6 +7,7 @@ use ash::{ext, khr, vk};
 use super::During;
 use super::feature_chain::{self as chain, FeatureChain, Flag};
 use super::instance::Instance;
+use super::options::GpuOptions;
 use crate::error::Result;
 
 // VK_KHR_shader_bfloat16 is newer than ash's headers.
@@ -119,7 +120,7 @@ impl Features {
     }
 
     /// Without what the host has switched off.
-    pub fn limited_to(mut self, options: &super::GpuOptions) -> Self {
+    pub fn limited_to(mut self, options: &GpuOptions) -> Self {
         self.host_import &= options.host_import;
         self.placed_mappings &= options.host_import;
         self.matrices &= options.cooperative_matrices;

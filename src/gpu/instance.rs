@@ -6,7 +6,7 @@ use ash::vk;
 use parking_lot::Mutex;
 
 use super::first_user::claim_vulkan;
-use super::{AdapterInfo, During, functions};
+use super::{During, functions};
 use crate::error::{Result, ensure, error};
 use crate::os;
 
@@ -17,7 +17,7 @@ pub(crate) struct Instance {
     pub entry: ash::Entry,
     pub raw: ash::Instance,
     /// The highest Vulkan version that may be used through this instance.
-    api_version: u32,
+    pub api_version: u32,
     /// Whether Sluice made it, and the device on it, and so destroys both.
     pub owned: bool,
 }
@@ -39,7 +39,7 @@ impl Instance {
             vk::ApplicationInfo::default().engine_name(c"Sluice").api_version(api_version);
         let info = vk::InstanceCreateInfo::default().application_info(&application);
         // SAFETY: `info` and what it points to outlive the call.
-        let raw = match in_turn(|| unsafe { entry.create_instance(&info, None) }) {
+        let raw = match one_at_a_time(|| unsafe { entry.create_instance(&info, None) }) {
             Err(
                 vk::Result::ERROR_INCOMPATIBLE_DRIVER | vk::Result::ERROR_INITIALIZATION_FAILED,
             ) => {
@@ -89,15 +89,10 @@ impl Instance {
         Ok(Self { entry, raw, api_version, owned: false })
     }
 
-    /// The highest Vulkan version that may be used on the adapter.
-    pub fn version_of(&self, adapter: &AdapterInfo) -> u32 {
-        adapter.api_version.min(self.api_version)
-    }
-
     pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
         // SAFETY: the instance is alive.
         let enumerate = || unsafe { self.raw.enumerate_physical_devices() };
-        let devices = match if self.owned { in_turn(enumerate) } else { enumerate() } {
+        let devices = match if self.owned { one_at_a_time(enumerate) } else { enumerate() } {
             // The loader's answer when drivers are installed for hardware that is absent.
             Err(vk::Result::ERROR_INITIALIZATION_FAILED) => Vec::new(),
             other => other.during("vkEnumeratePhysicalDevices")?,
@@ -111,16 +106,16 @@ impl Drop for Instance {
     fn drop(&mut self) {
         if self.owned {
             // SAFETY: a device's owner destroys it before it drops the instance.
-            in_turn(|| unsafe { self.raw.destroy_instance(None) });
+            one_at_a_time(|| unsafe { self.raw.destroy_instance(None) });
         }
     }
 }
 
-/// For the calls that make or destroy an instance or a device. NVIDIA's driver does not survive
-/// two of them at once, nor being unloaded and loaded some thirty times.
-pub(super) fn in_turn<T>(call: impl FnOnce() -> T) -> T {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock();
+/// Wraps each call that makes or destroys an instance or a device. It runs them one at a time and
+/// keeps the driver loaded: NVIDIA's survives neither two at once nor some thirty reloads.
+pub(super) fn one_at_a_time<T>(call: impl FnOnce() -> T) -> T {
+    static LOCK: Mutex<()> = Mutex::new(());
+    let _guard = LOCK.lock();
     os::keeping_libraries(call)
 }
 

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use ash::vk;
 use parking_lot::Mutex;
 
-use super::{During, Gpu};
+use super::During;
+use super::float_controls::FloatControls;
 use crate::error::Result;
 
 /// Every kernel has this many storage buffers, and push constants within Vulkan's least limit.
@@ -51,18 +52,22 @@ impl Kernels {
             device.destroy_descriptor_set_layout(compiled.set_layout, None);
         }
     }
-}
 
-impl Gpu {
-    pub fn kernel(&self, source: &KernelSource) -> Result<Kernel> {
-        let _open = self.open()?;
-        let mut compiled = self.kernels.0.lock();
-        compiled.make_layouts(&self.device)?;
+    /// # Safety
+    /// The device must be open.
+    pub unsafe fn get(
+        &self,
+        device: &ash::Device,
+        floats: FloatControls,
+        source: &KernelSource,
+    ) -> Result<Kernel> {
+        let mut compiled = self.0.lock();
+        compiled.make_layouts(device)?;
         let key = (source.name, source.constants.clone());
         let pipeline = match compiled.pipelines.get(&key) {
             Some(&pipeline) => pipeline,
             None => {
-                let pipeline = compile(self, compiled.layout, source)?;
+                let pipeline = compile(device, floats, compiled.layout, source)?;
                 *compiled.pipelines.entry(key).or_insert(pipeline)
             }
         };
@@ -102,11 +107,15 @@ impl Compiled {
     }
 }
 
-fn compile(gpu: &Gpu, layout: vk::PipelineLayout, source: &KernelSource) -> Result<vk::Pipeline> {
-    let device = &gpu.device;
+fn compile(
+    device: &ash::Device,
+    floats: FloatControls,
+    layout: vk::PipelineLayout,
+    source: &KernelSource,
+) -> Result<vk::Pipeline> {
     let mut code: Vec<u32> =
         source.spirv.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
-    gpu.limits.float_controls.request_in(&mut code);
+    floats.request_in(&mut code);
     let module_info = vk::ShaderModuleCreateInfo::default().code(&code);
     // SAFETY: the code is one of our shaders, chosen for features that the device has enabled.
     let module = unsafe { device.create_shader_module(&module_info, None) }

@@ -1,23 +1,17 @@
-//! Makes buffers with their memory, and keeps the list that lets a device free them all.
+//! Creates a `VkBuffer`, chooses its memory type, and allocates, binds and maps its memory.
 
-use std::collections::HashMap;
 use std::ffi::c_void;
 
-use ash::{ext, khr, vk};
-use gpu_allocator::vulkan::{self as pooled, Allocator, AllocatorCreateDesc};
-use gpu_allocator::{AllocationError, AllocationSizes, AllocatorDebugSettings, MemoryLocation};
-use parking_lot::Mutex;
+use ash::vk;
+use gpu_allocator::{AllocationError, MemoryLocation, vulkan as pooled};
 
-use super::budget::Budget;
-use super::features::Features;
-use super::instance::Instance;
-use super::{AdapterInfo, AdapterKind, During, Gpu, memory_choice};
+use super::allocations::{Allocation, Backing, POOL_BLOCK};
+use super::{AdapterKind, During, Gpu, memory_choice};
 use crate::error::{Result, ensure, error};
 use crate::os::Pages;
 
 /// Smaller buffers share blocks, since drivers limit the number of allocations.
 const LARGEST_POOLED: u64 = 4 << 20;
-const POOL_BLOCK: u64 = 16 << 20;
 pub(super) const USAGE: vk::BufferUsageFlags = vk::BufferUsageFlags::from_raw(
     vk::BufferUsageFlags::TRANSFER_SRC.as_raw()
         | vk::BufferUsageFlags::TRANSFER_DST.as_raw()
@@ -50,108 +44,13 @@ impl Placement {
     }
 }
 
-enum Backing {
-    Own(vk::DeviceMemory),
-    Pooled(pooled::Allocation),
-}
-
-/// A buffer's memory, and what it adds to a heap's total.
-struct Allocation {
-    backing: Backing,
-    heap: u32,
-    size: u64,
-    has_placed_mapping: bool,
-}
-
-/// A buffer as it was made.
-pub(super) struct Made {
+/// A `VkBuffer` that has its memory.
+pub(super) struct RawBuffer {
     pub raw: vk::Buffer,
     /// The address at which the CPU reaches it, where that is worth using.
     pub mapped: Option<usize>,
     /// `None` for a buffer of the host's.
     pub memory_type: Option<u32>,
-}
-
-pub(super) struct Memory {
-    /// Whether device buffers are mapped, so that the CPU can fill them in place.
-    unified: bool,
-    import: Option<ext::external_memory_host::Device>,
-    placing: Option<khr::map_memory2::Device>,
-    pool: Mutex<Option<Allocator>>,
-    live: Mutex<HashMap<vk::Buffer, Option<Allocation>>>,
-    budget: Budget,
-}
-
-impl Memory {
-    pub fn new(
-        instance: &Instance,
-        physical: vk::PhysicalDevice,
-        device: &ash::Device,
-        adapter: &AdapterInfo,
-        features: &Features,
-        unified: bool,
-        host_reserve: u64,
-    ) -> Self {
-        let types = &adapter.memory_types;
-        let mappable = |index: u32| memory_choice::is_mappable(&types[index as usize]);
-        let mut debug_settings = AllocatorDebugSettings::default();
-        debug_settings.log_leaks_on_shutdown = false;
-        let pool = Allocator::new(&AllocatorCreateDesc {
-            instance: instance.raw.clone(),
-            device: device.clone(),
-            physical_device: physical,
-            debug_settings,
-            buffer_device_address: features.device_address,
-            allocation_sizes: AllocationSizes::new(POOL_BLOCK, POOL_BLOCK),
-        });
-        let import = || ext::external_memory_host::Device::new(&instance.raw, device);
-        let placing = || khr::map_memory2::Device::new(&instance.raw, device);
-        Self {
-            unified: unified && memory_choice::for_device(types, !0, true).is_some_and(mappable),
-            import: features.host_import.then(import),
-            placing: features.placed_mappings.then(placing),
-            // Without the pool every buffer has an allocation of its own.
-            pool: Mutex::new(pool.ok()),
-            live: Mutex::default(),
-            budget: Budget::new(instance, physical, adapter.kind, host_reserve),
-        }
-    }
-
-    /// # Safety
-    /// Nothing may use the buffer any more.
-    pub unsafe fn destroy(&self, device: &ash::Device, buffer: vk::Buffer) {
-        let Some(allocation) = self.live.lock().remove(&buffer) else { return };
-        // SAFETY: the caller's contract, and the entry just removed made us the only owner.
-        unsafe { device.destroy_buffer(buffer, None) };
-        let Some(Allocation { backing, heap, size, has_placed_mapping }) = allocation else {
-            return;
-        };
-        match backing {
-            // SAFETY: its one buffer is gone.
-            Backing::Own(memory) => unsafe {
-                if let Some(placing) = self.placing.as_ref().filter(|_| has_placed_mapping) {
-                    // The addresses stay taken, since they belong to pages that are unmapped later.
-                    let keep = vk::MemoryUnmapFlagsKHR::RESERVE_EXT;
-                    let info = vk::MemoryUnmapInfoKHR::default().memory(memory).flags(keep);
-                    _ = (placing.fp().unmap_memory2_khr)(device.handle(), &info);
-                }
-                device.free_memory(memory, None);
-            },
-            Backing::Pooled(part) => _ = self.pool.lock().as_mut().map(|pool| pool.free(part)),
-        }
-        self.budget.remove(heap, size);
-    }
-
-    /// # Safety
-    /// Nothing may use any buffer any more.
-    pub unsafe fn destroy_all(&self, device: &ash::Device) {
-        let buffers: Vec<_> = self.live.lock().keys().copied().collect();
-        for buffer in buffers {
-            // SAFETY: the caller's contract.
-            unsafe { self.destroy(device, buffer) };
-        }
-        self.pool.lock().take();
-    }
 }
 
 impl Gpu {
@@ -188,7 +87,7 @@ impl Gpu {
 
     /// # Safety
     /// The device must be open. A placement's pages must be aligned for import and outlive the buffer.
-    pub(super) unsafe fn make_buffer(&self, size: u64, placement: Placement) -> Result<Made> {
+    pub(super) unsafe fn make_buffer(&self, size: u64, placement: Placement) -> Result<RawBuffer> {
         let mut usage = USAGE;
         if self.features.device_address {
             usage |= vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS;
@@ -207,13 +106,19 @@ impl Gpu {
         self.memory.live.lock().insert(raw, None);
         // SAFETY: the buffer is new, and the rest is the caller's contract.
         unsafe {
-            self.back(raw, size, placement).inspect_err(|_| self.memory.destroy(&self.device, raw))
+            self.allocate_and_bind(raw, size, placement)
+                .inspect_err(|_| self.memory.destroy(&self.device, raw))
         }
     }
 
     /// # Safety
     /// As for `make_buffer`; `raw` must have no memory yet.
-    unsafe fn back(&self, raw: vk::Buffer, size: u64, placement: Placement) -> Result<Made> {
+    unsafe fn allocate_and_bind(
+        &self,
+        raw: vk::Buffer,
+        size: u64,
+        placement: Placement,
+    ) -> Result<RawBuffer> {
         // SAFETY: the buffer is alive.
         let mut needs = unsafe { self.device.get_buffer_memory_requirements(raw) };
         let index = self.memory_type(needs.memory_type_bits, placement)?;
@@ -265,7 +170,7 @@ impl Gpu {
                 unsafe { self.device.map_memory(memory, 0, vk::WHOLE_SIZE, Default::default()) };
             mapped = Some(at.during("vkMapMemory")? as usize);
         }
-        Ok(Made { raw, mapped, memory_type: Some(index) })
+        Ok(RawBuffer { raw, mapped, memory_type: Some(index) })
     }
 
     /// # Safety

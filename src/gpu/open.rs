@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use ash::vk;
 
+use super::During;
 use super::adapter::{self, AdapterInfo};
-use super::context::{Gpu, GpuOptions, Parts};
-use super::create_info::{self, Requirements};
+use super::context::{Gpu, Parts};
+use super::create_info;
+use super::device_functions::check_device;
 use super::feature_chain;
 use super::features::Features;
-use super::instance::{Instance, in_turn};
+use super::instance::{Instance, one_at_a_time};
+use super::options::GpuOptions;
 use super::queue::QueueLock;
 use super::queue_choice::{self, QueueId};
-use super::{During, functions};
+use super::requirements::Requirements;
 use crate::error::{Result, ensure, error};
 
 /// The host's instance, and the physical device and queue that it computes on.
@@ -60,7 +63,7 @@ impl HostAdapter {
         let ((instance, adapter), taken) =
             unsafe { (self.describe()?, create_info::queues_of(draft)) };
         let mut features =
-            Features::supported(&instance, self.physical_device, instance.version_of(&adapter))?
+            Features::supported(&instance, self.physical_device, adapter.version_on(&instance))?
                 .limited_to(options);
         features.device_address = false;
         let families = taken.within_reach(&adapter.queue_families);
@@ -108,7 +111,7 @@ impl Gpu {
         let all = instance.physical_devices()?;
         let adapter = adapter::choose(&adapter::describe_all(&instance, &all), wanted)?.clone();
         let physical = all[adapter.index];
-        let features = Features::supported(&instance, physical, instance.version_of(&adapter))?
+        let features = Features::supported(&instance, physical, adapter.version_on(&instance))?
             .limited_to(&options);
         let compute = queue_choice::compute_queue(&adapter.queue_families)
             .ok_or_else(|| error!(NoDevice, "{} has no compute queue", adapter.name))?;
@@ -123,14 +126,14 @@ impl Gpu {
             let wanted =
                 Requirements::new(&vk::DeviceCreateInfo::default(), &features, compute, transfers);
             let device =
-                in_turn(|| instance.raw.create_device(physical, wanted.create_info(), None))
+                one_at_a_time(|| instance.raw.create_device(physical, wanted.create_info(), None))
                     .during("vkCreateDevice")?;
             (device, create_info::queues_of(wanted.create_info()))
         };
         // SAFETY: the device is new, and on failure nothing else has seen it.
         unsafe {
-            functions::check_device(&instance, device.handle(), &features)
-                .inspect_err(|_| in_turn(|| device.destroy_device(None)))
+            check_device(&instance, device.handle(), &features)
+                .inspect_err(|_| one_at_a_time(|| device.destroy_device(None)))
         }?;
         let queues =
             queue_choice::transfer_candidates(&adapter.queue_families, compute, &created.ids);
@@ -183,8 +186,8 @@ impl Gpu {
         // SAFETY: the caller's contract, and the functions are checked before ash loads them.
         let (features, device) = unsafe {
             let features =
-                Features::enabled_by(info, instance.version_of(&adapter)).limited_to(&options);
-            functions::check_device(&instance, host.device, &features)?;
+                Features::enabled_by(info, adapter.version_on(&instance)).limited_to(&options);
+            check_device(&instance, host.device, &features)?;
             (features, ash::Device::load(instance.raw.fp_v1_0(), host.device))
         };
         let queues = queue_choice::transfer_candidates(

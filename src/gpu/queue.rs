@@ -8,11 +8,12 @@ use ash::vk;
 use parking_lot::{Condvar, Mutex};
 
 use super::queue_choice::QueueId;
-use super::{AdapterKind, During, Gpu, Point};
+use super::{During, Point};
 use crate::error::{Result, ensure};
 
-/// The host's work on a shared queue may be waiting for something that follows the device's end.
-const LONGEST_OUTWAIT: Duration = Duration::from_secs(2);
+/// Without a limit, closing a device could hang: the host's work on a shared queue may be waiting
+/// for something that the host only does afterwards.
+const EMPTY_SUBMISSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Keeps two threads from using one queue at once. Sluice holds it only for a `vkQueueSubmit`.
 pub trait QueueLock: Send + Sync {
@@ -22,7 +23,7 @@ pub trait QueueLock: Send + Sync {
     fn unlock(&self, queue: QueueId);
 }
 
-/// For a device whose host has no lock.
+/// The lock that is used where the host gives none.
 #[derive(Default)]
 struct OwnQueueLock {
     /// Whether a thread that holds one queue keeps other threads out of all.
@@ -47,7 +48,7 @@ impl QueueLock for OwnQueueLock {
     }
 }
 
-/// What each submission to a device takes, in the order of these fields.
+/// The locks that each submission takes, in the order of these fields.
 #[derive(Clone)]
 pub(super) struct QueueLocks {
     queue: Arc<dyn QueueLock>,
@@ -68,7 +69,8 @@ pub(crate) struct Queue {
     pub id: QueueId,
     raw: vk::Queue,
     locks: QueueLocks,
-    /// The host's thread that holds the lock through Sluice, so that misuse is an error and no hang.
+    /// The host's thread that has called `lock_for_host`. Knowing it turns a second lock, or another
+    /// thread's unlock, into an error instead of a hang.
     holder: Arc<Mutex<Option<ThreadId>>>,
 }
 
@@ -139,16 +141,14 @@ impl Queue {
         unsafe { self.submit_locked(device, &batches, vk::Fence::null()) }
     }
 
-    /// Returns once the driver has let go of the semaphores of all earlier submissions.
-    ///
-    /// Lavapipe 22.3 uses those that a submission waited for after it has signalled the end, and
-    /// crashes if they are gone. Its thread has done so by the time it takes the next submission.
-    pub fn outwait_driver(&self, gpu: &Gpu) -> Result<()> {
-        if gpu.adapter.kind != AdapterKind::Cpu || self.holder.lock().is_some() {
-            return Ok(());
-        }
-        let (_open, device) = (gpu.open()?, &gpu.device);
-        let patience = LONGEST_OUTWAIT.as_nanos() as u64;
+    pub(super) fn is_locked_by_host(&self) -> bool {
+        self.holder.lock().is_some()
+    }
+
+    /// # Safety
+    /// The device must be open.
+    pub(super) unsafe fn wait_for_empty_submission(&self, device: &ash::Device) -> Result<()> {
+        let patience = EMPTY_SUBMISSION_TIMEOUT.as_nanos() as u64;
         // SAFETY: the device is open, and the fence is only destroyed while no queue has it.
         unsafe {
             let fence = device.create_fence(&Default::default(), None).during("vkCreateFence")?;

@@ -1,104 +1,11 @@
-//! Timeline semaphores, and the points on them.
+//! Makes, reads, signals and waits for timeline semaphores from the CPU.
 
-use std::collections::BTreeSet;
-use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ash::vk::{self, Handle};
-use parking_lot::Mutex;
+use ash::vk;
 
-use super::{During, Gpu};
+use super::{During, Gpu, Point};
 use crate::error::{Result, ensure};
-
-/// A timeline semaphore and a value: the one thing that orders work.
-///
-/// The default is [`Point::REACHED`].
-#[derive(Clone, Copy, Debug, Default, Eq)]
-pub struct Point {
-    semaphore: u64,
-    pub(crate) value: u64,
-    /// The number of the device that gave it out, or zero. It is never reused, unlike a handle, so a
-    /// point that outlives its device is refused.
-    maker: u64,
-}
-
-impl PartialEq for Point {
-    fn eq(&self, other: &Self) -> bool {
-        (self.semaphore, self.value) == (other.semaphore, other.value)
-    }
-}
-
-impl Hash for Point {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.semaphore, self.value).hash(state);
-    }
-}
-
-impl Point {
-    /// The point that is already reached: no wait.
-    pub const REACHED: Self = Self { semaphore: 0, value: 0, maker: 0 };
-
-    /// A point on one of the host's own timelines.
-    ///
-    /// # Safety
-    /// `semaphore` must be null, or a timeline semaphore of the device that the point is given to.
-    /// It must live until the work that is ordered after the point is done.
-    pub unsafe fn from_raw(semaphore: vk::Semaphore, value: u64) -> Self {
-        Self { semaphore: semaphore.as_raw(), value, maker: 0 }
-    }
-
-    /// The semaphore, to wait on in the host's own submissions.
-    pub fn raw(self) -> vk::Semaphore {
-        vk::Semaphore::from_raw(self.semaphore)
-    }
-
-    /// The value to wait for.
-    pub fn value(self) -> u64 {
-        self.value
-    }
-
-    pub(crate) fn next(self) -> Self {
-        Self { value: self.value + 1, ..self }
-    }
-}
-
-/// A point implies the earlier ones on its timeline, so calls that pile up leave a short list.
-pub(crate) fn keep_last(points: &mut Vec<Point>) {
-    points.sort_unstable_by_key(|point| (point.semaphore, std::cmp::Reverse(point.value)));
-    points.dedup_by_key(|point| point.semaphore);
-}
-
-/// Every timeline that Sluice has made in this process, as (semaphore, device).
-static EVERY_TIMELINE: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
-
-/// A device's timelines. They live as long as it does, so that an old point stays valid.
-pub(super) struct Timelines {
-    device: u64,
-    number: u64,
-    made: Mutex<Vec<vk::Semaphore>>,
-}
-
-impl Timelines {
-    pub fn new(device: vk::Device) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self {
-            device: device.as_raw(),
-            number: NEXT.fetch_add(1, Ordering::Relaxed),
-            made: Mutex::default(),
-        }
-    }
-
-    /// # Safety
-    /// Nothing may use the semaphores any more.
-    pub unsafe fn destroy_all(&self, device: &ash::Device) {
-        for semaphore in self.made.lock().drain(..) {
-            EVERY_TIMELINE.lock().remove(&(semaphore.as_raw(), self.device));
-            // SAFETY: the caller's contract.
-            unsafe { device.destroy_semaphore(semaphore, None) };
-        }
-    }
-}
 
 impl Gpu {
     /// A new timeline, as its point of value zero.
@@ -110,26 +17,11 @@ impl Gpu {
         // SAFETY: the device is open and has timeline semaphores enabled.
         let raw =
             unsafe { self.device.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
-        self.timelines.made.lock().push(raw);
-        EVERY_TIMELINE.lock().insert((raw.as_raw(), self.timelines.device));
-        Ok(Point { semaphore: raw.as_raw(), value: 0, maker: self.timelines.number })
+        Ok(self.semaphores.add(raw))
     }
 
-    pub fn is_tagged_as_anothers(&self, point: Point) -> bool {
-        ![0, self.timelines.number].contains(&point.maker)
-    }
-
-    /// Whether Sluice made the point's timeline on a different `VkDevice`.
-    pub fn is_from_another_device(&self, point: Point) -> bool {
-        if self.is_tagged_as_anothers(point) {
-            return true;
-        }
-        let every = EVERY_TIMELINE.lock();
-        !every.contains(&(point.semaphore, self.timelines.device))
-            && every.range((point.semaphore, 0)..=(point.semaphore, u64::MAX)).next().is_some()
-    }
-
-    /// Fails on a lost GPU, also where the driver only pushes its counters to their limit.
+    /// The current value of the point's semaphore. It fails on a lost GPU, which some drivers only
+    /// show by setting every semaphore to `u64::MAX`.
     pub fn counter(&self, point: Point) -> Result<u64> {
         let _open = self.open()?;
         let read = |semaphore| {
@@ -140,7 +32,7 @@ impl Gpu {
         let value = read(point.raw())?;
         if value == u64::MAX {
             // A host may take a timeline of its own that far, but Sluice never does.
-            for &own in self.timelines.made.lock().iter() {
+            for &own in self.semaphores.made.lock().iter() {
                 ensure!(read(own)? != u64::MAX, DeviceFailed, "the GPU was lost");
             }
         }

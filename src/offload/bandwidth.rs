@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use super::operand::bind;
 use crate::error::Result;
 use crate::gpu::{Buffer, Gpu, GpuWork, Kernel, KernelSource, Placement, Point, Recorder};
-use crate::order::{Commands, LaneId, Need, Position, Priority, Scheduler, Ticket, Work};
+use crate::order::{
+    Commands, JobGuard, Position, Priority, QueueIndex, Scheduler, StartWhen, Work,
+};
 
 const WORKGROUP: u32 = 128;
 const WORKGROUPS_IN_A_ROW: u32 = 1024;
@@ -16,7 +18,7 @@ const COPIES: u32 = 8;
 #[derive(Clone)]
 struct ShaderCopy {
     gpu: Arc<Gpu>,
-    lane: LaneId,
+    queue: QueueIndex,
     kernel: Kernel,
     buffers: [Buffer; 2],
 }
@@ -31,10 +33,14 @@ pub(crate) fn memory_bandwidth(scheduler: &Arc<Scheduler>, size: u64) -> Result<
     let source =
         KernelSource { name: "copy", spirv, constants: vec![WORKGROUP], subgroup_size: None };
     let allocate = || Buffer::allocate(&gpu, size, Placement::DeviceExact);
-    let lane = scheduler.compute_lane();
-    let copy =
-        ShaderCopy { lane, kernel: gpu.kernel(&source)?, buffers: [allocate()?, allocate()?], gpu };
-    let send = |after, _| scheduler.enqueue(&[after], Need::Submitted, Box::new(copy.clone()));
+    let queue = scheduler.compute_queue();
+    let copy = ShaderCopy {
+        queue,
+        kernel: gpu.kernel(&source)?,
+        buffers: [allocate()?, allocate()?],
+        gpu,
+    };
+    let send = |after, _| scheduler.enqueue(&[after], StartWhen::Submitted, Box::new(copy.clone()));
     let mut fastest = Duration::MAX;
     for _ in 0..3 {
         let start = Instant::now();
@@ -45,8 +51,8 @@ pub(crate) fn memory_bandwidth(scheduler: &Arc<Scheduler>, size: u64) -> Result<
 }
 
 impl Work for ShaderCopy {
-    fn start(self: Box<Self>, ticket: Ticket) {
-        ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
+    fn start(self: Box<Self>, guard: JobGuard) {
+        guard.expecting(1, true).submit(self.queue, Priority::Now, self);
     }
 }
 

@@ -10,7 +10,7 @@ use super::preparation::Preparation;
 use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{AdapterKind, Buffer, Gpu, GpuWork, Handover, Kernel, Placement, Point, Recorder};
-use crate::order::{Commands, LaneId, Need, Position, Scheduler, Ticket, Work};
+use crate::order::{Commands, JobGuard, Position, QueueIndex, Scheduler, StartWhen, Work};
 
 /// A few tokens by a large matrix: under half a millisecond on a large GPU.
 const MOST_PRODUCTS_IF_BRIEF: u64 = 1 << 29;
@@ -18,7 +18,7 @@ const MOST_PRODUCTS_IF_BRIEF: u64 = 1 << 29;
 const LONGEST_ROW_ON_LAVAPIPE: u64 = 1 << 17;
 
 pub(super) struct Dispatches {
-    lane: LaneId,
+    queue: QueueIndex,
     kernel: Kernel,
     preparation: Option<Preparation>,
     repair: Option<Kernel>,
@@ -110,11 +110,11 @@ impl Dispatches {
             rows: row_tiles * tile_rows,
             tokens: most_prepared.min(token_tiles * tile_tokens),
         };
-        let (lane, kernel) = (scheduler.compute_lane(), scheduler.gpu.kernel(&choice.source)?);
+        let (queue, kernel) = (scheduler.compute_queue(), scheduler.gpu.kernel(&choice.source)?);
         let repair = repair.map(|source| scheduler.gpu.kernel(&source)).transpose()?;
         let (list, buffers) = Default::default();
         Ok(Self {
-            lane,
+            queue,
             kernel,
             preparation,
             repair,
@@ -145,7 +145,9 @@ impl Dispatches {
         let enqueue_from = |start, after: &[Point]| {
             let range = start..matmul.end_of_submission(start);
             let (end, work) = (range.end, Box::new(Submission { matmul: matmul.clone(), range }));
-            scheduler.enqueue(after, Need::QueuedOn(matmul.lane), work).map(|done| (end, done))
+            scheduler
+                .enqueue(after, StartWhen::QueuedOn(matmul.queue), work)
+                .map(|done| (end, done))
         };
         let (mut next, mut done) = enqueue_from(0, after)?;
         let mut jobs = vec![done];
@@ -204,7 +206,7 @@ impl Dispatches {
             ];
             let workgroups = [dispatch.token_tiles, rows.div_ceil(self.choice.tile_rows)];
             if let Some(preparation) = preparation {
-                // SAFETY: this is the compute lane, and the dispatch is within the bounds.
+                // SAFETY: this is the compute queue, and the dispatch is within the bounds.
                 unsafe { preparation.record(recorder, x.0, &shape, tokens) }?;
             }
             // The kernel does not read a binding that it has no buffer for.
@@ -226,8 +228,8 @@ impl Dispatches {
 }
 
 impl Work for Submission {
-    fn start(self: Box<Self>, ticket: Ticket) {
-        ticket.queue(self.matmul.lane, self);
+    fn start(self: Box<Self>, guard: JobGuard) {
+        guard.submit_whole(self.matmul.queue, self);
     }
 }
 

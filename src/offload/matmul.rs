@@ -11,7 +11,7 @@ use super::operand::{Operand, byte_size};
 use super::scratch::Scratch;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Handover, Point};
-use crate::order::{Draft, Scheduler, end_of};
+use crate::order::{Scheduler, Transaction, end_of};
 use crate::stream::Stream;
 
 /// Where a matmul finds W.
@@ -78,7 +78,7 @@ impl Checked<'_> {
     fn run_streamed(&self, stream: &Stream, index: usize, after: Point) -> Result<Point> {
         let (&Matmul { weight_type, rows, columns, .. }, row_bytes) = (self.op, self.row_bytes);
         ensure!(
-            Arc::ptr_eq(&stream.mover().scheduler, self.scheduler),
+            Arc::ptr_eq(&stream.transfers().scheduler, self.scheduler),
             InvalidArgument,
             "the stream belongs to another device"
         );
@@ -96,8 +96,9 @@ impl Checked<'_> {
             "weight {index} was given another row size than this matmul's {row_bytes} bytes"
         );
         let _turn = stream.matmul_turn.lock();
-        let mut draft = (pieces.len() > 1).then(|| Draft::new(self.scheduler)).transpose()?;
-        let gate = draft.as_ref().map_or(Point::REACHED, |draft| draft.gate);
+        let mut transaction =
+            (pieces.len() > 1).then(|| Transaction::new(self.scheduler)).transpose()?;
+        let gate = transaction.as_ref().map_or(Point::REACHED, |transaction| transaction.gate);
         let (mut done, mut first_row) = (after, 0);
         for (entry, size) in pieces {
             let end_row = first_row + size.checked_div(row_bytes).unwrap_or(rows);
@@ -113,9 +114,9 @@ impl Checked<'_> {
             _ = stream.release_entry(entry, ran.as_deref().map_or(Point::REACHED, end_of));
             let jobs = ran?;
             (done, first_row) = (end_of(&jobs), end_row);
-            draft.iter_mut().for_each(|draft| draft.add(&jobs));
+            transaction.iter_mut().for_each(|transaction| transaction.add(&jobs));
         }
-        draft.into_iter().for_each(Draft::commit);
+        transaction.into_iter().for_each(Transaction::commit);
         Ok(done)
     }
 

@@ -1,4 +1,4 @@
-//! Threads that submit to a queue by themselves, past the graph and the lanes.
+//! Threads that submit to a queue by themselves, without the graph and the queue threads.
 //!
 //! Their points are given out before the work behind them is known, and a host may already be waiting
 //! for one on the compute queue. To the graph they are like the host's own points.
@@ -59,7 +59,8 @@ impl Bypasses {
         self.unsubmitted.fetch_sub(1, Ordering::SeqCst);
     }
 
-    /// Whether an urgent copy may come at any moment, which nothing in its queue may then hold up.
+    /// Whether a bypass may submit an urgent copy at any moment. Nothing that could block may then
+    /// go into the transfer queue.
     pub(super) fn expect_copies(&self) -> bool {
         self.unsubmitted.load(Ordering::SeqCst) > 0
     }

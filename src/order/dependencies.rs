@@ -3,28 +3,27 @@
 //! A timeline only rises, so a job that shares one with an unrelated job cannot finish before it.
 //! That is harmless if whatever holds up the earlier job holds up the later one too.
 
-use super::graph::JobId;
+use super::job::{JobId, Priority, QueueIndex};
 use super::watches::{TimelineId, Watch};
-use super::{LaneId, Priority};
 
-/// A job with more outside conditions than this passes on only its own name, which keeps the cost
-/// of a long chain linear.
+/// A job inherits the conditions of those that it follows. From one that has more than this, it
+/// inherits the single condition that this job has ended, which keeps the cost of a long chain linear.
 const MOST_INHERITED: usize = 8;
 
 /// Where a job's own work runs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Venue {
-    pub lane: Option<LaneId>,
+pub(super) struct Executor {
+    pub queue: Option<QueueIndex>,
     pub priority: Priority,
 }
 
-/// What holds a job up within the device. Jobs of different classes never wait for each other
-/// by chance, so an upload does not wait for a stranger's matmul, nor an urgent one for a prefetch.
+/// What can hold a job up within the device. Only jobs of one class share a timeline, so an upload
+/// never waits for an unrelated matmul, nor an urgent upload for a prefetch.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Class {
     /// `None` for a job that only signals.
-    pub venue: Option<Venue>,
-    /// What it or a job before it runs on: the lowest bit for the CPU alone, then one for each lane.
+    pub executor: Option<Executor>,
+    /// What it or a job before it runs on: the lowest bit for the CPU alone, then one for each queue.
     runs_on: u32,
     /// Whether it or a job before it is a prefetch.
     has_prefetch: bool,
@@ -33,7 +32,7 @@ pub(super) struct Class {
 /// Something outside the device that a job waits for, perhaps for good.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Source {
-    /// All that this job waits for.
+    /// The end of this job, which stands for all that it waits for.
     Job(JobId),
     Timeline(TimelineId),
 }
@@ -51,22 +50,22 @@ pub(super) struct Dependencies {
 impl Dependencies {
     /// For a job with these watches, which follows the `earlier` jobs.
     pub fn new<'a>(
-        venue: Option<Venue>,
+        executor: Option<Executor>,
         watches: &[Watch],
         earlier: impl Iterator<Item = (JobId, &'a Self)>,
         is_unmet: impl Fn(Condition) -> bool,
     ) -> Self {
         let mut class = Class {
-            venue,
-            runs_on: venue.map_or(0, |venue| venue.lane.map_or(1, |lane| 2 << lane)),
-            has_prefetch: venue.is_some_and(|venue| venue.priority == Priority::Prefetch),
+            executor,
+            runs_on: executor.map_or(0, |executor| executor.queue.map_or(1, |queue| 2 << queue)),
+            has_prefetch: executor.is_some_and(|executor| executor.priority == Priority::Prefetch),
         };
         let mut conditions: Vec<_> =
             watches.iter().map(|watch| (Source::Timeline(watch.timeline), watch.value)).collect();
         for (job, inherited) in earlier {
             class.runs_on |= inherited.class.runs_on;
             class.has_prefetch |= inherited.class.has_prefetch;
-            if inherited.is_inherited_by_name() {
+            if inherited.is_inherited_as_one() {
                 conditions.push((Source::Job(job), 0));
             } else {
                 conditions.extend(inherited.conditions.iter().filter(|&&it| is_unmet(it)));
@@ -77,7 +76,7 @@ impl Dependencies {
         Self { class, conditions }
     }
 
-    pub fn is_inherited_by_name(&self) -> bool {
+    pub fn is_inherited_as_one(&self) -> bool {
         self.conditions.len() > MOST_INHERITED
     }
 

@@ -2,39 +2,21 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
-use super::dependencies::{Condition, Dependencies, Source, Venue};
+use super::dependencies::{Condition, Dependencies, Executor, Source};
+use super::job::{JobId, QueueIndex, Work};
 use super::timelines::{Taken, Timelines};
 use super::watches::{Owner, TimelineId, Watch, Watches};
-use super::{LaneId, Priority, Ticket};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, Point};
 
-/// A job's place among all jobs ever added.
-pub(super) type JobId = u64;
-
-/// What a job does once it may.
-pub(crate) trait Work: Send {
-    /// Queues the work and returns. The job is done when the last copy of `ticket` is dropped.
-    fn start(self: Box<Self>, ticket: Ticket);
-
-    /// The lane that it submits to, if it has one and its [`Need`] does not name that.
-    fn lane(&self) -> Option<LaneId> {
-        None
-    }
-
-    fn priority(&self) -> Priority {
-        Priority::Now
-    }
-}
-
 /// How far Sluice's own points must have come before a job starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum StartWhen {
     /// The job touches memory only from the GPU, behind a semaphore wait.
     Submitted,
-    /// The same, for a job of one urgent batch on this lane, which says when it has queued that.
-    /// Another such job need only be ahead of it in the lane, so that the two can go together.
-    QueuedOn(LaneId),
+    /// The same, for a job that is one urgent batch on this queue. If it follows another such job,
+    /// that need only be waiting for the queue already, so that the two can share a submission.
+    QueuedOn(QueueIndex),
     /// The job touches memory from the CPU.
     Reached,
 }
@@ -57,10 +39,11 @@ pub(super) enum Task {
 }
 
 impl Task {
-    fn venue(&self, need: Need) -> Option<Venue> {
+    fn executor(&self, start_when: StartWhen) -> Option<Executor> {
         let Self::Run(work) = self else { return None };
-        let lane = if let Need::QueuedOn(lane) = need { Some(lane) } else { work.lane() };
-        Some(Venue { lane, priority: work.priority() })
+        let queue =
+            if let StartWhen::QueuedOn(queue) = start_when { Some(queue) } else { work.queue() };
+        Some(Executor { queue, priority: work.priority() })
     }
 }
 
@@ -68,26 +51,27 @@ impl Task {
 enum Phase {
     Blocked,
     Running,
-    /// Its one batch is in this lane, which will submit it before any that follows.
-    Queued(LaneId),
-    /// The signal is in this lane's queue.
-    Submitted(LaneId),
+    /// Its one batch waits for this queue, and will be submitted before any that is added later.
+    Queued(QueueIndex),
+    /// Its signal has been submitted to this queue.
+    Submitted(QueueIndex),
 }
 
 struct Job {
     task: Task,
-    need: Need,
+    start_when: StartWhen,
     reason: After,
     phase: Phase,
+    /// How many points and watches it still waits for.
     blockers: usize,
     done: Point,
     /// The job's `after` points that are Sluice's own.
     after: Vec<Point>,
     /// Its other `after` points.
     watches: Vec<Watch>,
-    /// Those of them that are on this device. A bypass may make its own void.
+    /// Those of them that are the host's or a bypass's. They are kept since a bypass's may become void.
     hosts: Vec<Point>,
-    /// The point of an unrelated job that comes before it on its timeline.
+    /// The point of an unrelated job that comes before it on its timeline, where the two share one.
     behind: Option<Point>,
     dependencies: Dependencies,
     unblock_when_queued: Vec<JobId>,
@@ -107,8 +91,8 @@ pub(super) struct Start {
     pub job: JobId,
     pub done: Point,
     pub task: Task,
-    /// Its points that are submitted, or ahead of it in its lane, and not yet known to be reached.
-    pub waits: Vec<(Point, LaneId)>,
+    /// The points that it must wait for on the GPU, each with the queue that signals it.
+    pub waits: Vec<(Point, QueueIndex)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,12 +109,12 @@ pub(super) struct Graph {
     jobs: HashMap<JobId, Job>,
     by_point: HashMap<Point, JobId>,
     /// The points that were unfinished when the device failed.
-    spoiled: HashSet<Point>,
+    failed_points: HashSet<Point>,
     /// The points whose work has failed, while the device goes on.
     void: HashMap<Point, Error>,
     unblocked: VecDeque<JobId>,
     pub watches: Watches,
-    /// Watches that the watcher is to end, though their points are not reached.
+    /// The watches of cancelled jobs. The watcher ends them without waiting for their points.
     abandoned: Vec<Watch>,
     added: u64,
     started: usize,
@@ -140,7 +124,8 @@ pub(super) struct Graph {
     held: Vec<JobId>,
     /// How often a job has been held back.
     pub holds: u64,
-    /// Work that will never run. Dropping it may reach another device, so that is done unlocked.
+    /// Work that will never run. Dropping it may lock another device, so the scheduler does that
+    /// after it has unlocked this graph.
     pub discarded: Vec<Task>,
     pub failure: Option<Error>,
     pub closing: bool,
@@ -170,13 +155,14 @@ impl Graph {
         }
     }
 
-    /// Why the point's work cannot be trusted. A failure of the device spares Sluice's points that
-    /// were done before it.
-    pub fn verdict(&self, point: Point) -> Result<()> {
+    /// An error if the point's work cannot be trusted. When the device has failed, only those of
+    /// Sluice's points that were done before that are still good.
+    pub fn outcome(&self, point: Point) -> Result<()> {
         self.check_results(&[point])?;
         match &self.failure {
             Some(failure)
-                if self.spoiled.contains(&point) || self.timelines.owns(point) == Ok(false) =>
+                if self.failed_points.contains(&point)
+                    || self.timelines.owns(point) == Ok(false) =>
             {
                 Err(failure.clone())
             }
@@ -202,7 +188,7 @@ impl Graph {
         &mut self,
         gpu: &Gpu,
         task: Task,
-        need: Need,
+        start_when: StartWhen,
         (reason, own): (After, Vec<Point>),
         (owner, others): (Owner, &[Point]),
     ) -> Result<Point> {
@@ -213,7 +199,8 @@ impl Graph {
         let is_unmet = |condition| is_unmet(&self.watches, &self.jobs, condition);
         let earlier = own.iter().filter_map(|&point| self.unfinished(point));
         let earlier = earlier.map(|(id, job)| (id, &job.dependencies));
-        let dependencies = Dependencies::new(task.venue(need), &watches, earlier, is_unmet);
+        let dependencies =
+            Dependencies::new(task.executor(start_when), &watches, earlier, is_unmet);
         let results = if reason == After::Results { &own[..] } else { &[] };
         let taken = self
             .check_results(results)
@@ -226,8 +213,8 @@ impl Graph {
                 return Err(cause);
             }
         };
-        let blockers = self.block_on(id, &own, need)
-            + self.block_on(id, behind.as_slice(), Need::Submitted)
+        let blockers = self.block_on(id, &own, start_when)
+            + self.block_on(id, behind.as_slice(), StartWhen::Submitted)
             + watches.len();
         if blockers == 0 {
             self.unblocked.push_back(id);
@@ -235,7 +222,7 @@ impl Graph {
         self.by_point.insert(done, id);
         let job = Job {
             task,
-            need,
+            start_when,
             reason,
             phase: Phase::Blocked,
             blockers,
@@ -253,7 +240,7 @@ impl Graph {
         Ok(done)
     }
 
-    /// Lets the job that stands for another device's point, or for a draft, signal `gate`.
+    /// Lets a gate signal its point. See `Scheduler::add_gate`.
     pub fn open_gate(&mut self, gate: Point) {
         let watches = self.unfinished(gate).map(|(_, job)| job.watches.clone());
         self.end_watches(watches.unwrap_or_default());
@@ -284,17 +271,17 @@ impl Graph {
         self.started > 0
     }
 
-    /// Has each of `points` that is short of `need` unblock the job later. Gives their number.
-    fn block_on(&mut self, id: JobId, points: &[Point], need: Need) -> usize {
+    /// Blocks the job on each of `points` that has not come as far as `start_when` asks. Gives their number.
+    fn block_on(&mut self, id: JobId, points: &[Point], start_when: StartWhen) -> usize {
         let mut blockers = 0;
         for &point in points {
             let Some((earlier, _)) = self.unfinished(point) else { continue };
             let earlier = self.job(earlier);
-            match (need, earlier.phase) {
-                (Need::Reached, _) => earlier.unblock_when_reached.push(id),
+            match (start_when, earlier.phase) {
+                (StartWhen::Reached, _) => earlier.unblock_when_reached.push(id),
                 (_, Phase::Submitted(_)) => continue,
-                (Need::QueuedOn(lane), Phase::Queued(other)) if lane == other => continue,
-                (Need::QueuedOn(_), _) if need == earlier.need => {
+                (StartWhen::QueuedOn(queue), Phase::Queued(other)) if queue == other => continue,
+                (StartWhen::QueuedOn(_), _) if start_when == earlier.start_when => {
                     earlier.unblock_when_queued.push(id)
                 }
                 _ => earlier.unblock_when_submitted.push(id),
@@ -314,20 +301,20 @@ impl Graph {
         }
     }
 
-    /// The lane may have submitted the job already.
-    pub fn mark_queued(&mut self, id: JobId, lane: LaneId) {
+    /// By the time of this call, the job may have been submitted too.
+    pub fn mark_queued(&mut self, id: JobId, queue: QueueIndex) {
         let job = self.job(id);
         if job.phase == Phase::Running {
-            job.phase = Phase::Queued(lane);
+            job.phase = Phase::Queued(queue);
         }
         let waiting = std::mem::take(&mut job.unblock_when_queued);
         self.unblock(waiting);
     }
 
-    pub fn mark_submitted(&mut self, id: JobId, lane: LaneId) {
-        self.mark_queued(id, lane);
+    pub fn mark_submitted(&mut self, id: JobId, queue: QueueIndex) {
+        self.mark_queued(id, queue);
         let job = self.job(id);
-        job.phase = Phase::Submitted(lane);
+        job.phase = Phase::Submitted(queue);
         let waiting = std::mem::take(&mut job.unblock_when_submitted);
         self.unblock(waiting);
     }
@@ -346,7 +333,7 @@ impl Graph {
         let job = self.jobs.remove(&id).expect("a job finishes once");
         self.by_point.remove(&job.done);
         self.timelines.give_back(job.done);
-        if job.dependencies.is_inherited_by_name() {
+        if job.dependencies.is_inherited_as_one() {
             self.note_progress(Source::Job(id));
         }
         self.unblock(job.unblock_when_queued);
@@ -390,7 +377,7 @@ impl Graph {
             }
             // `done` implies `after`, also for work that was given up.
             let earlier: Vec<_> = self.job(id).earlier().collect();
-            let blockers = self.block_on(id, &earlier, Need::Reached);
+            let blockers = self.block_on(id, &earlier, StartWhen::Reached);
             self.job(id).blockers = blockers;
             if blockers == 0 {
                 if let Err(cause) = signal(done) {
@@ -415,17 +402,17 @@ impl Graph {
         self.failure.is_some() || self.closing
     }
 
-    fn gpu_waits(&self, job: &Job) -> Vec<(Point, LaneId)> {
-        let lane = job.dependencies.class.venue.and_then(|venue| venue.lane);
-        // One queue signals in the order of submission, so there the job need not wait its turn.
+    fn gpu_waits(&self, job: &Job) -> Vec<(Point, QueueIndex)> {
+        let queue = job.dependencies.class.executor.and_then(|executor| executor.queue);
+        // A queue signals in the order of submission, so the unrelated job needs no wait on the same one.
         let behind = job.behind.and_then(|point| self.pending_on_gpu(point));
         let after = job.after.iter().filter_map(|&point| self.pending_on_gpu(point));
-        after.chain(behind.filter(|&(_, other)| Some(other) != lane)).collect()
+        after.chain(behind.filter(|&(_, other)| Some(other) != queue)).collect()
     }
 
-    fn pending_on_gpu(&self, point: Point) -> Option<(Point, LaneId)> {
+    fn pending_on_gpu(&self, point: Point) -> Option<(Point, QueueIndex)> {
         match self.unfinished(point)?.1.phase {
-            Phase::Queued(lane) | Phase::Submitted(lane) => Some((point, lane)),
+            Phase::Queued(queue) | Phase::Submitted(queue) => Some((point, queue)),
             _ => None,
         }
     }
@@ -434,7 +421,7 @@ impl Graph {
     pub fn fail(&mut self, cause: Error) {
         if self.failure.is_none() {
             self.failure = Some(Error::device_failed(cause));
-            self.spoiled = self.by_point.keys().copied().collect();
+            self.failed_points = self.by_point.keys().copied().collect();
         }
     }
 
@@ -476,7 +463,8 @@ impl Graph {
 
     /// Ends the watches on the host's timelines that these values meet, and says whether there were any.
     ///
-    /// For the watcher alone: a job's end frees the host to destroy a semaphore that it waits on.
+    /// Only the watcher may call it. Once a job has ended, the host may destroy the semaphore that it
+    /// followed, so the watcher must not be waiting for that semaphore just then.
     pub fn release_watches(&mut self, counters: &[(TimelineId, u64)]) -> bool {
         let mut over = std::mem::take(&mut self.abandoned);
         if self.is_halted() {

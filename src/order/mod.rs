@@ -1,28 +1,33 @@
 //! Orders work by points.
 //!
-//! No job waits on its timeline for anything that could not hold it up anyway, so the host may
-//! signal its points in any order. A job is held on the CPU until its GPU waits cannot block for
-//! good: each of Sluice's own points has been submitted, and each of the host's has been reached.
+//! A *job* is one call's work, with the points that it follows and the point that it signals. It is
+//! held on the CPU until its GPU waits cannot block for good: each of Sluice's own points has been
+//! submitted, and each of the host's has been reached. So the host may signal its points in any order.
+//!
+//! A point is *void* if its work has failed. It is signalled all the same, and a wait gives the cause.
 
 mod bypass;
 mod dependencies;
-mod draft;
+mod forward;
 mod graph;
-mod lane;
+mod job;
+mod lifetime;
 mod pause;
-mod relay;
+mod queue_threads;
 mod scheduler;
-mod ticket;
+mod submit_queue;
 mod timelines;
-mod timing;
+mod timer;
 mod trampoline;
+mod transaction;
+mod waiting;
+mod wakeup;
 mod watcher;
 mod watches;
 
 pub(crate) use bypass::Bypass;
-pub(crate) use draft::{Draft, end_of};
-pub(crate) use graph::{After, Need, Work};
-pub(crate) use lane::{Commands, LaneId, Position, Priority};
+pub(crate) use graph::{After, StartWhen};
+pub(crate) use job::{Commands, JobGuard, Position, Priority, QueueIndex, Work};
 pub(crate) use scheduler::Scheduler;
-pub(crate) use ticket::Ticket;
-pub(crate) use timing::{Lap, Timing};
+pub(crate) use timer::{QueueTimer, TimedWork};
+pub(crate) use transaction::{Transaction, end_of};

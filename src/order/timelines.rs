@@ -16,11 +16,12 @@ use crate::os;
 
 /// With this many timelines busy, unrelated jobs begin to share.
 const SHARED_FROM: usize = 128;
-/// Jobs that share take turns on at least this many, which keeps every worker busy.
+/// Jobs on one timeline finish in order. So those that share are spread over at least this many,
+/// which keeps every worker busy.
 const SPREAD: usize = 8;
-/// With this many busy, jobs that wait for the host or another device make do with one.
+/// With this many busy, jobs that wait for the host or another device are no longer spread.
 const CROWDED_FROM: usize = 192;
-/// Bounds the search among timelines that wait for one source, and for others besides.
+/// For each of a job's conditions, at most this many busy timelines are considered for sharing.
 const MOST_SEARCHED: usize = 256;
 
 /// Sorts busy timelines by the last unmet condition of their last job, then the most recently used
@@ -113,8 +114,8 @@ impl Timelines {
         if busy < SHARED_FROM {
             return chains.next().map(|(semaphore, _)| semaphore);
         }
-        // A job that went on with a chain of another kind would take that timeline from the jobs
-        // that could share it, and thousands of short chains would need one each.
+        // Continuing a chain of another class would change its timeline's class, so that the jobs which
+        // share it would need a new one. Thousands of short chains would then take one each.
         let kind = (job.class, job.conditions().last().copied());
         let spread = if busy < CROWDED_FROM || job.conditions().is_empty() { SPREAD } else { 1 };
         let alike =
@@ -124,8 +125,8 @@ impl Timelines {
             .or_else(|| chains.next().map(|(semaphore, _)| semaphore))
     }
 
-    /// If `spread` busy timelines cannot hold the job up, the one of them that was used longest ago.
-    /// Those that wait for nearly the same come first, which leaves the rest to jobs that wait for less.
+    /// Finds `spread` busy timelines that cannot delay the job, and gives the one used longest ago.
+    /// It prefers those that wait for nearly the same as the job, since fewer other jobs can share those.
     fn shareable(
         &self,
         job: &Dependencies,
@@ -137,7 +138,8 @@ impl Timelines {
         let waiting = job.conditions().iter().rev().flat_map(|&(source, value)| {
             between(Some((source, 0)), Some((source, value))).take(MOST_SEARCHED)
         });
-        // Jobs that wait for nothing would have to replace these, again and again.
+        // Some timelines that wait for nothing are left to jobs that wait for nothing. Those would
+        // otherwise have to make new ones again and again.
         let reserved = if job.conditions().is_empty() { 0 } else { SPREAD };
         let harmless =
             waiting.chain(between(None, None).skip(reserved)).filter(|(_, semaphore)| {
@@ -149,7 +151,7 @@ impl Timelines {
         oldest.filter(|_| found.len() == spread).map(|&(_, &semaphore)| semaphore)
     }
 
-    /// Leaves the process's last descriptors to the host.
+    /// Makes a timeline, unless that would take one of the process's last file descriptors.
     fn create_or_share(
         &mut self,
         gpu: &Gpu,

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
 use super::Scheduler;
 use crate::error::Result;
 use crate::gpu::{AdapterKind, Gpu, Point};
@@ -14,56 +12,32 @@ const LONGEST_POLL: Duration = Duration::from_millis(8);
 /// Only matters if the signal that wakes the watcher fails.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
-pub(super) struct Watcher {
-    /// The timeline that interrupts a Vulkan wait, at its current value.
-    interrupt: Mutex<Point>,
-    /// Pairs with the graph's lock.
-    has_watches: Condvar,
-}
-
-impl Watcher {
-    pub fn new(gpu: &Gpu) -> Result<Self> {
-        Ok(Self { interrupt: Mutex::new(gpu.create_timeline()?), has_watches: Condvar::new() })
-    }
-
-    /// Has the thread look at the graph again. Call it after the change.
-    pub fn wake(&self, gpu: &Gpu) {
-        if self.has_watches.notify_one() {
-            return;
+pub(super) fn watch_until_closed(scheduler: &Arc<Scheduler>) {
+    let mut poll = SHORTEST_POLL;
+    let mut counters = Vec::new();
+    loop {
+        // Read first, so that a change after the look at the graph is not missed.
+        let interrupt = scheduler.watcher.next_interrupt();
+        if scheduler.update(|graph| graph.release_watches(&counters)) {
+            poll = SHORTEST_POLL;
         }
-        let mut interrupt = self.interrupt.lock();
-        if gpu.signal(interrupt.next()).is_ok() {
-            *interrupt = interrupt.next();
-        }
-    }
+        counters.clear();
 
-    pub fn run_until_closed(&self, scheduler: &Arc<Scheduler>) {
-        let mut poll = SHORTEST_POLL;
-        let mut counters = Vec::new();
-        loop {
-            // Read first, so that a change after the look at the graph is not missed.
-            let interrupt = self.interrupt.lock().next();
-            if scheduler.update(|graph| graph.release_watches(&counters)) {
-                poll = SHORTEST_POLL;
+        let mut graph = scheduler.graph.lock();
+        let (timelines, points): (Vec<_>, Vec<_>) = graph.watches.next_host_points().unzip();
+        if points.is_empty() {
+            if graph.closing {
+                return;
             }
-            counters.clear();
-
-            let mut graph = scheduler.graph.lock();
-            let (timelines, points): (Vec<_>, Vec<_>) = graph.watches.next_host_points().unzip();
-            if points.is_empty() {
-                if graph.closing {
-                    return;
-                }
-                self.has_watches.wait(&mut graph);
-                continue;
-            }
-            drop(graph);
-            match wait(&scheduler.gpu, &points, interrupt, poll) {
-                Ok(values) => counters.extend(timelines.into_iter().zip(values)),
-                Err(cause) => scheduler.fail(cause),
-            }
-            poll = (poll * 2).min(LONGEST_POLL);
+            scheduler.watcher.has_watches.wait(&mut graph);
+            continue;
         }
+        drop(graph);
+        match wait(&scheduler.gpu, &points, interrupt, poll) {
+            Ok(values) => counters.extend(timelines.into_iter().zip(values)),
+            Err(cause) => scheduler.fail(cause),
+        }
+        poll = (poll * 2).min(LONGEST_POLL);
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ash::vk;
 
-use super::graph::JobId;
+use super::job::JobId;
 use crate::gpu::Point;
 
 /// Whose timeline a point is on.
@@ -15,12 +15,13 @@ pub(super) enum Owner {
     /// Another device, by its scheduler's address.
     Device(usize),
     /// A call that is still adding its jobs.
-    Draft,
+    Transaction,
 }
 
 /// Names a timeline for as long as any job waits on it. Unlike a handle, it is never reused.
 pub(super) type TimelineId = u64;
 
+/// One job's wait for one value of such a timeline.
 #[derive(Clone, Copy)]
 pub(super) struct Watch {
     pub timeline: TimelineId,
@@ -101,7 +102,7 @@ impl Watches {
         self.timelines.get(&timeline).is_some_and(|watched| watched.lowest() <= value)
     }
 
-    /// The same for a point of the host's. If so, the watcher wakes in time for it.
+    /// Whether the watcher already waits for this point of the host's, or for a lower one on its timeline.
     pub fn covers(&self, point: Point) -> bool {
         let timeline = self.ids.get(&(Owner::Host, point.raw()));
         timeline.is_some_and(|&timeline| self.is_awaited(timeline, point.value))

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::slab::Cell;
 use super::table::{Content, EntryId, Reuse, Table};
-use crate::file::{Access, Arrival, Read, Readers, Urgency, WeightFile};
+use crate::file::{Access, PendingRead, Read, Readers, Urgency, WeightFile};
 use crate::gpu::Buffer;
 use crate::os::DIRECT_ALIGNMENT;
 
@@ -32,7 +32,7 @@ pub(crate) struct Lease {
     cell: Arc<Cell>,
     /// In the buffer.
     pub offset: u64,
-    pub arrival: Arc<Arrival>,
+    pub pending_read: Arc<PendingRead>,
 }
 
 impl Lease {
@@ -72,9 +72,9 @@ pub(super) struct Contents {
 }
 
 fn lease(table: &mut Table, id: EntryId, address: usize) -> Option<Lease> {
-    let Content { cell, lead, arrival } = table.entry(id).content.clone()?;
+    let Content { cell, lead, pending_read } = table.entry(id).content.clone()?;
     let offset = cell.offset + lead + (address - table.addresses_of(id).start) as u64;
-    Some(Lease { cell, offset, arrival })
+    Some(Lease { cell, offset, pending_read })
 }
 
 impl Contents {
@@ -105,7 +105,8 @@ impl Contents {
         let whole = table.addresses_of(id);
         // An entry that is sent in parts counts once.
         reuse.filter(|_| address == whole.start).inspect(|&reuse| table.count_use(id, reuse));
-        let is_ready = |it: &Lease| it.arrival.has_ended() && it.arrival.failure().is_none();
+        let is_ready =
+            |it: &Lease| it.pending_read.has_ended() && it.pending_read.failure().is_none();
         (size.min((whole.end - address) as u64), lease(&mut table, id, address).filter(is_ready))
     }
 
@@ -128,7 +129,7 @@ impl Contents {
         let Some(id) = id else {
             return (Supply::Read(self.access(&table, None, is_paged_in)), tier);
         };
-        let has_failed = |it: &Content| it.arrival.failure().is_some();
+        let has_failed = |it: &Content| it.pending_read.failure().is_some();
         if table.entry(id).content.as_ref().is_some_and(has_failed) {
             table.empty(id);
         }
@@ -166,7 +167,7 @@ impl Contents {
         (id, cell): (EntryId, Arc<Cell>),
         is_paged_in: bool,
         urgency: Urgency,
-    ) -> Arc<Arrival> {
+    ) -> Arc<PendingRead> {
         let (file, whole) = (table.extents[&id.0].file.clone(), table.addresses_of(id));
         let (access, lead) = match self.access(table, Some(id), is_paged_in) {
             Access::Direct if cell.slab.takes_direct_reads => {
@@ -178,10 +179,10 @@ impl Contents {
         let read = Read { file, from: whole.start, to, size: whole.len() as u64, access };
         // SAFETY: the cell has room for the entry's whole pages, and nothing else has it. The table's
         // lock keeps it until the read does.
-        let arrival = unsafe { self.readers.start(&read, urgency) };
-        arrival.hold(cell.clone());
-        table.fill(id, Content { cell, lead, arrival: arrival.clone() });
-        arrival
+        let pending_read = unsafe { self.readers.start(&read, urgency) };
+        pending_read.hold(cell.clone());
+        table.fill(id, Content { cell, lead, pending_read: pending_read.clone() });
+        pending_read
     }
 
     /// Takes time in line with the number of entries.
@@ -191,8 +192,8 @@ impl Contents {
         let mut info = RamInfo { pinned_bytes, wanted_bytes, ..RamInfo::default() };
         for extent in table.extents.values() {
             let filled = (0..).zip(&extent.entries).filter(|(_, entry)| {
-                let arrival = entry.content.as_ref().map(|content| &content.arrival);
-                arrival.is_some_and(|it| it.has_ended() && it.failure().is_none())
+                let pending_read = entry.content.as_ref().map(|content| &content.pending_read);
+                pending_read.is_some_and(|it| it.has_ended() && it.failure().is_none())
             });
             let size_of =
                 |(at, _): (u64, _)| extent.entry_size.min(extent.size - at * extent.entry_size);

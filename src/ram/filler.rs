@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use super::budget::Allowance;
 use super::contents::{Contents, RamInfo};
 use super::slab::{LARGEST_SLAB, Slab};
-use crate::file::{Arrival, Urgency, WeightFile};
+use crate::file::{PendingRead, Urgency, WeightFile};
 use crate::gpu::Gpu;
 use crate::log::LogLevel;
 use crate::settings::format_size;
@@ -52,7 +52,7 @@ impl Signals {
 }
 
 struct Fill {
-    arrival: Arc<Arrival>,
+    pending_read: Arc<PendingRead>,
     addresses: Range<usize>,
     /// The file, if its pages are to leave the page cache once they are copied.
     displaced: Option<WeightFile>,
@@ -268,18 +268,19 @@ impl Filler {
         let id = table.find(address).filter(|&id| table.entry(id).content.is_none());
         let Some(id) = id else { return true };
         let Some(cell) = table.take_cell(id, false) else { return false };
-        let arrival = self.contents.fill(&mut table, (id, cell), is_paged_in, Urgency::Background);
+        let pending_read =
+            self.contents.fill(&mut table, (id, cell), is_paged_in, Urgency::Background);
         // Left to itself, the kernel would drop pages that have yet to be copied, or swap.
         let extent = &table.extents[&id.0];
         let displaces = is_paged_in && self.displaces_pages && extent.host_readers == 0;
         let displaced = displaces.then(|| extent.file.clone());
-        self.in_flight.push(Fill { arrival, addresses: table.addresses_of(id), displaced });
+        self.in_flight.push(Fill { pending_read, addresses: table.addresses_of(id), displaced });
         true
     }
 
     fn finish_fills(&mut self) {
-        for Fill { arrival, addresses, displaced } in self.in_flight.drain(..) {
-            arrival.wait();
+        for Fill { pending_read, addresses, displaced } in self.in_flight.drain(..) {
+            pending_read.wait();
             if let Some(file) = displaced {
                 file.file().drop_from_page_cache(file.offset_of(addresses.start), addresses);
             }

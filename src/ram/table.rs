@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::slab::{Cell, Slab, cell_size};
-use crate::file::{Arrival, WeightFile};
+use crate::file::{PendingRead, WeightFile};
 
 /// How many entries are compared to find one that gives way.
 const SAMPLE: usize = 16;
@@ -40,7 +40,7 @@ pub(super) struct Content {
     pub cell: Arc<Cell>,
     /// Where the entry begins in its cell.
     pub lead: u64,
-    pub arrival: Arc<Arrival>,
+    pub pending_read: Arc<PendingRead>,
 }
 
 #[derive(Clone, Default)]

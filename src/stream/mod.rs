@@ -1,7 +1,11 @@
+//! Streams weights whose order of use is known through a bounded amount of GPU memory.
+
 mod layout;
 mod prefetches;
 mod ring;
 mod rows;
+mod setup;
+mod state;
 mod types;
 mod weights;
 

@@ -1,7 +1,8 @@
 //! The weights that were sent ahead of their acquire, and how many more may be.
 //!
-//! A prefetch is a bet on the host's order, paid for with credit that only good bets and acquires
-//! in order earn. So a stream sends at most twice the bytes that it is asked for, plus one ring.
+//! A prefetch is wasted if the host leaves its order. To bound that, each one spends credit, in bytes.
+//! Credit only comes from prefetches that are used and from acquires in order. So a stream sends at
+//! most twice the bytes that it is asked for, plus one ring.
 
 use std::collections::VecDeque;
 
@@ -10,15 +11,16 @@ use crate::gpu::Point;
 
 /// Bounds the jobs that a stream of small weights keeps queued.
 const MOST_PREFETCHED: usize = 256;
-/// A weight that the host has passed blocks the ring. It counts as skipped, and not as late, once
-/// one part in this many of the look-ahead has overtaken it.
+/// The host may come back for a prefetched weight that it has passed over, but that blocks the ring.
+/// It is discarded once the host has acquired one part in this many of the look-ahead beyond it.
 const PATIENCE: u64 = 4;
 /// Enough to refill the ring at once after a jump, and little for a host that has lost its order.
 const MOST_CREDIT_IN_RINGS: u64 = 2;
 
-/// One weight's turn in one pass.
-pub(super) struct Visit {
+/// A weight that is on the GPU, or on its way there, for one use.
+pub(super) struct LoadedWeight {
     pub index: usize,
+    /// In the ring. `None` for a resident weight.
     pub place: Option<Place>,
     pub ready: Point,
     /// The bytes that were sent into the ring for it.
@@ -26,7 +28,7 @@ pub(super) struct Visit {
 }
 
 struct Prefetch {
-    visit: Visit,
+    loaded: LoadedWeight,
     /// The later weights that were acquired since the host passed this one.
     overtaken_by: u64,
     overtaken_bytes: u64,
@@ -75,7 +77,7 @@ impl Prefetches {
 
     /// The weight to prefetch now, if any.
     pub fn wanted(&self) -> Option<usize> {
-        let is_a_pass_ahead = self.queue.front().is_some_and(|it| it.visit.index == self.next);
+        let is_a_pass_ahead = self.queue.front().is_some_and(|it| it.loaded.index == self.next);
         let is_full = is_a_pass_ahead || self.queue.len() >= self.most();
         (self.is_followed && !is_full && !self.rests_between_passes()).then_some(self.next)
     }
@@ -90,10 +92,10 @@ impl Prefetches {
     }
 
     /// Adds the weight that was wanted, and could be afforded.
-    pub fn push(&mut self, visit: Visit) {
-        self.credit -= visit.sent;
-        self.go_on_after(visit.index);
-        self.queue.push_back(Prefetch { visit, overtaken_by: 0, overtaken_bytes: 0 });
+    pub fn push(&mut self, loaded: LoadedWeight) {
+        self.credit -= loaded.sent;
+        self.go_on_after(loaded.index);
+        self.queue.push_back(Prefetch { loaded, overtaken_by: 0, overtaken_bytes: 0 });
     }
 
     pub fn go_on_after(&mut self, index: usize) {
@@ -105,18 +107,19 @@ impl Prefetches {
         self.is_followed = false;
     }
 
-    /// Whether acquiring this weight, which is not here, shows that the host has left all of these.
+    /// For a weight that is acquired and was not prefetched: whether that shows that the host will not
+    /// come back for those that were.
     pub fn is_left_for(&self, index: usize) -> bool {
         index == self.next && (self.passed > 0 || self.rests_between_passes())
     }
 
-    pub fn find(&self, index: usize) -> Option<(usize, &Visit)> {
-        self.queue.iter().map(|it| &it.visit).enumerate().find(|(_, visit)| visit.index == index)
+    pub fn find(&self, index: usize) -> Option<(usize, &LoadedWeight)> {
+        self.queue.iter().map(|it| &it.loaded).enumerate().find(|(_, loaded)| loaded.index == index)
     }
 
-    /// Takes out the visit at this position for the host. Its weight has `room` bytes of the ring.
-    pub fn take(&mut self, position: usize, room: u64) -> Visit {
-        let visit = self.queue.remove(position).expect("the position was just found").visit;
+    /// Takes out the weight at this position, which the host acquires. It has `room` bytes of the ring.
+    pub fn take(&mut self, position: usize, room: u64) -> LoadedWeight {
+        let loaded = self.queue.remove(position).expect("the position was just found").loaded;
         if position >= self.passed {
             for passed in self.queue.range_mut(..self.passed) {
                 passed.overtaken_by += 1;
@@ -124,13 +127,13 @@ impl Prefetches {
             }
         }
         (self.passed, self.is_followed) = (position, true);
-        // The stake, and as much again.
-        self.earn(2 * visit.sent);
-        visit
+        // It gets back what it has spent, and as much again.
+        self.earn(2 * loaded.sent);
+        loaded
     }
 
     /// Takes out a weight that the host is no longer expected to come back for.
-    pub fn pop_skipped(&mut self) -> Option<Visit> {
+    pub fn pop_skipped(&mut self) -> Option<LoadedWeight> {
         // The ring must move on before the host has used up what is ahead of it.
         let ahead = self.queue.len() - self.passed;
         let most = (self.most() as u64 / PATIENCE).min(ahead as u64);
@@ -139,13 +142,13 @@ impl Prefetches {
             .queue
             .pop_front_if(|it| it.overtaken_by > most || it.overtaken_bytes > most_bytes)?;
         self.passed = self.passed.saturating_sub(1);
-        Some(skipped.visit)
+        Some(skipped.loaded)
     }
 
     /// Takes out the weight that is needed last, which is then the next to be prefetched.
-    pub fn pop_newest(&mut self) -> Option<Visit> {
-        let visit = self.queue.pop_back()?.visit;
-        (self.next, self.passed) = (visit.index, self.passed.min(self.queue.len()));
-        Some(visit)
+    pub fn pop_newest(&mut self) -> Option<LoadedWeight> {
+        let loaded = self.queue.pop_back()?.loaded;
+        (self.next, self.passed) = (loaded.index, self.passed.min(self.queue.len()));
+        Some(loaded)
     }
 }

@@ -1,4 +1,5 @@
-//! Hands out the ring's space in turn, and remembers what each part must wait for before reuse.
+//! Places weights one after another in the ring's buffers, wrapping around at the end, and remembers
+//! what each part must wait for before it is written again.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,39 +15,39 @@ struct Extent<T> {
 }
 
 /// No two extents overlap, held or released, and space that was never used has none.
-pub(super) struct Ring<T> {
+pub(super) struct RingSpace<T> {
     buffers: Vec<u64>,
     alignment: u64,
     /// The size of each, by its start.
     held: BTreeMap<Place, u64>,
     released: BTreeMap<Place, Extent<T>>,
-    /// Where the next turn begins.
+    /// Where the next weight goes, if it fits before the end of that buffer.
     pub cursor: Place,
 }
 
-impl<T: Copy> Ring<T> {
+impl<T: Copy> RingSpace<T> {
     pub fn new(buffers: Vec<u64>, alignment: u64) -> Self {
         let (held, released, cursor) = Default::default();
         Self { buffers, alignment, held, released, cursor }
     }
 
-    /// Where the turn after this extent begins.
+    /// The first aligned place after this extent.
     pub fn end_of(&self, (buffer, offset): Place, size: u64) -> Place {
         (buffer, (offset + size).next_multiple_of(self.alignment))
     }
 
-    /// The place of a turn that begins at `start`, whether or not it is free.
+    /// `start` if `size` bytes fit there, or else the start of the next buffer. It may not be free.
     pub fn place_from(&self, start @ (buffer, offset): Place, size: u64) -> Place {
         let fits = offset + size <= self.buffers[buffer];
         if fits { start } else { ((buffer + 1) % self.buffers.len(), 0) }
     }
 
-    /// The next place in turn, if nothing there is held.
+    /// The place at the cursor, if nothing there is held.
     pub fn next_place(&self, size: u64) -> Option<Place> {
         Some(self.place_from(self.cursor, size)).filter(|&place| self.is_free(place, size))
     }
 
-    /// The next place in turn, or else any that is not held.
+    /// The place at the cursor, or else any that is not held.
     pub fn any_place(&self, size: u64) -> Option<Place> {
         let starts = (0..self.buffers.len()).map(|buffer| (buffer, 0));
         let ends = self.held.iter().map(|(&place, &size)| self.end_of(place, size));
@@ -104,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_held_place_stops_the_turn_but_not_a_search() {
-        let mut ring = Ring::new(vec![10], 1);
+        let mut ring = RingSpace::new(vec![10], 1);
         ring.hold((0, 0), 3);
         ring.hold((0, 3), 6);
         ring.cursor = (0, 9);
@@ -119,7 +120,7 @@ mod tests {
         /// The model knows the last user of every byte.
         #[test]
         fn a_place_waits_for_the_last_user_of_each_of_its_bytes(steps in prop::collection::vec((1u64..12, any::<prop::sample::Index>()), 1..200)) {
-            let mut ring = Ring::new(vec![24, 24], 4);
+            let mut ring = RingSpace::new(vec![24, 24], 4);
             let mut last_user = [[None; 24]; 2];
             let mut held: Vec<(Place, usize)> = Vec::new();
             for (user, (size, victim)) in steps.into_iter().enumerate() {

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::os;
 
 /// How every trace begins, before and after the process's number. Earlier traces are known by it.
-pub(super) const OPENING: [&str; 2] =
-    [r#"[{"ph":"M","pid":"#, r#","name":"process_name","args":{"name":"#];
+const OPENING: [&str; 2] = [r#"[{"ph":"M","pid":"#, r#","name":"process_name","args":{"name":"#];
 const MOST_NUMBERED_NAMES: u32 = 1000;
 
 /// Gives `path` emptied and locked, or a numbered name while another trace holds that lock: child

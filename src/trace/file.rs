@@ -2,15 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
-use std::fmt::{self, Write as _};
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use super::destination::{self, OPENING};
-use super::{Sample, Sink, Span, SpanKind};
+use super::destination;
+use super::trace_event::{Args, LocalId, Micros, Phase, TraceEvent};
+use super::{Sample, Sink, Span, SpanKind, Trace};
 use crate::error::{Error, Result, error};
 use crate::locks::{locked, locked_within};
 use crate::os;
@@ -18,21 +18,21 @@ use crate::os;
 /// The buffer is written with the first event that finds it this large or this old.
 const MOST_BUFFERED: usize = 64 << 10;
 const LONGEST_BUFFERED_NS: u64 = 1_000_000_000;
-const CLOSING: &str = "\n]\n";
+const CLOSING: &[u8] = b"\n]\n";
 /// Queues appear as threads, with numbers above any that Linux gives.
 const FIRST_QUEUE_THREAD: u32 = 1 << 23;
 
-pub(super) struct FileSink {
+struct FileSink {
     path: PathBuf,
-    process: u32,
     writer: Mutex<Writer>,
 }
 
 struct Writer {
     file: File,
+    process: u32,
     /// Where the closing bracket is, which the next write replaces.
     end: u64,
-    buffer: String,
+    buffer: Vec<u8>,
     written_at_ns: u64,
     failure: Option<io::Error>,
     named_threads: HashSet<u32>,
@@ -49,41 +49,33 @@ struct Run {
     begin_ns: u64,
 }
 
-struct Quoted<'a>(&'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::to_string(self.0).map_err(|_| fmt::Error)?)
-    }
-}
-
-/// Nanoseconds, written as microseconds without a float's rounding.
-struct Micros(u64);
-
-impl fmt::Display for Micros {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
-    }
-}
-
 fn refusal(path: &Path, cause: &io::Error) -> Error {
     error!(Io, "cannot write a trace to {}: {cause}", path.display())
 }
 
-impl FileSink {
-    pub fn check(path: &Path) -> Result<()> {
-        destination::check(path).map_err(|cause| refusal(path, &cause))
+impl Trace {
+    /// Writes a file that Perfetto opens. It replaces an earlier trace or an empty file, and refuses
+    /// any other. While another trace has that file, the process's number is added.
+    pub fn to_file(path: &Path) -> Result<Self> {
+        Ok(Self::to_sink(Arc::new(FileSink::create(path)?)))
     }
 
-    pub fn create(path: &Path) -> Result<Self> {
+    /// Refuses what [`Trace::to_file`] would, and changes no file. For a trace that starts much later.
+    pub fn check_file(path: &Path) -> Result<()> {
+        destination::check(path).map_err(|cause| refusal(path, &cause))
+    }
+}
+
+impl FileSink {
+    fn create(path: &Path) -> Result<Self> {
         let (path, file) = destination::open(path).map_err(|cause| refusal(path, &cause))?;
-        let process = std::process::id();
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy();
-        let writer = Writer {
+        let mut writer = Writer {
             file,
+            process: std::process::id(),
             end: 0,
-            buffer: format!("{}{process}{}{}}}}}", OPENING[0], OPENING[1], Quoted(&program)),
+            buffer: Vec::new(),
             written_at_ns: 0,
             failure: None,
             named_threads: HashSet::new(),
@@ -91,59 +83,58 @@ impl FileSink {
             regions: HashMap::new(),
             runs: HashMap::new(),
         };
+        writer.add("process_name", Phase::Metadata { tid: None, args: Args::Name(&program) });
         static AT_EXIT: Once = Once::new();
         extern "C" fn flush_at_exit() {
             _ = crate::panics::catch(super::sinks::flush_at_exit);
         }
         AT_EXIT.call_once(|| os::at_exit(flush_at_exit));
-        let sink = Self { path, process, writer: Mutex::new(writer) };
+        let sink = Self { path, writer: Mutex::new(writer) };
         sink.flush().map(|()| sink)
-    }
-
-    fn add(&self, writer: &mut Writer, phase: char, name: &str, fields: fmt::Arguments<'_>) {
-        let (process, name) = (self.process, Quoted(name));
-        _ = write!(
-            writer.buffer,
-            ",\n{{\"ph\":\"{phase}\",\"pid\":{process},\"name\":{name},{fields}}}"
-        );
-    }
-
-    fn add_run(&self, writer: &mut Writer, id: u64, run: &Run, end_ns: u64) {
-        let thread = run.thread;
-        // Regions may overlap, which slices of one thread may not.
-        for (phase, time) in [('b', Micros(run.begin_ns)), ('e', Micros(end_ns))] {
-            let fields = format_args!(
-                r#""cat":"region","tid":{thread},"id2":{{"local":"{id:#x}"}},"ts":{time},"args":{{"thread":{thread}}}"#
-            );
-            self.add(writer, phase, &run.region, fields);
-        }
-    }
-
-    /// Writes all that is left. A run that is still under way is shown as far as it has come.
-    fn finish(&self, writer: &mut Writer) {
-        let end_ns = os::now_ns();
-        for (id, run) in writer.runs.drain().collect::<Vec<_>>() {
-            self.add_run(writer, id, &run, end_ns);
-        }
-        writer.write();
-    }
-
-    fn name_thread(&self, writer: &mut Writer, thread: u32, name: &str) {
-        let fields = format_args!(r#""tid":{thread},"args":{{"name":{}}}"#, Quoted(name));
-        self.add(writer, 'M', "thread_name", fields);
-    }
-
-    fn queue_thread(&self, writer: &mut Writer, queue: &CStr) -> u32 {
-        writer.queues.get(queue).copied().unwrap_or_else(|| {
-            let thread = FIRST_QUEUE_THREAD + writer.queues.len() as u32;
-            writer.queues.insert(queue.to_owned(), thread);
-            self.name_thread(writer, thread, &queue.to_string_lossy());
-            thread
-        })
     }
 }
 
 impl Writer {
+    fn add(&mut self, name: &str, phase: Phase<'_>) {
+        let is_first = self.end == 0 && self.buffer.is_empty();
+        self.buffer.extend(if is_first { "[" } else { ",\n" }.as_bytes());
+        let event = TraceEvent { ph: phase.letter(), pid: self.process, name, phase };
+        serde_json::to_writer(&mut self.buffer, &event).expect("all keys are strings");
+    }
+
+    /// Regions may overlap, which the slices of one thread may not. So a run is an async event.
+    fn add_run(&mut self, id: u64, run: &Run, end_ns: u64) {
+        for (is_end, time) in [(false, run.begin_ns), (true, end_ns)] {
+            let (tid, id2, ts) = (run.thread, LocalId::new(id), Micros(time));
+            let phase =
+                Phase::Async { is_end, cat: "region", tid, id2, ts, args: Args::Thread(tid) };
+            self.add(&run.region, phase);
+        }
+    }
+
+    /// Writes all that is left. A run that is still under way is shown as far as it has come.
+    fn finish(&mut self) {
+        let end_ns = os::now_ns();
+        for (id, run) in std::mem::take(&mut self.runs) {
+            self.add_run(id, &run, end_ns);
+        }
+        self.write();
+    }
+
+    fn name_thread(&mut self, thread: u32, name: &str) {
+        self.add("thread_name", Phase::Metadata { tid: Some(thread), args: Args::Name(name) });
+    }
+
+    /// The number of the thread as which a GPU queue appears.
+    fn queue_thread(&mut self, queue: &CStr) -> u32 {
+        self.queues.get(queue).copied().unwrap_or_else(|| {
+            let thread = FIRST_QUEUE_THREAD + self.queues.len() as u32;
+            self.queues.insert(queue.to_owned(), thread);
+            self.name_thread(thread, &queue.to_string_lossy());
+            thread
+        })
+    }
+
     fn write_if_due(&mut self, now_ns: u64) {
         if self.buffer.len() >= MOST_BUFFERED || now_ns > self.written_at_ns + LONGEST_BUFFERED_NS {
             self.write();
@@ -153,7 +144,7 @@ impl Writer {
     fn write(&mut self) {
         let added = self.buffer.len() as u64;
         if added > 0 && self.failure.is_none() {
-            self.buffer.push_str(CLOSING);
+            self.buffer.extend(CLOSING);
             match write_at(&self.file, self.end, &self.buffer) {
                 Ok(()) => self.end += added,
                 Err(cause) => {
@@ -171,15 +162,14 @@ impl Writer {
     }
 }
 
-fn write_at(mut file: &File, offset: u64, text: &str) -> io::Result<()> {
+fn write_at(mut file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     file.seek(SeekFrom::Start(offset))?;
-    file.write_all(text.as_bytes())
+    file.write_all(bytes)
 }
 
 impl Drop for FileSink {
     fn drop(&mut self) {
-        let mut writer = locked(self.writer.lock());
-        self.finish(&mut writer);
+        locked(self.writer.lock()).finish();
     }
 }
 
@@ -194,25 +184,25 @@ impl Sink for FileSink {
     fn end(&self, span: &Span<'_>) {
         let Span { id, bytes, begin_ns, end_ns, .. } = *span;
         let (name, writer) = (span.name.to_string_lossy(), &mut *locked(self.writer.lock()));
-        let thread = span.queue.map_or(span.thread, |queue| self.queue_thread(writer, queue));
+        let thread = span.queue.map_or(span.thread, |queue| writer.queue_thread(queue));
         if span.kind == SpanKind::Region {
             if let Some(run) = writer.runs.remove(&id) {
-                self.add_run(writer, id, &Run { begin_ns, ..run }, end_ns);
+                writer.add_run(id, &Run { begin_ns, ..run }, end_ns);
             }
         } else {
             if span.queue.is_none() && writer.named_threads.insert(thread) {
-                self.name_thread(writer, thread, &os::thread_name());
+                writer.name_thread(thread, &os::thread_name());
             }
-            let category = match span.kind {
+            let cat = match span.kind {
                 SpanKind::Gpu => "gpu",
                 SpanKind::Staging => "staging",
                 SpanKind::Wait | SpanKind::Region => "wait",
             };
-            let (time, length) = (Micros(begin_ns), Micros(end_ns.saturating_sub(begin_ns)));
-            let fields = format_args!(
-                r#""cat":"{category}","tid":{thread},"ts":{time},"dur":{length},"args":{{"bytes":{bytes}}}"#
+            let (ts, dur) = (Micros(begin_ns), Micros(end_ns.saturating_sub(begin_ns)));
+            writer.add(
+                &name,
+                Phase::Complete { cat, tid: thread, ts, dur, args: Args::Bytes(bytes) },
             );
-            self.add(writer, 'X', &name, fields);
         }
         writer.write_if_due(end_ns);
     }
@@ -231,13 +221,8 @@ impl Sink for FileSink {
         let rate = value * 1e9 / end_ns.saturating_sub(begin_ns).max(1) as f64;
         let steps = [Some((begin_ns, rate)), sample.is_last.then_some((end_ns, 0.0))];
         for (time, rate) in steps.into_iter().flatten().filter(|(_, rate)| rate.is_finite()) {
-            let (time, series) = (Micros(time), Quoted(&series));
-            self.add(
-                writer,
-                'C',
-                &region,
-                format_args!(r#""ts":{time},"args":{{{series}:{rate}}}"#),
-            );
+            writer
+                .add(&region, Phase::Counter { ts: Micros(time), args: [(&*series, rate)].into() });
         }
         writer.write_if_due(end_ns);
     }
@@ -245,7 +230,7 @@ impl Sink for FileSink {
     fn flush_within(&self, patience: Duration) {
         locked_within(patience, || self.writer.try_lock())
             .iter_mut()
-            .for_each(|writer| self.finish(writer));
+            .for_each(|writer| writer.finish());
     }
 
     fn flush(&self) -> Result<()> {

@@ -8,6 +8,7 @@ mod itt;
 mod sinks;
 mod startup;
 pub(crate) mod totals;
+mod trace_event;
 
 pub use event::{Sample, Span, SpanKind};
 pub(crate) use sinks::{Activity, begin, end, flush_all, is_on, next_id, sample};

@@ -1,12 +1,10 @@
 //! The process's sinks, and the calls that reach them.
 
 use std::ffi::CStr;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
-use super::file::FileSink;
 use super::{Sample, Span, SpanKind};
 use crate::error::Result;
 use crate::locks::{locked, locked_within};
@@ -20,7 +18,7 @@ pub trait Sink: Send + Sync {
     fn end(&self, _span: &Span<'_>) {}
     /// Called for each sample, or once a run for a counter that is not sampled.
     fn sample(&self, _sample: &Sample<'_>) {}
-    /// Passes on what is buffered, and reports any earlier failure to.
+    /// Writes out what is buffered. It fails if that, or an earlier write, has failed.
     fn flush(&self) -> Result<()> {
         Ok(())
     }
@@ -86,18 +84,7 @@ impl Trace {
         Self { sinks, sink }
     }
 
-    /// Writes a file that Perfetto opens. It replaces an earlier trace or an empty file, and refuses
-    /// any other. While another trace has that file, the process's number is added.
-    pub fn to_file(path: &Path) -> Result<Self> {
-        Ok(Self::to_sink(Arc::new(FileSink::create(path)?)))
-    }
-
-    /// Refuses what [`Trace::to_file`] would, and changes no file. For a trace that starts much later.
-    pub fn check_file(path: &Path) -> Result<()> {
-        FileSink::check(path)
-    }
-
-    /// Passes on what is buffered, and reports any earlier failure to.
+    /// Writes out what is buffered. It fails if that, or an earlier write, has failed.
     pub fn flush(&self) -> Result<()> {
         self.sinks.process.check()?;
         self.sink.flush()

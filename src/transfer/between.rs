@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use ash::vk;
 
-use super::{Direction, Mover, Region, Request};
+use super::gpu_copy::GpuCopy;
+use super::{Direction, Region, Request, Transfers};
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Buffer, GpuWork, Point, Recorder};
-use crate::order::{Commands, LaneId, Need, Position, Priority, Ticket, Work};
+use crate::gpu::{Buffer, Point};
+use crate::order::StartWhen;
 
-/// Between devices, one piece of this size comes down while the one before goes up.
+/// A copy between devices goes through host memory in pieces of this size. One is downloaded while
+/// the one before it is uploaded.
 const BOUNCE: u64 = 32 << 20;
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
 pub(crate) struct End<'a> {
-    pub mover: &'a Mover,
+    pub transfers: &'a Transfers,
     pub buffer: &'a Buffer,
     pub offset: u64,
 }
@@ -24,8 +26,8 @@ pub(crate) struct End<'a> {
 pub(crate) fn enqueue_copy(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<Point> {
     from.check(size, vk::BufferUsageFlags::TRANSFER_SRC).map_err(|e| e.within("the source"))?;
     to.check(size, vk::BufferUsageFlags::TRANSFER_DST).map_err(|e| e.within("the destination"))?;
-    let scheduler = &to.mover.scheduler;
-    if !Arc::ptr_eq(&from.mover.scheduler, scheduler) {
+    let scheduler = &to.transfers.scheduler;
+    if !Arc::ptr_eq(&from.transfers.scheduler, scheduler) {
         return through_host(from, to, size, after);
     }
     let apart = from.buffer.raw() != to.buffer.raw() || from.offset.abs_diff(to.offset) >= size;
@@ -34,26 +36,26 @@ pub(crate) fn enqueue_copy(from: End<'_>, to: End<'_>, size: u64, after: Point) 
         return scheduler.join(&[after]);
     }
     let range = vk::BufferCopy { src_offset: from.offset, dst_offset: to.offset, size };
-    // A DMA engine is several times slower at copies within GPU memory.
+    // It runs on the compute queue, since a DMA engine is several times slower within GPU memory.
     let copy = GpuCopy {
         from: from.buffer.clone(),
         to: to.buffer.clone(),
         range,
-        lane: scheduler.compute_lane(),
+        queue: scheduler.compute_queue(),
     };
-    scheduler.enqueue(&[after], Need::Submitted, Box::new(copy))
+    scheduler.enqueue(&[after], StartWhen::Submitted, Box::new(copy))
 }
 
 fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<Point> {
-    let (source, target) = (&from.mover.scheduler, &to.mover.scheduler);
+    let (source, target) = (&from.transfers.scheduler, &to.transfers.scheduler);
     let (start, on_target) = if target.owns(after) {
-        (target.relay(after, source)?, after)
+        (target.forward(after, source)?, after)
     } else {
         (after, Point::REACHED)
     };
     // The target waits for a point of its own too, since a source that is lost stops waiting.
     if size == 0 {
-        return target.join(&[source.relay(start, target)?, on_target]);
+        return target.join(&[source.forward(start, target)?, on_target]);
     }
     let mut bounce = Vec::<u8>::new();
     bounce
@@ -78,12 +80,13 @@ fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<P
                 ..Request::new(direction, &regions, after)
             };
             // SAFETY: the job owns the memory, and the points order every use of each half.
-            unsafe { end.mover.enqueue(&request) }
+            unsafe { end.transfers.enqueue(&request) }
         };
         let step = || {
             let free =
-                if number < 2 { Point::REACHED } else { target.relay(uploads[half], source)? };
-            let arrived = source.relay(send(from, Direction::Download, &[start, free])?, target)?;
+                if number < 2 { Point::REACHED } else { target.forward(uploads[half], source)? };
+            let arrived =
+                source.forward(send(from, Direction::Download, &[start, free])?, target)?;
             send(to, Direction::Upload, &[arrived, uploads[1 - half]])
         };
         uploads[half] = match step() {
@@ -101,40 +104,9 @@ fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<P
 
 impl End<'_> {
     fn check(&self, size: u64, usage: vk::BufferUsageFlags) -> Result<()> {
-        let scheduler = &self.mover.scheduler;
+        let scheduler = &self.transfers.scheduler;
         scheduler.check_usable()?;
         self.buffer.check_range(&scheduler.gpu, self.offset, size, usage)?;
         self.buffer.check_open_to(scheduler.gpu.compute_queue().family)
-    }
-}
-
-/// One copy command.
-#[derive(Clone)]
-pub(super) struct GpuCopy {
-    pub from: Buffer,
-    pub to: Buffer,
-    pub range: vk::BufferCopy,
-    pub lane: LaneId,
-}
-
-impl Work for GpuCopy {
-    fn start(self: Box<Self>, ticket: Ticket) {
-        ticket.expecting(1, true).submit(self.lane, Priority::Now, self);
-    }
-
-    fn lane(&self) -> Option<LaneId> {
-        Some(self.lane)
-    }
-}
-
-impl Commands for GpuCopy {
-    fn work(&self) -> Option<GpuWork> {
-        Some(GpuWork::Transfer(c"copy"))
-    }
-
-    fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
-        // SAFETY: whoever made this checked the range, and we hold the buffers.
-        unsafe { recorder.copy(self.from.raw(), self.to.raw(), &[self.range]) };
-        Ok(())
     }
 }

@@ -1,28 +1,39 @@
 //! Uploads and downloads.
+//!
+//! An ordinary transfer is a job: `enqueue` has `split` cut it into pieces, and each `piece` passes
+//! through the `workers` and a queue. The expert cache's misses take the shorter way of `urgent_uploads`.
 
 mod between;
 mod copy;
-mod express;
-mod flights;
-mod mover;
-mod origin;
+mod enqueue;
+mod gpu_copy;
+mod link;
+mod pending_uploads;
 mod piece;
 mod pinned;
-mod plan;
+mod pinned_ranges;
+mod queue_selection;
+mod region;
+mod sources;
 mod spin;
-mod stagers;
+mod split;
 mod staging;
 mod stats;
-mod unposted;
+mod transfers;
+mod urgent_queue;
+mod urgent_staging;
+mod urgent_uploads;
 mod workers;
 
 pub(crate) use between::{End, enqueue_copy};
 pub use copy::CopyKernel;
-pub(crate) use express::Express;
-pub(crate) use flights::Ordering;
-pub(crate) use mover::{Mover, MoverOptions, Request};
+pub(crate) use enqueue::Request;
+pub(crate) use link::time_raw_link;
 pub use pinned::Pinned;
-pub use plan::Region;
-pub(crate) use plan::{Direction, host_range};
+pub use region::Region;
+pub(crate) use region::{Direction, host_range};
 pub(crate) use spin::Spinner;
 pub use stats::{TierStats, TransferStats};
+pub(crate) use transfers::{TransferOptions, Transfers};
+pub(crate) use urgent_queue::Ordering;
+pub(crate) use urgent_uploads::UrgentUploads;

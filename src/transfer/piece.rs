@@ -1,4 +1,4 @@
-//! One piece of a transfer, as it passes between a lane and the workers.
+//! One piece of a transfer, as it passes between a queue and the workers.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ash::vk;
 use parking_lot::Mutex;
 
-use super::plan::{Direction, Route, Span, Spans};
+use super::region::Direction;
+use super::split::{PieceLayout, Route, Segment};
 use super::stats::TransferStats;
-use super::workers::{Slot, Workers};
+use super::workers::{StagingSlot, Task, Workers};
 use crate::error::Result;
-use crate::file::{Arrival, Read, Urgency};
+use crate::file::{PendingRead, Read, Urgency};
 use crate::gpu::{Buffer, GpuWork, Handover, Recorder};
-use crate::order::{Commands, LaneId, Position, Priority, Ticket};
+use crate::order::{Commands, JobGuard, Position, Priority, QueueIndex};
 use crate::ram::{RamCache, Supply};
 use crate::trace::totals::Total;
 use crate::trace::{Activity, SpanKind};
@@ -22,11 +23,11 @@ use crate::trace::{Activity, SpanKind};
 pub(super) struct Transfer {
     pub direction: Direction,
     pub priority: Priority,
-    pub lane: LaneId,
+    pub queue: QueueIndex,
     pub workers: Arc<Workers>,
-    /// The ranges of exclusive buffers, on their way back to their owners.
+    /// For the ranges of exclusive buffers, the transfers of ownership back to the host's queue family.
     pub handovers: Vec<Handover>,
-    /// Kept alive for the spans, which name them by handle.
+    /// Kept alive for the segments, which name them by handle.
     pub _buffers: Vec<Buffer>,
     pub _owner: Option<Arc<dyn Any + Send + Sync>>,
     pub ram: RamCache,
@@ -35,68 +36,90 @@ pub(super) struct Transfer {
 }
 
 pub(super) struct Piece {
-    pub spans: Spans,
-    pub slot: Option<Slot>,
+    pub layout: PieceLayout,
+    pub slot: Option<StagingSlot>,
     pub transfer: Arc<Transfer>,
 }
 
 /// A piece whose reads are under way. The last of them drops this, which sends the piece on.
 struct Reading {
-    piece: Option<(Piece, Arc<Ticket>)>,
-    reads: Vec<Arc<Arrival>>,
+    piece: Option<(Piece, Arc<JobGuard>)>,
+    reads: Vec<Arc<PendingRead>>,
 }
 
 impl Drop for Reading {
     fn drop(&mut self) {
-        let Some((piece, ticket)) = self.piece.take() else { return };
+        let Some((piece, guard)) = self.piece.take() else { return };
         if let Some(cause) = self.reads.iter().find_map(|read| read.failure()) {
             piece.transfer.has_failed_read.iter().for_each(|it| it.store(true, Ordering::SeqCst));
-            ticket.make_void(cause.clone());
+            guard.make_void(cause.clone());
         }
-        // A void piece goes on too, since it may be the one that hands a buffer back to its owner.
-        piece.end_on_cpu(ticket);
+        // The piece is submitted even so, since it may be the one that hands a buffer back to its owner.
+        piece.end_on_cpu(guard);
     }
 }
 
 impl Piece {
     /// Sends the piece to wherever its route begins.
-    pub fn launch(self, ticket: Arc<Ticket>) {
-        match (self.spans.route, self.transfer.direction) {
-            (Route::Direct, _) | (Route::InPlace, Direction::Download) => self.submit(ticket),
+    pub fn launch(self, guard: Arc<JobGuard>) {
+        match (self.layout.route, self.transfer.direction) {
+            (Route::Direct, _) | (Route::InPlace, Direction::Download) => self.submit(guard),
             (Route::Staged, _) | (Route::InPlace, Direction::Upload) => {
-                self.transfer.workers.clone().begin(self, ticket);
+                let (workers, priority) = (self.transfer.workers.clone(), self.transfer.priority);
+                let staging_bytes =
+                    if self.layout.route == Route::Staged { self.layout.used } else { 0 };
+                workers.add(priority, self.into_task(guard, staging_bytes, Self::begin_on_cpu));
             }
         }
     }
 
-    /// A worker's part, for a piece that now has the slot that it needs.
-    pub fn begin_on_cpu(mut self, ticket: Arc<Ticket>) {
+    /// Has a worker take `step`, unless the device has failed by then.
+    fn into_task(
+        mut self,
+        guard: Arc<JobGuard>,
+        staging_bytes: u64,
+        step: fn(Self, Arc<JobGuard>),
+    ) -> Task {
+        let run = move |slot: Option<StagingSlot>| {
+            self.slot = self.slot.take().or(slot);
+            if guard.has_device_failed() {
+                // The piece goes before the guard, so that the job is not done while it holds resources.
+                return drop(self);
+            }
+            // This clone outlives the piece, for the same reason.
+            step(self, guard.clone());
+        };
+        Task { staging_bytes, run: Box::new(run) }
+    }
+
+    /// A worker's first step: for an upload, it copies or reads the bytes into the piece's slot.
+    fn begin_on_cpu(mut self, guard: Arc<JobGuard>) {
         let mut reads = Vec::new();
         if self.transfer.direction == Direction::Upload {
-            let _staging = Activity::begin(SpanKind::Staging, c"copy in", self.spans.bytes());
-            reads.extend((0..self.spans.list.len()).filter_map(|at| self.bring_in(at)));
+            let _staging = Activity::begin(SpanKind::Staging, c"copy in", self.layout.bytes());
+            reads.extend((0..self.layout.segments.len()).filter_map(|at| self.bring_in(at)));
         }
         if reads.is_empty() {
-            return self.end_on_cpu(ticket);
+            return self.end_on_cpu(guard);
         }
-        let reading = Arc::new(Reading { piece: Some((self, ticket)), reads: reads.clone() });
+        let reading = Arc::new(Reading { piece: Some((self, guard)), reads: reads.clone() });
         reads.iter().for_each(|read| read.hold(reading.clone()));
     }
 
-    /// Copies one span of an upload, or gives the read that it has to wait for.
-    fn bring_in(&mut self, at: usize) -> Option<Arc<Arrival>> {
+    /// Copies one segment of an upload, or gives the read that it has to wait for.
+    fn bring_in(&mut self, at: usize) -> Option<Arc<PendingRead>> {
         let Transfer { ram, stats, priority, workers, .. } = &*self.transfer;
-        let to = self.cpu_side(&self.spans.list[at]);
-        let span @ &mut Span { host: from, size, .. } = &mut self.spans.list[at];
+        let to = self.cpu_side(&self.layout.segments[at]);
+        let segment @ &mut Segment { host: from, size, .. } = &mut self.layout.segments[at];
         let urgency = if *priority == Priority::Now { Urgency::Demand } else { Urgency::Prefetch };
-        if let Some(file) = span.file.clone() {
+        if let Some(file) = segment.file.clone() {
             let (supply, tier) = ram.supply(&file, from..from + size as usize, urgency);
             stats.lock().count_found(tier, size);
             match supply {
                 Supply::Cell(lease) => {
-                    let arrival = lease.arrival.clone();
-                    span.copy_from(lease);
-                    return Some(arrival);
+                    let pending_read = lease.pending_read.clone();
+                    segment.copy_from(lease);
+                    return Some(pending_read);
                 }
                 Supply::Read(access) => {
                     let read = Read { file, from, to: to as usize, size, access };
@@ -111,51 +134,52 @@ impl Piece {
         None
     }
 
-    fn end_on_cpu(self, ticket: Arc<Ticket>) {
-        if self.spans.route == Route::Staged {
-            self.submit(ticket);
+    fn end_on_cpu(self, guard: Arc<JobGuard>) {
+        if self.layout.route == Route::Staged {
+            self.submit(guard);
         } else {
-            Total::UploadedBytes.add(self.spans.bytes());
+            Total::UploadedBytes.add(self.layout.bytes());
             drop(self);
         }
     }
 
     /// A worker's part of a download that the GPU has finished.
-    pub fn copy_out(&self) {
-        let _staging = Activity::begin(SpanKind::Staging, c"copy out", self.spans.bytes());
-        for span in &self.spans.list {
+    fn copy_out(&self) {
+        let _staging = Activity::begin(SpanKind::Staging, c"copy out", self.layout.bytes());
+        for segment in &self.layout.segments {
             // SAFETY: as for an upload, and the GPU's writes have been made visible.
             unsafe {
-                self.cpu_side(span).copy_to_nonoverlapping(span.host as *mut u8, span.size as usize)
+                self.cpu_side(segment)
+                    .copy_to_nonoverlapping(segment.host as *mut u8, segment.size as usize)
             };
         }
     }
 
-    fn submit(self, ticket: Arc<Ticket>) {
-        ticket.submit(self.transfer.lane, self.transfer.priority, Box::new(self));
+    fn submit(self, guard: Arc<JobGuard>) {
+        guard.submit(self.transfer.queue, self.transfer.priority, Box::new(self));
     }
 
-    fn cpu_side(&self, span: &Span) -> *mut u8 {
+    fn cpu_side(&self, segment: &Segment) -> *mut u8 {
         let base = self
             .slot
             .as_ref()
             .map_or(0, |slot| self.transfer.workers.staging.address + slot.range.start as usize);
-        (base + span.via_offset as usize) as *mut u8
+        (base + segment.via_offset as usize) as *mut u8
     }
 
     /// The source, the destination and the range of the GPU's copy.
-    fn gpu_copy(&self, span: &Span) -> (vk::Buffer, vk::Buffer, vk::BufferCopy) {
-        let pinned = match self.slot.as_ref().filter(|_| span.lease.is_none()) {
+    fn gpu_copy(&self, segment: &Segment) -> (vk::Buffer, vk::Buffer, vk::BufferCopy) {
+        let pinned = match self.slot.as_ref().filter(|_| segment.lease.is_none()) {
             Some(slot) => {
-                (self.transfer.workers.staging.buffer.raw(), slot.range.start + span.via_offset)
+                (self.transfer.workers.staging.buffer.raw(), slot.range.start + segment.via_offset)
             }
-            None => (span.via, span.via_offset),
+            None => (segment.via, segment.via_offset),
         };
         let (from, to) = match self.transfer.direction {
-            Direction::Upload => (pinned, (span.buffer, span.offset)),
-            Direction::Download => ((span.buffer, span.offset), pinned),
+            Direction::Upload => (pinned, (segment.buffer, segment.offset)),
+            Direction::Download => ((segment.buffer, segment.offset), pinned),
         };
-        (from.0, to.0, vk::BufferCopy { src_offset: from.1, dst_offset: to.1, size: span.size })
+        (from.0, to.0, vk::BufferCopy { src_offset: from.1, dst_offset: to.1, size: segment.size })
     }
 }
 
@@ -169,13 +193,14 @@ impl Commands for Piece {
 
     fn record(&self, recorder: &mut Recorder<'_>, position: Position) -> Result<()> {
         let handovers = self.transfer.handovers.iter();
-        // An upload need not borrow first, since it keeps none of the range's old contents.
+        // An upload need not acquire ownership first, since it keeps none of the range's old contents.
         if position.first && self.transfer.direction == Direction::Download {
             // SAFETY: the ranges were checked at the call, and the transfer holds the buffers.
             handovers.clone().for_each(|back| unsafe { recorder.hand_over(back.reversed()) });
         }
-        if self.spans.route != Route::InPlace {
-            let copies: Vec<_> = self.spans.list.iter().map(|span| self.gpu_copy(span)).collect();
+        if self.layout.route != Route::InPlace {
+            let copies: Vec<_> =
+                self.layout.segments.iter().map(|segment| self.gpu_copy(segment)).collect();
             for run in copies.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
                 let ranges: Vec<_> = run.iter().map(|copy| copy.2).collect();
                 // SAFETY: the ranges were checked at the call, and the transfer holds the buffers.
@@ -193,16 +218,17 @@ impl Commands for Piece {
     }
 
     fn bytes(&self) -> u64 {
-        self.spans.bytes()
+        self.layout.bytes()
     }
 
-    fn retire(self: Box<Self>, ticket: &Arc<Ticket>) {
+    fn retire(self: Box<Self>, guard: &Arc<JobGuard>) {
         match self.transfer.direction {
-            Direction::Upload => Total::UploadedBytes.add(self.spans.bytes()),
-            Direction::Download => Total::DownloadedBytes.add(self.spans.bytes()),
+            Direction::Upload => Total::UploadedBytes.add(self.layout.bytes()),
+            Direction::Download => Total::DownloadedBytes.add(self.layout.bytes()),
         }
-        if self.transfer.direction == Direction::Download && self.spans.route != Route::Direct {
-            self.transfer.workers.clone().finish(*self, ticket.clone());
+        if self.transfer.direction == Direction::Download && self.layout.route != Route::Direct {
+            let workers = self.transfer.workers.clone();
+            workers.add_freeing(self.into_task(guard.clone(), 0, |piece, _| piece.copy_out()));
         }
     }
 }

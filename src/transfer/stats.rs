@@ -34,6 +34,12 @@ pub struct TierStats {
 }
 
 impl TransferStats {
+    pub(super) fn count_uploads(&mut self, direct: u64, staged: u64) {
+        self.uploaded_bytes += direct + staged;
+        self.direct_bytes += direct;
+        self.staged_bytes += staged;
+    }
+
     pub(super) fn count_found(&mut self, tier: Tier, bytes: u64) {
         let counts = match tier {
             Tier::RamCache => &mut self.from_ram_cache,

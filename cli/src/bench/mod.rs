@@ -19,7 +19,7 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
 use sluice::{Device, Series, Trace};
 
-use crate::DeviceOptions;
+use crate::device_options::DeviceOptions;
 use crate::flags::{Auto, TraceFlag, auto_or};
 use crate::model::{self, Matrix, Model};
 use activations::Activations;

@@ -61,7 +61,7 @@ pub fn run(options: &Options) -> ExitCode {
         }
         Err(cause) => (format!("{cause:#}"), 1),
     };
-    crate::complain(&cause);
+    crate::stderr::complain(&cause);
     ExitCode::from(code)
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use sluice::{Buffer, Device, ErrorKind, Point, Region};
 
-use super::Leg;
+use super::leg::Leg;
 use super::memory::{Excerpt, HostMemory};
 
 /// One for each download in flight: whether it goes to pinned memory.
@@ -138,7 +138,7 @@ fn wait(device: &Device, point: Point) -> Result<()> {
     let outcome = device.wait(point, PATIENCE);
     if outcome.as_ref().is_err_and(|failure| failure.kind() == ErrorKind::Timeout) {
         // Returning would drop streams and the device, which wait for the same work.
-        crate::complain(&format!("a transfer hangs: it is not done after {PATIENCE:?}"));
+        crate::stderr::complain(&format!("a transfer hangs: it is not done after {PATIENCE:?}"));
         process::exit(1);
     }
     Ok(outcome?)

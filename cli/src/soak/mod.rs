@@ -2,11 +2,12 @@
 
 mod checker;
 mod footprint;
+mod leg;
 mod memory;
 mod traffic;
 
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::Instant;
 
@@ -14,8 +15,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sluice::{Device, format_size};
 
-use crate::DeviceOptions;
+use crate::device_options::DeviceOptions;
 use footprint::{ALLOWED_GROWTH, Footprint};
+use leg::Leg;
 use memory::Pool;
 use traffic::Sender;
 
@@ -45,30 +47,7 @@ fn parse_amount(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
-/// What the senders share during a leg.
-struct Leg<'a> {
-    device: &'a Device,
-    pool: &'a Pool,
-    /// Counts the bytes that have been compared.
-    progress: &'a ProgressBar,
-    /// The bytes that are still to be sent.
-    left: AtomicU64,
-}
-
 impl Leg<'_> {
-    fn is_over(&self) -> bool {
-        self.left.load(Ordering::Relaxed) == 0
-    }
-
-    fn end(&self) {
-        self.left.store(0, Ordering::Relaxed);
-    }
-
-    fn count_sent(&self, bytes: u64) {
-        let less = |left: u64| Some(left.saturating_sub(bytes));
-        _ = self.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
-    }
-
     fn run(&self, senders: &mut [Sender]) -> Result<()> {
         let send = |sender: &mut Sender| sender.run(self).inspect_err(|_| self.end());
         thread::scope(|scope| {

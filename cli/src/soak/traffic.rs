@@ -4,8 +4,8 @@ use anyhow::Result;
 use fastrand::Rng;
 use sluice::{Buffer, Device, Point, Region, StreamConfig, Weight};
 
-use super::Leg;
 use super::checker::{Checker, Part};
+use super::leg::Leg;
 
 const UPLOAD_TARGETS: usize = 3;
 const MOST_REGIONS: usize = 12;

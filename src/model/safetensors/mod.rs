@@ -12,10 +12,8 @@ use super::header::{Header, Part, TensorEntry, malformed};
 use super::metadata::Array;
 use crate::error::{Result, ensure, error};
 use crate::file::WeightFile;
-use shards::Shards;
+use shards::{LARGEST_JSON, Shards};
 
-/// The format's own limit on a header. An index has the same here.
-const LARGEST_JSON: u64 = 100_000_000;
 /// The header's length comes before it.
 const JSON_START: u64 = 8;
 

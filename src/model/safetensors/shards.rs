@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::LARGEST_JSON;
 use crate::error::{Result, ensure, error};
 use crate::model::files::{self, Numbered, file_name, has_suffix, missing_part};
 
+/// The format's own limit on a header. Sluice applies it to an index too.
+pub(super) const LARGEST_JSON: u64 = 100_000_000;
 const EXTENSION: &str = ".safetensors";
 /// The name under which Transformers saves a model, and which it loads from a folder.
 const USUAL_NAME: &str = "model";

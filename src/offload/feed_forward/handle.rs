@@ -15,7 +15,7 @@ use crate::error::{Result, ensure, error};
 use crate::gpu::Point;
 use crate::offload::dispatches::most_bytes;
 use crate::order::Scheduler;
-use crate::transfer::Mover;
+use crate::transfer::Transfers;
 
 /// The feed-forward layers of a model, with a cache of their experts in GPU memory.
 ///
@@ -46,7 +46,7 @@ pub struct FeedForward {
 
 impl FeedForward {
     pub(crate) fn new(
-        mover: &Arc<Mover>,
+        transfers: &Arc<Transfers>,
         given: &[FeedForwardLayer],
         &FeedForwardConfig { budget, activation }: &FeedForwardConfig,
     ) -> Result<Self> {
@@ -58,7 +58,7 @@ impl FeedForward {
                 "the activation's alpha is {alpha} and its limit {limit}; both must be positive and finite"
             );
         }
-        let scheduler = mover.scheduler.clone();
+        let scheduler = transfers.scheduler.clone();
         let layers = given.iter().map(Layer::new).collect::<Result<Vec<_>>>()?;
         let largest_bank = most_bytes(&scheduler.gpu).min(scheduler.gpu.limits.max_allocation);
         for Layer { name, slot_size, .. } in &layers {
@@ -88,7 +88,7 @@ impl FeedForward {
         let config =
             ExpertsConfig { budget, tensors_per_layer, largest_bank, ..Default::default() };
         // SAFETY: a tensor holds its file, which the cache keeps open, or its maker has promised.
-        let supply = unsafe { Supply::new(mover, &tensors, &config) }?;
+        let supply = unsafe { Supply::new(transfers, &tensors, &config) }?;
         Ok(Self { scheduler, layers, activation, queue: Mutex::new(Queue::new(supply)) })
     }
 

@@ -11,7 +11,7 @@ use crate::cache::{Supply, Turn};
 use crate::error::Result;
 use crate::gpu::{Buffer, Point, keep_last};
 use crate::offload::operand::bind;
-use crate::order::{After, Draft, Need, Scheduler, end_of};
+use crate::order::{After, Transaction, StartWhen, Scheduler, end_of};
 
 /// The steps of one part in one turn, and the point from which its experts are there.
 type Round = (Vec<Step>, Point);
@@ -87,8 +87,8 @@ impl Queue {
         let rounds: Vec<_> = rounds.into_iter().map(cut).collect();
         let mut jobs_left: usize = rounds.iter().map(|(lists, _)| lists.len()).sum();
         let (scheduler, is_long) = (&call.scheduler, jobs_left > 1);
-        let mut draft = is_long.then(|| Draft::new(scheduler)).transpose()?;
-        let gate = draft.as_ref().map_or(Point::REACHED, |draft| draft.gate);
+        let mut transaction = is_long.then(|| Transaction::new(scheduler)).transpose()?;
+        let gate = transaction.as_ref().map_or(Point::REACHED, |transaction| transaction.gate);
         let free = self.workspace_is_free(scheduler, is_long, call.after)?;
         let (mut done, mut ends) = (call.after, Vec::new());
         for (lists, ready) in rounds {
@@ -97,11 +97,11 @@ impl Queue {
                 let submission =
                     Submission { call: call.clone(), steps, ends_call: jobs_left == 0 };
                 done = submission.enqueue(&[done, ready, free, gate])?;
-                draft.iter_mut().for_each(|draft| draft.add(&[done]));
+                transaction.iter_mut().for_each(|transaction| transaction.add(&[done]));
             }
             ends.push(done);
         }
-        draft.into_iter().for_each(Draft::commit);
+        transaction.into_iter().for_each(Transaction::commit);
         self.calls.push(done);
         self.long_call = if is_long { done } else { self.long_call };
         Ok(ends)
@@ -122,6 +122,6 @@ impl Queue {
         if users.is_empty() {
             return Ok(Point::REACHED);
         }
-        scheduler.add(&users, After::LastUsers, Need::Submitted, None)
+        scheduler.add(&users, After::LastUsers, StartWhen::Submitted, None)
     }
 }

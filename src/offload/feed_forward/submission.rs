@@ -7,7 +7,7 @@ use super::steps::Step;
 use crate::error::Result;
 use crate::gpu::{Buffer, GpuWork, Point, Recorder};
 use crate::offload::dispatches::is_brief;
-use crate::order::{Commands, Need, Position, Scheduler, Ticket, Work};
+use crate::order::{Commands, StartWhen, Position, Scheduler, JobGuard, Work};
 
 /// What a call's submissions share.
 pub(super) struct Shared {
@@ -42,7 +42,7 @@ pub(super) fn cut(steps: Vec<Step>, most_products: u64) -> Vec<Vec<Step>> {
 impl Submission {
     pub fn enqueue(self, after: &[Point]) -> Result<Point> {
         let scheduler = self.call.scheduler.clone();
-        scheduler.enqueue(after, Need::QueuedOn(scheduler.compute_lane()), Box::new(self))
+        scheduler.enqueue(after, StartWhen::QueuedOn(scheduler.compute_queue()), Box::new(self))
     }
 
     fn id_check(&self) -> Option<&IdCheck> {
@@ -51,8 +51,8 @@ impl Submission {
 }
 
 impl Work for Submission {
-    fn start(self: Box<Self>, ticket: Ticket) {
-        ticket.queue(self.call.scheduler.compute_lane(), self);
+    fn start(self: Box<Self>, guard: JobGuard) {
+        guard.submit_whole(self.call.scheduler.compute_queue(), self);
     }
 }
 
@@ -66,7 +66,7 @@ impl Commands for Submission {
     }
 
     fn record(&self, recorder: &mut Recorder<'_>, _: Position) -> Result<()> {
-        // SAFETY: this is the compute lane, the plan keeps the kernels within their bindings, and we hold
+        // SAFETY: this is the compute queue, the plan keeps the kernels within their bindings, and we hold
         // the buffers.
         unsafe {
             for Step { kernel, bindings, constants, workgroups, waits, .. } in &self.steps {
@@ -84,10 +84,10 @@ impl Commands for Submission {
     }
 
     /// The next call of a chain has been submitted before a bad id is known, and so inherits it here.
-    fn retire(self: Box<Self>, ticket: &Arc<Ticket>) {
+    fn retire(self: Box<Self>, guard: &Arc<JobGuard>) {
         let inherited = self.call.scheduler.why_void(self.call.after);
         // SAFETY: the call's last submission has run, and the device outlasts its jobs.
         let own = || self.id_check().and_then(|check| unsafe { check.fault() });
-        inherited.or_else(own).into_iter().for_each(|cause| ticket.make_void(cause));
+        inherited.or_else(own).into_iter().for_each(|cause| guard.make_void(cause));
     }
 }

@@ -1,21 +1,19 @@
-//! A device's state, creation and end.
+//! A device's state, and the changes to it that several hooks share.
 
-use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use ash::vk::{self, Handle};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::batch::Batch;
 use crate::hardware::Role;
-use crate::hooks::physical;
-use crate::instance::INSTANCES;
-use crate::loader::{self, Registry};
-use crate::raw::{self, Allocator, status};
+use crate::loader::Registry;
 use crate::resources::Resources;
 use crate::schedule::Schedule;
-use crate::scope::Scope;
+use crate::scope::{Controlled, Scope};
 use crate::settings::Settings;
 
 pub static DEVICES: Registry<Device> = Registry::new();
@@ -24,7 +22,7 @@ pub static DEVICES: Registry<Device> = Registry::new();
 #[repr(C)]
 pub struct VirtualQueue {
     /// The loader writes its dispatch table here.
-    loader_word: AtomicUsize,
+    pub loader_word: AtomicUsize,
     /// The queue's place among all of the device's.
     pub slot: usize,
     pub family: u32,
@@ -61,136 +59,125 @@ pub struct Device {
     pub has_work: Condvar,
     /// Wakes the application's waits.
     pub has_progressed: Condvar,
-    executor: Mutex<Option<JoinHandle<()>>>,
+    pub executor: Mutex<Option<JoinHandle<()>>>,
 }
 
-pub unsafe extern "system" fn create(
-    physical: vk::PhysicalDevice,
-    info: *const vk::DeviceCreateInfo<'_>,
-    allocator: Allocator<'_>,
-    out: *mut vk::Device,
-) -> vk::Result {
-    // SAFETY: the loader passes valid arguments, and the functions below have their names' types.
-    status(|| unsafe {
-        let (instance, info) = (INSTANCES.get(physical), &*info);
-        let (scope, advertised) = (instance.scope.clone(), instance.advertised);
-        scope.allocation_fault()?;
-        let extensions = raw::slice(info.pp_enabled_extension_names, info.enabled_extension_count);
-        if extensions.iter().any(|&name| physical::hides(&advertised, CStr::from_ptr(name))) {
-            return Err(vk::Result::ERROR_EXTENSION_NOT_PRESENT);
+impl Device {
+    pub fn enqueue(&self, queue: &VirtualQueue, batches: Vec<Batch>) -> Result<(), vk::Result> {
+        let mut schedule = self.schedule.lock();
+        if schedule.lost {
+            self.drain(&mut schedule);
+            return Err(vk::Result::ERROR_DEVICE_LOST);
         }
-        let requests = raw::slice(info.p_queue_create_infos, info.queue_create_info_count);
-        let queues = virtual_queues(&scope, &advertised, requests)?;
-
-        let failed = vk::Result::ERROR_INITIALIZATION_FAILED;
-        let set_loader_data = loader::data_callback(info.p_next)?;
-        let link = loader::take_link(info.p_next, vk::StructureType::LOADER_DEVICE_CREATE_INFO)?;
-        let proc_addr_below = link.device_proc_addr.ok_or(failed)?;
-        let create: Option<vk::PFN_vkCreateDevice> = std::mem::transmute(
-            (link.instance_proc_addr)(instance.below.handle(), c"vkCreateDevice".as_ptr()),
-        );
-        let one_queue = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
-        create.ok_or(failed)?(physical, &info.queue_create_infos(&one_queue), allocator, out)
-            .result()?;
-
-        let handle = *out;
-        // An application on an older Vulkan has some core functions only under their KHR names.
-        let load = |name: &CStr| {
-            let khr = CString::new([name.to_bytes(), b"KHR"].concat()).unwrap_or_default();
-            let function = proc_addr_below(handle, name.as_ptr())
-                .or_else(|| proc_addr_below(handle, khr.as_ptr()));
-            function.map_or(std::ptr::null(), |function| function as *const c_void)
-        };
-        let below = ash::Device::load_with(load, handle);
-        let real_queue = below.get_device_queue(0, 0);
-        for queue in queues.iter().map(VirtualQueue::handle).chain([real_queue]) {
-            _ = set_loader_data(handle, queue.as_raw() as *mut c_void);
+        let (mut unreached, mut before_signal) = (0, false);
+        for mut batch in batches {
+            for wait in &mut batch.waits {
+                let Some(semaphore) = schedule.semaphores.get_mut(&wait.semaphore) else {
+                    continue;
+                };
+                if semaphore.binary {
+                    semaphore.binary_waits += 1;
+                    wait.value = semaphore.binary_waits;
+                }
+                unreached += u64::from(semaphore.value < wait.value);
+                before_signal |= semaphore.highest_promised() < wait.value;
+            }
+            for signal in &mut batch.signals {
+                let Some(semaphore) = schedule.semaphores.get_mut(&signal.semaphore) else {
+                    continue;
+                };
+                if semaphore.binary {
+                    signal.value = semaphore.highest_promised() + 1;
+                }
+                semaphore.pending.push(signal.value);
+            }
+            batch.arrived = Instant::now();
+            schedule.queues[queue.slot].push_back(batch);
         }
-        let limits = instance.below.get_physical_device_properties(physical).limits;
-        let device = Arc::new(Device {
-            below,
-            import_below: ash::ext::external_memory_host::DeviceFn::load(load),
-            push_descriptor_below: ash::khr::push_descriptor::DeviceFn::load(load),
-            map_memory2_below: ash::khr::map_memory2::DeviceFn::load(load),
-            proc_addr_below,
-            memory: (advertised.memory.properties())
-                .unwrap_or_else(|| instance.below.get_physical_device_memory_properties(physical)),
-            max_storage_range: advertised
-                .max_storage_range
-                .min(limits.max_storage_buffer_range.into()),
-            schedule: Mutex::new(Schedule::new(queues.len())),
-            scope,
-            advertised,
-            queues,
-            threads_waiting_idle: AtomicUsize::new(0),
-            threads_submitting: AtomicUsize::new(0),
-            has_refused_import: AtomicBool::new(false),
-            resources: Mutex::default(),
-            has_work: Condvar::new(),
-            has_progressed: Condvar::new(),
-            executor: Mutex::default(),
-        });
-        let Ok(executor) = crate::executor::spawn(device.clone(), real_queue) else {
-            device.below.destroy_device(allocator.as_ref());
-            return Err(vk::Result::ERROR_OUT_OF_HOST_MEMORY);
-        };
-        *device.executor.lock() = Some(executor);
-        device.scope.counts.lock().live_objects += 1;
-        device.scope.add_device(&device);
-        DEVICES.insert(handle, device);
+        if !self.scope.settings().starves(queue.role, queue.index) {
+            schedule.last_activity = Instant::now();
+        }
+        let mut counts = self.scope.counts.lock();
+        counts.submits_by_family[queue.family as usize] += 1;
+        counts.gpu_waits += unreached;
+        counts.waits_before_signal += u64::from(before_signal);
+        self.has_work.notify_one();
         Ok(())
-    })
-}
+    }
 
-fn virtual_queues(
-    scope: &Scope,
-    advertised: &Settings,
-    requests: &[vk::DeviceQueueCreateInfo<'_>],
-) -> Result<Vec<VirtualQueue>, vk::Result> {
-    let mut queues = Vec::new();
-    for request in requests {
-        let (family, count) = (request.queue_family_index, request.queue_count);
-        let of_family = requests.iter().filter(|other| other.queue_family_index == family);
-        let (total, flags): (u32, _) =
-            (of_family.map(|other| other.queue_count).sum(), request.flags);
-        let role = advertised.queues.families().get(family as usize);
-        let Some(&role) = role.filter(|_| total <= advertised.queues.queues_per_family()) else {
-            scope.error(format!("the device does not have {total} queues of family {family}"));
-            return Err(vk::Result::ERROR_INITIALIZATION_FAILED);
-        };
-        for index in 0..count {
-            let (slot, [loader_word, threads_inside]) = (queues.len(), Default::default());
-            queues.push(VirtualQueue {
-                loader_word,
-                slot,
-                family,
-                index,
-                flags,
-                role,
-                threads_inside,
+    pub fn wait_until(
+        &self,
+        timeout_ns: u64,
+        done: impl Fn(&Schedule) -> bool,
+    ) -> Result<(), vk::Result> {
+        let deadline = Instant::now() + Duration::from_nanos(timeout_ns);
+        let mut schedule = self.schedule.lock();
+        loop {
+            if schedule.lost {
+                self.drain(&mut schedule);
+                let silent = self.scope.settings().silent_loss;
+                return if silent { Ok(()) } else { Err(vk::Result::ERROR_DEVICE_LOST) };
+            }
+            if done(&schedule) {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                return Err(vk::Result::TIMEOUT);
+            }
+            self.has_progressed.wait_until(&mut schedule, deadline);
+        }
+    }
+
+    fn drain(&self, schedule: &mut MutexGuard<'_, Schedule>) {
+        self.has_progressed.wait_while(schedule, |schedule| schedule.running.is_some());
+    }
+
+    /// Reports the end of an object that unfinished batches use. They lose their commands, and
+    /// a running one is waited for, so that the driver does not crash before a test can look.
+    pub fn check_unused(&self, event: std::fmt::Arguments<'_>, uses: impl Fn(&Batch) -> bool) {
+        let mut schedule = self.schedule.lock();
+        let mut used = false;
+        for batch in schedule.queues.iter_mut().flatten().filter(|batch| uses(batch)) {
+            batch.commands.clear();
+            used = true;
+        }
+        if used {
+            self.scope.error(format!("{event} while a held or running submit uses it"));
+            self.has_progressed.wait_while(&mut schedule, |schedule| {
+                schedule.running.is_some_and(|slot| uses(&schedule.queues[slot][0]))
             });
         }
     }
-    Ok(queues)
+
+    pub fn note_created<H: Handle>(&self, object: H) {
+        self.resources.lock().live.insert((H::TYPE, object.as_raw()));
+        self.scope.counts.lock().live_objects += 1;
+    }
+
+    /// Says whether there is an object for the driver to destroy.
+    pub fn note_destroyed<H: Handle>(&self, object: H) -> bool {
+        let raw = object.as_raw();
+        let was_alive = self.resources.lock().live.remove(&(H::TYPE, raw));
+        if was_alive {
+            self.scope.counts.lock().live_objects -= 1;
+        } else if raw != 0 {
+            self.scope.error(format!("{:?} {raw:#x} was destroyed but is not alive", H::TYPE));
+        }
+        was_alive
+    }
 }
 
-pub unsafe extern "system" fn destroy(handle: vk::Device, allocator: Allocator<'_>) {
-    if handle.is_null() {
-        return;
+impl Controlled for Device {
+    fn lose(&self) {
+        let mut schedule = self.schedule.lock();
+        schedule.discard_held();
+        self.has_work.notify_one();
+        self.has_progressed.notify_all();
+        self.drain(&mut schedule);
     }
-    // SAFETY: the application passes its live device.
-    let Some(device) = (unsafe { DEVICES.remove(handle) }) else { return };
-    if !device.schedule.lock().is_idle() {
-        device.scope.error("the device was destroyed with submits held or running".into());
+
+    fn wake_executor(&self) {
+        let _schedule = self.schedule.lock();
+        self.has_work.notify_one();
     }
-    device.lose();
-    if let Some(executor) = device.executor.lock().take() {
-        _ = executor.join();
-    }
-    if let Some(leaks) = device.resources.lock().describe_live_objects() {
-        device.scope.error(format!("objects alive at vkDestroyDevice: {leaks}"));
-    }
-    device.scope.counts.lock().live_objects -= 1;
-    // SAFETY: the executor, which alone used the real queue, has ended.
-    unsafe { device.below.destroy_device(allocator.as_ref()) };
 }

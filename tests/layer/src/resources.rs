@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use ash::vk::{self, Handle};
+use ash::vk;
 use parking_lot::Mutex;
 
-use crate::device::Device;
 use crate::hardware::Heap;
 use crate::ownership::{Action, Owners};
 
@@ -68,7 +67,7 @@ pub struct CommandBuffer {
 
 #[derive(Default)]
 pub struct Resources {
-    live: HashSet<(vk::ObjectType, u64)>,
+    pub live: HashSet<(vk::ObjectType, u64)>,
     pub buffers: HashMap<vk::Buffer, Arc<Buffer>>,
     pub allocations: HashMap<vk::DeviceMemory, Allocation>,
     pub pool_families: HashMap<vk::CommandPool, u32>,
@@ -107,24 +106,5 @@ impl Resources {
         self.live.iter().for_each(|&(kind, _)| *by_kind.entry(kind).or_default() += 1);
         let parts: Vec<_> = by_kind.iter().map(|(kind, n)| format!("{n} {kind:?}")).collect();
         (!parts.is_empty()).then(|| parts.join(", "))
-    }
-}
-
-impl Device {
-    pub fn note_created<H: Handle>(&self, object: H) {
-        self.resources.lock().live.insert((H::TYPE, object.as_raw()));
-        self.scope.counts.lock().live_objects += 1;
-    }
-
-    /// Says whether there is an object for the driver to destroy.
-    pub fn note_destroyed<H: Handle>(&self, object: H) -> bool {
-        let raw = object.as_raw();
-        let was_alive = self.resources.lock().live.remove(&(H::TYPE, raw));
-        if was_alive {
-            self.scope.counts.lock().live_objects -= 1;
-        } else if raw != 0 {
-            self.scope.error(format!("{:?} {raw:#x} was destroyed but is not alive", H::TYPE));
-        }
-        was_alive
     }
 }

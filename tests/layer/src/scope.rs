@@ -5,7 +5,6 @@ use std::sync::{Arc, Weak};
 use ash::vk;
 use parking_lot::Mutex;
 
-use crate::device::Device;
 use crate::hardware::Heap;
 use crate::settings::Settings;
 
@@ -66,13 +65,22 @@ impl Counts {
     }
 }
 
+/// A device, as far as a change of settings acts on it.
+pub trait Controlled: Send + Sync {
+    /// Drops held work and ends the executor. Returns once forwarded work has finished.
+    fn lose(&self);
+
+    /// Has the executor look at the settings again.
+    fn wake_executor(&self);
+}
+
 /// Its locks are leaves: nothing else is locked while one is held.
 pub struct Scope {
     settings: Mutex<Settings>,
     pub counts: Mutex<Counts>,
     /// `None` while no session collects them.
     pub errors: Mutex<Option<Vec<String>>>,
-    devices: Mutex<Vec<Weak<Device>>>,
+    devices: Mutex<Vec<Weak<dyn Controlled>>>,
 }
 
 impl Scope {
@@ -103,10 +111,10 @@ impl Scope {
         Ok(())
     }
 
-    pub fn add_device(&self, device: &Arc<Device>) {
+    pub fn add_device(&self, device: &Arc<impl Controlled + 'static>) {
         let mut devices = self.devices.lock();
         devices.retain(|known| known.strong_count() > 0);
-        devices.push(Arc::downgrade(device));
+        devices.push(Arc::downgrade(device) as _);
     }
 
     pub fn error(&self, message: String) {

@@ -8,9 +8,10 @@ mod buffers;
 mod command_buffers;
 mod commands;
 mod descriptors;
+mod devices;
 mod memory;
 mod objects;
-pub mod physical;
+mod physical;
 mod queues;
 mod sync;
 
@@ -18,7 +19,7 @@ use std::ffi::{CStr, c_char};
 
 use ash::vk::{self, Handle};
 
-use crate::device::{self, DEVICES};
+use crate::device::DEVICES;
 use crate::instance::{self, INSTANCES};
 
 /// Makes a look-up by name, checking each hook against the type of the function it replaces.
@@ -42,7 +43,7 @@ table!(instance_hook {
     PFN_vkGetInstanceProcAddr => instance_proc_addr,
     PFN_vkCreateInstance => instance::create,
     PFN_vkDestroyInstance => instance::destroy,
-    PFN_vkCreateDevice => device::create,
+    PFN_vkCreateDevice => devices::create,
     PFN_vkEnumerateDeviceExtensionProperties => physical::extensions,
     PFN_vkGetPhysicalDeviceProperties => physical::properties,
     PFN_vkGetPhysicalDeviceProperties2 => physical::properties2,
@@ -54,7 +55,7 @@ table!(instance_hook {
 
 table!(device_hook {
     PFN_vkGetDeviceProcAddr => device_proc_addr,
-    PFN_vkDestroyDevice => device::destroy,
+    PFN_vkDestroyDevice => devices::destroy,
 
     PFN_vkGetDeviceQueue => queues::get,
     PFN_vkGetDeviceQueue2 => queues::get2,

@@ -10,6 +10,7 @@ use crate::device::{DEVICES, Device, VirtualQueue};
 use crate::raw::{self, status};
 use crate::resources::Sharing;
 use crate::schedule::Schedule;
+use crate::scope::Controlled;
 use crate::settings::NVIDIA;
 
 /// A submit stays in its queue about as long as on a real driver, so that a missing lock shows.

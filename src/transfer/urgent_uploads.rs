@@ -1,4 +1,8 @@
-//! The short path: copies that the calling thread records and submits itself, with no hand-off.
+//! Uploads that the GPU is waiting for. The calling thread records and submits them itself, since a
+//! hand-off to another thread would take as long as the copy.
+//!
+//! An upload is first *posted*: turned into copy commands, with its staging or its read under way.
+//! Posted copies are submitted in order as they become ready.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,20 +11,20 @@ use std::time::Duration;
 
 use ash::vk;
 
-use super::Mover;
-use super::flights::{BufferCopy, Flights, Held, Ordering};
-use super::plan::Region;
+use super::Transfers;
+use super::pending_uploads::{CopySource, PendingUploads};
+use super::region::Region;
 use super::spin::Spinner;
-use super::stagers::{CHUNK, Stagers};
-use super::unposted::{Unposted, Way};
+use super::urgent_queue::{BufferCopy, Held, Ordering, UrgentQueue};
+use super::urgent_staging::{CHUNK, UrgentStaging};
 use crate::error::Result;
-use crate::file::{Arrival, Read, Urgency};
+use crate::file::{PendingRead, Read, Urgency};
 use crate::gpu::{Buffer, Point, Queue, Recorder};
 use crate::ram::{Lease, Reuse};
 
 const LARGEST_STAGING: u64 = 64 << 20;
-/// Staged chunks go in small groups while fewer submissions than this keep the link busy. Otherwise
-/// they gather.
+/// With fewer submissions in flight, the link may run dry, so a small group of staged chunks is
+/// submitted at once. With this many, chunks are collected into larger submissions.
 const ENOUGH_IN_FLIGHT: usize = 2;
 const SMALLEST_GROUP: usize = 6;
 /// A disk is faster with fewer and larger reads.
@@ -32,64 +36,69 @@ const READ_WAIT: Duration = Duration::from_micros(500);
 struct Posted {
     copy: BufferCopy,
     chunk: Option<u64>,
-    read: Option<Arc<Arrival>>,
+    read: Option<Arc<PendingRead>>,
     lease: Option<Lease>,
 }
 
 /// The fields are dropped in this order, so that staging outlives the copies from it.
-pub(crate) struct Express {
-    flights: Flights,
+pub(crate) struct UrgentUploads {
+    queue: UrgentQueue,
     /// Started when the first source is found not to be pinned.
-    stagers: Option<Stagers>,
-    mover: Arc<Mover>,
+    staging: Option<UrgentStaging>,
+    transfers: Arc<Transfers>,
     spinner: Spinner,
     posted: VecDeque<Posted>,
-    /// How many of those [`Self::send_ahead`] has promised for the next submission, and what they follow.
+    /// How many of the posted copies are from [`Self::send_ahead`], which has promised them the next
+    /// submission, and the number of the submission that they must follow.
     ahead: (usize, u64),
-    /// What the posted copies need.
+    /// What must stay alive for the posted copies.
     held: Held,
     /// How the uploads count in the RAM cache.
     pub reuse: Reuse,
     /// The points that a failed read makes void: those of the call that is under way.
-    at_stake: Vec<Point>,
+    dependent_points: Vec<Point>,
     /// Is set once a copy has been submitted whose read had failed.
     has_failed_read: Arc<AtomicBool>,
 }
 
-impl Express {
-    pub fn new(mover: &Arc<Mover>, has_failed_read: Arc<AtomicBool>) -> Result<Self> {
-        let ((stagers, posted, ahead, held, at_stake), reuse) = (Default::default(), Reuse::InTurn);
-        let (flights, spinner) = (Flights::new(mover)?, Spinner::new(&mover.scheduler.gpu));
+impl UrgentUploads {
+    pub fn new(transfers: &Arc<Transfers>, has_failed_read: Arc<AtomicBool>) -> Result<Self> {
+        let ((staging, posted, ahead, held, dependent_points), reuse) =
+            (Default::default(), Reuse::InTurn);
+        let (queue, spinner) =
+            (UrgentQueue::new(transfers)?, Spinner::new(&transfers.scheduler.gpu));
         Ok(Self {
-            flights,
-            stagers,
-            mover: mover.clone(),
+            queue,
+            staging,
+            transfers: transfers.clone(),
             spinner,
             posted,
             ahead,
             held,
             reuse,
-            at_stake,
+            dependent_points,
             has_failed_read,
         })
     }
 
     /// Takes the staging memory and threads now, so that a lack of them is the caller's error.
     pub fn prepare_staging(&mut self) -> Result<()> {
-        self.stagers().map(drop)
+        self.staging().map(drop)
     }
 
-    fn stagers(&mut self) -> Result<&mut Stagers> {
-        if self.stagers.is_none() {
-            let (mover, size) = (&self.mover, self.mover.staging_size().min(LARGEST_STAGING));
-            let (gpu, copiers) = (&mover.scheduler.gpu, mover.worker_count());
-            self.stagers = Some(Stagers::start(gpu, size, mover.copy_kernel(), copiers)?);
+    fn staging(&mut self) -> Result<&mut UrgentStaging> {
+        if self.staging.is_none() {
+            let (transfers, size) =
+                (&self.transfers, self.transfers.workers.staging_size().min(LARGEST_STAGING));
+            let (gpu, copiers) = (&transfers.scheduler.gpu, transfers.workers.count());
+            self.staging =
+                Some(UrgentStaging::start(gpu, size, transfers.workers.kernel, copiers)?);
         }
-        Ok(self.stagers.as_mut().expect("they have just been started"))
+        Ok(self.staging.as_mut().expect("they have just been started"))
     }
 
     pub fn queue(&self) -> &Queue {
-        self.flights.queue()
+        self.queue.queue()
     }
 
     /// The number of the last submission.
@@ -99,21 +108,21 @@ impl Express {
 
     /// The number of the last one that [`Self::advance`] has seen done, with all before it.
     pub fn finished(&self) -> u64 {
-        self.flights.finished
+        self.queue.finished
     }
 
     /// The points at which all that has been submitted is done.
     pub fn last_points(&self) -> Vec<Point> {
-        self.flights.points_up_to(self.submitted())
+        self.queue.points_up_to(self.submitted())
     }
 
     /// What to wait for before there is more to retire.
-    pub fn next_arrival(&self) -> Option<Point> {
-        self.flights.next_arrival()
+    pub fn next_completion(&self) -> Option<Point> {
+        self.queue.next_completion()
     }
 
     pub fn in_flight(&self) -> usize {
-        self.flights.count()
+        self.queue.count()
     }
 
     /// Whether copies that were sent ahead have yet to be submitted.
@@ -123,13 +132,14 @@ impl Express {
 
     /// Retires what has finished, and submits what was sent ahead if that has been staged.
     pub fn advance(&mut self) -> Result<()> {
-        self.flights.retire()?;
+        self.queue.retire()?;
         if self.is_staging() && self.ready() == self.posted.len() {
             // SAFETY: the contract of `send_ahead`.
             return unsafe { self.submit(self.posted.len(), None, Ordering::default()) };
         }
-        // A chunk would keep this thread from the next router for too long, so others copy if they can.
-        self.stagers.iter().filter(|it| it.is_alone()).for_each(|it| _ = it.help());
+        // Copying a chunk would delay this thread's answer to the next fetch, so it only copies where
+        // there is no other thread to.
+        self.staging.iter().filter(|it| it.is_alone()).for_each(|it| _ = it.help());
         Ok(())
     }
 
@@ -159,18 +169,18 @@ impl Express {
         };
         // SAFETY: as above.
         unsafe {
-            self.flights.submit(
+            self.queue.submit(
                 Vec::new(),
                 record,
                 self.held.clone(),
                 Ordering { after, follows: self.submitted(), signal: None },
             )
         }?;
-        self.flights.wait_until_left(0)
+        self.queue.wait_until_left(0)
     }
 
     /// Returns once the uploads are all submitted, and with them `words` for a buffer's offset.
-    /// A read that fails, also for what was sent ahead, makes the points `at_stake` void.
+    /// A read that fails, also for what was sent ahead, makes the points `dependent_points` void.
     ///
     /// # Safety
     /// The ranges must be valid and not empty, and stay so until their submissions are done.
@@ -180,12 +190,12 @@ impl Express {
         uploads: &[Region<'_>],
         words: Option<(&Buffer, u64, &[u32])>,
         ordering: Ordering<'_>,
-        at_stake: &[Point],
+        dependent_points: &[Point],
     ) -> Result<()> {
-        self.at_stake.extend(at_stake);
+        self.dependent_points.extend(dependent_points);
         // SAFETY: the caller's contract.
-        let sent = unsafe { self.send_rest(Unposted::new(uploads), words, ordering) };
-        self.at_stake.clear();
+        let sent = unsafe { self.send_rest(PendingUploads::new(uploads), words, ordering) };
+        self.dependent_points.clear();
         sent
     }
 
@@ -195,15 +205,15 @@ impl Express {
     /// # Safety
     /// The ranges must be valid and not empty, and stay so until that is done.
     pub unsafe fn send_ahead(&mut self, uploads: &[Region<'_>], follows: u64) -> Result<u64> {
-        let mut unposted = Unposted::new(uploads);
+        let mut pending = PendingUploads::new(uploads);
         // SAFETY: the caller's contract.
         unsafe {
-            self.post(&mut unposted)?;
-            if unposted.is_empty() && self.ready() < self.posted.len() {
+            self.post(&mut pending)?;
+            if pending.is_empty() && self.ready() < self.posted.len() {
                 self.ahead = (self.posted.len(), follows);
                 return Ok(self.submitted() + 1);
             }
-            self.send_rest(unposted, None, Ordering { follows, ..Ordering::default() })?;
+            self.send_rest(pending, None, Ordering { follows, ..Ordering::default() })?;
         }
         Ok(self.submitted())
     }
@@ -212,19 +222,19 @@ impl Express {
     /// As for `send`.
     unsafe fn send_rest(
         &mut self,
-        mut unposted: Unposted<'_>,
+        mut pending: PendingUploads<'_>,
         mut words: Option<(&Buffer, u64, &[u32])>,
         ordering: Ordering<'_>,
     ) -> Result<()> {
         loop {
-            self.flights.retire()?;
+            self.queue.retire()?;
             // SAFETY: the caller's contract.
-            unsafe { self.post(&mut unposted) }?;
+            unsafe { self.post(&mut pending) }?;
             let (ready, promised) = (self.ready(), self.ahead.0);
             let is_all_ready = ready == self.posted.len();
-            let least = match &self.stagers {
-                Some(stagers) if self.in_flight() >= ENOUGH_IN_FLIGHT => {
-                    stagers.capacity() as usize / 4
+            let least = match &self.staging {
+                Some(staging) if self.in_flight() >= ENOUGH_IN_FLIGHT => {
+                    staging.capacity() as usize / 4
                 }
                 _ => SMALLEST_GROUP,
             };
@@ -233,13 +243,14 @@ impl Express {
                 if promised > 0 && ready >= promised {
                     // They go alone, since the rest may have to follow them.
                     self.submit(promised, None, Ordering::default())?;
-                } else if promised == 0 && is_all_ready && unposted.is_empty() {
+                } else if promised == 0 && is_all_ready && pending.is_empty() {
                     return self.submit(ready, words, ordering);
                 } else if promised == 0 && ready > 0 && (is_all_ready || ready >= least) {
                     self.submit(ready, words.take(), Ordering { signal: None, ..ordering })?;
                 } else if self.posted.is_empty() {
-                    self.flights.wait_until_left(self.in_flight().saturating_sub(1))?;
-                } else if !self.stagers.as_ref().is_some_and(Stagers::help) && !self.spinner.spin()
+                    self.queue.wait_until_left(self.in_flight().saturating_sub(1))?;
+                } else if !self.staging.as_ref().is_some_and(UrgentStaging::help)
+                    && !self.spinner.spin()
                 {
                     match self.reads().find(|read| !read.has_ended()) {
                         Some(read) => read.wait_for(READ_WAIT),
@@ -253,19 +264,19 @@ impl Express {
     /// How many of the posted copies, from the first on, could be submitted.
     fn ready(&self) -> usize {
         let is_there = |it: &&Posted| {
-            it.chunk.zip(self.stagers.as_ref()).is_none_or(|(chunk, all)| all.is_staged(chunk))
+            it.chunk.zip(self.staging.as_ref()).is_none_or(|(chunk, all)| all.is_staged(chunk))
                 && it.read.as_ref().is_none_or(|read| read.has_ended())
         };
         self.posted.iter().take_while(is_there).count()
     }
 
-    fn reads(&self) -> impl Iterator<Item = &Arc<Arrival>> {
+    fn reads(&self) -> impl Iterator<Item = &Arc<PendingRead>> {
         self.posted.iter().flat_map(|posted| &posted.read)
     }
 
     /// Returns once no thread writes for a posted copy any more.
     fn finish_posted(&self) {
-        self.stagers.iter().for_each(Stagers::drain);
+        self.staging.iter().for_each(UrgentStaging::drain);
         self.reads().for_each(|read| read.wait());
     }
 
@@ -273,17 +284,17 @@ impl Express {
     ///
     /// # Safety
     /// As for `send`.
-    unsafe fn post(&mut self, unposted: &mut Unposted<'_>) -> Result<()> {
-        let staged_before = self.stagers.as_ref().map(Stagers::posted);
-        while let Some((upload, way)) = unposted.first(&self.mover, self.reuse) {
+    unsafe fn post(&mut self, pending: &mut PendingUploads<'_>) -> Result<()> {
+        let staged_before = self.staging.as_ref().map(UrgentStaging::posted);
+        while let Some((upload, source)) = pending.first(&self.transfers, self.reuse) {
             let copy = |from: &Buffer, src_offset, at, size| BufferCopy {
                 from: from.raw(),
                 to: upload.buffer.raw(),
                 range: vk::BufferCopy { src_offset, dst_offset: upload.offset + at, size },
             };
-            let (freed, (chunk, read, lease)) = (self.flights.chunks_freed, Default::default());
-            let size = match way {
-                Way::Pinned(buffer, offset) => {
+            let (freed, (chunk, read, lease)) = (self.queue.chunks_freed, Default::default());
+            let size = match source {
+                CopySource::Pinned(buffer, offset) => {
                     let copy = copy(buffer, *offset, 0, upload.size);
                     if !self.held.buffers.iter().any(|known| known.raw() == copy.from) {
                         self.held.buffers.push(buffer.clone());
@@ -291,37 +302,43 @@ impl Express {
                     self.posted.push_back(Posted { copy, chunk, read, lease });
                     upload.size
                 }
-                Way::Cell(lease) => {
+                CopySource::Cell(lease) => {
                     let copy = copy(lease.buffer(), lease.offset, 0, upload.size);
-                    let (read, lease) = (Some(lease.arrival.clone()), Some(lease.clone()));
+                    let (read, lease) = (Some(lease.pending_read.clone()), Some(lease.clone()));
                     self.posted.push_back(Posted { copy, chunk, read, lease });
                     upload.size
                 }
-                Way::Staged(source) => {
-                    let stagers = self.stagers()?;
+                CopySource::Staged(source) => {
+                    let staging = self.staging()?;
                     let most =
-                        source.as_ref().map_or(1, |_| stagers.side_by_side().min(CHUNKS_IN_READ));
+                        source.as_ref().map_or(1, |_| staging.side_by_side().min(CHUNKS_IN_READ));
                     let (size, from) = (upload.size.min(most * CHUNK), upload.host as usize);
                     let count = size.div_ceil(CHUNK);
-                    if stagers.posted() + count - freed > stagers.capacity() {
+                    if staging.posted() + count - freed > staging.capacity() {
                         break;
                     }
                     // SAFETY: the caller's contract. The cells are free, and `drain` outwaits the read.
                     let (first, read) = unsafe {
                         match source.clone() {
-                            None => (stagers.post(from, size), None),
+                            None => (staging.post(from, size), None),
                             Some((file, access)) => {
-                                let (first, to) = stagers.reserve(count);
+                                let (first, to) = staging.reserve(count);
                                 let read = Read { file, from, to, size, access };
                                 (
                                     first,
-                                    Some(self.mover.ram.readers().start(&read, Urgency::Demand)),
+                                    Some(
+                                        self.transfers
+                                            .sources
+                                            .ram
+                                            .readers()
+                                            .start(&read, Urgency::Demand),
+                                    ),
                                 )
                             }
                         }
                     };
                     for (chunk, at) in (first..).zip((0..size).step_by(CHUNK as usize)) {
-                        let (buffer, offset) = self.stagers()?.place_of(chunk);
+                        let (buffer, offset) = self.staging()?.place_of(chunk);
                         let copy = copy(buffer, offset, at, CHUNK.min(size - at));
                         let (chunk, read) = (Some(chunk), read.clone());
                         self.posted.push_back(Posted { copy, chunk, read, lease: None });
@@ -329,11 +346,11 @@ impl Express {
                     size
                 }
             };
-            unposted.advance(size);
+            pending.advance(size);
         }
-        if let Some(stagers) = self.stagers.as_ref().filter(|it| Some(it.posted()) != staged_before)
+        if let Some(staging) = self.staging.as_ref().filter(|it| Some(it.posted()) != staged_before)
         {
-            stagers.wake();
+            staging.wake();
             self.spinner.restart();
         }
         Ok(())
@@ -354,7 +371,9 @@ impl Express {
         for Posted { copy, chunk, read, lease } in self.posted.drain(..count) {
             if let Some(cause) = read.as_ref().and_then(|read| read.failure()) {
                 self.has_failed_read.store(true, SeqCst);
-                self.mover.scheduler.void_all(&std::mem::take(&mut self.at_stake), cause.clone());
+                self.transfers
+                    .scheduler
+                    .void_all(&std::mem::take(&mut self.dependent_points), cause.clone());
             }
             leases.extend(lease);
             *if chunk.is_some() { &mut staged } else { &mut direct } += copy.range.size;
@@ -369,7 +388,7 @@ impl Express {
             range.size += if follows { next.range.size } else { 0 };
             follows
         });
-        self.mover.count_uploads(direct, staged);
+        self.transfers.stats.lock().count_uploads(direct, staged);
         let mut held = Held { _leases: leases, ..self.held.clone() };
         held.buffers.extend(words.map(|(buffer, ..)| buffer.clone()));
         self.held.buffers.retain(|_| !self.posted.is_empty());
@@ -381,7 +400,7 @@ impl Express {
                     .iter()
                     .for_each(|&(buffer, at, words)| recorder.write(buffer.raw(), at, words));
             };
-            self.flights.submit(copies, write, held, Ordering { follows, ..ordering })
+            self.queue.submit(copies, write, held, Ordering { follows, ..ordering })
         }
     }
 
@@ -389,11 +408,11 @@ impl Express {
     pub fn drain(&mut self) -> Result<()> {
         self.finish_posted();
         let submitted = self.finish_staging();
-        self.flights.wait_until_left(0).and(submitted)
+        self.queue.wait_until_left(0).and(submitted)
     }
 }
 
-impl Drop for Express {
+impl Drop for UrgentUploads {
     fn drop(&mut self) {
         self.finish_posted();
     }

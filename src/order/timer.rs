@@ -1,4 +1,4 @@
-//! Puts timestamps round a lane's submissions, while a trace or a handle wants GPU times.
+//! Puts timestamps round a queue's submissions, while a trace or a perf handle wants GPU times.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,24 +8,24 @@ use crate::error::Result;
 use crate::gpu::{Gpu, GpuWork, QueueId, Recorder, Stopwatch, TransferQueue};
 use crate::log::LogLevel;
 
-pub(crate) struct Timing {
+pub(crate) struct QueueTimer {
     kind: TransferQueue,
     queue: QueueId,
     slots: u32,
-    /// Made at first need, or `None` then if the queue cannot be timed.
+    /// Made at first start_when, or `None` then if the queue cannot be timed.
     stopwatch: OnceLock<Option<Stopwatch>>,
     /// Submissions retire in order, so slots are taken in turn.
     next_slot: Mutex<u32>,
 }
 
 /// What to publish once a submission has run.
-pub(crate) struct Lap {
+pub(crate) struct TimedWork {
     slot: Option<u32>,
     work: GpuWork,
     bytes: u64,
 }
 
-impl Timing {
+impl QueueTimer {
     /// No more than `slots` submissions may be in flight.
     pub fn new(kind: TransferQueue, queue: QueueId, slots: u32) -> Self {
         Self { kind, queue, slots, stopwatch: OnceLock::new(), next_slot: Mutex::new(0) }
@@ -50,12 +50,12 @@ impl Timing {
         recorder: &mut Recorder<'_>,
         work: Option<(GpuWork, u64)>,
         body: impl FnOnce(&mut Recorder<'_>) -> Result<()>,
-    ) -> Result<Option<Lap>> {
+    ) -> Result<Option<TimedWork>> {
         let Some((work, bytes)) = work.filter(|_| Stopwatch::is_wanted()) else {
             return body(recorder).map(|()| None);
         };
         let Some(stopwatch) = self.stopwatch(gpu) else {
-            return body(recorder).map(|()| Some(Lap { slot: None, work, bytes }));
+            return body(recorder).map(|()| Some(TimedWork { slot: None, work, bytes }));
         };
         let slot = {
             let mut next = self.next_slot.lock();
@@ -63,17 +63,17 @@ impl Timing {
             *next
         };
         // SAFETY: the slot's last user has retired: once a submission has failed, none is recorded.
-        // The lane, which has the stopwatch, outlives its submissions.
+        // The timer, which has the stopwatch, outlives its submissions.
         unsafe {
             stopwatch.clear(slot);
             stopwatch.record_begin(recorder.raw(), slot);
             body(recorder)?;
             stopwatch.record_end(recorder.raw(), slot);
         }
-        Ok(Some(Lap { slot: Some(slot), work, bytes }))
+        Ok(Some(TimedWork { slot: Some(slot), work, bytes }))
     }
 
-    pub fn publish(&self, Lap { slot, work, bytes }: Lap) {
+    pub fn publish(&self, TimedWork { slot, work, bytes }: TimedWork) {
         match (self.stopwatch.get(), slot) {
             (Some(Some(stopwatch)), Some(slot)) => stopwatch.publish(slot, work, bytes),
             _ => work.count_as_untimed(),

@@ -1,4 +1,4 @@
-//! The express path's submissions, numbered from 1, and the DMA engines that they take.
+//! The urgent uploads' submissions, numbered from 1, and the DMA engines that they take.
 //!
 //! An engine rests for some microseconds between regions and between submissions. Where there is a
 //! second one, that keeps the link busy meanwhile.
@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use ash::vk;
 
-use super::Mover;
+use super::Transfers;
 use super::spin::Spinner;
 use crate::error::Result;
 use crate::gpu::{
     Buffer, CommandPool, Gpu, GpuWork, Point, Queue, Recorder, Submission, TransferQueue,
 };
-use crate::order::{Lap, Scheduler, Timing};
+use crate::order::{QueueTimer, Scheduler, TimedWork};
 use crate::ram::Lease;
 
 const MOST_IN_FLIGHT: usize = 64;
@@ -47,13 +47,13 @@ pub(super) struct Held {
     /// Pinned memory, and other buffers that the host may give up.
     pub buffers: Vec<Buffer>,
     pub _leases: Vec<Lease>,
-    /// The staged chunks before this one.
+    /// Once the submission is done, all staging chunks with lower numbers are free.
     pub chunks_end: u64,
 }
 
 struct Engine {
     queue: Queue,
-    timing: Timing,
+    timer: QueueTimer,
     /// On its own timeline: the last point that was submitted, and the last that was retired.
     last: Point,
     retired: Point,
@@ -64,22 +64,22 @@ struct Part {
     engine: usize,
     done: Point,
     command_buffer: usize,
-    lap: Option<Lap>,
+    timed: Option<TimedWork>,
 }
 
-struct Flight {
+struct InFlight {
     parts: Vec<Part>,
     held: Held,
 }
 
-pub(super) struct Flights {
+pub(super) struct UrgentQueue {
     scheduler: Arc<Scheduler>,
     gpu: Arc<Gpu>,
     /// One, or two of one family.
     engines: Vec<Engine>,
     commands: CommandPool,
     spinner: Spinner,
-    flights: VecDeque<Flight>,
+    in_flight: VecDeque<InFlight>,
     /// The number of the last submission that has been retired.
     pub finished: u64,
     pub chunks_freed: u64,
@@ -107,7 +107,7 @@ fn split_off(copies: &mut Vec<BufferCopy>, mut bytes: u64) -> Vec<BufferCopy> {
         whole += 1;
     }
     let mut rest = copies.split_off(whole);
-    // A cut off the source's pages would slow both halves.
+    // A cut inside one of the source's pages would slow both halves.
     let head = bytes / 4096 * 4096;
     if let Some(BufferCopy { from, to, range }) = rest.first_mut().filter(|_| head > 0) {
         copies.push(BufferCopy { from: *from, to: *to, range: range.size(head) });
@@ -117,22 +117,23 @@ fn split_off(copies: &mut Vec<BufferCopy>, mut bytes: u64) -> Vec<BufferCopy> {
     rest
 }
 
-impl Flights {
-    /// They keep to the transfer queue that is in force now.
-    pub fn new(mover: &Mover) -> Result<Self> {
-        let (scheduler, gpu) = (mover.scheduler.clone(), mover.scheduler.gpu.clone());
-        let (kind, queue) = gpu.queues[mover.lane()].clone();
+impl UrgentQueue {
+    /// It keeps to the transfer queue that is current now.
+    pub fn new(transfers: &Transfers) -> Result<Self> {
+        let (scheduler, gpu) = (transfers.scheduler.clone(), transfers.scheduler.gpu.clone());
+        let (kind, queue) = gpu.queues[transfers.queue.current()].clone();
         let second =
             gpu.second_dedicated_queue.clone().filter(|_| kind == TransferQueue::Dedicated);
         let commands = CommandPool::new(&gpu, queue.id.family)?;
         let engine = |queue: Queue| {
-            let timing = Timing::new(kind, queue.id, MOST_IN_FLIGHT as u32 + 1);
+            let timer = QueueTimer::new(kind, queue.id, MOST_IN_FLIGHT as u32 + 1);
             let last = scheduler.bypasses.take_timeline(&gpu)?;
-            Ok(Engine { queue, timing, last, retired: last })
+            Ok(Engine { queue, timer, last, retired: last })
         };
         let engines = [queue].into_iter().chain(second).map(engine).collect::<Result<_>>()?;
-        let (spinner, (flights, finished, chunks_freed)) = (Spinner::new(&gpu), Default::default());
-        Ok(Self { scheduler, gpu, engines, commands, spinner, flights, finished, chunks_freed })
+        let (spinner, (in_flight, finished, chunks_freed)) =
+            (Spinner::new(&gpu), Default::default());
+        Ok(Self { scheduler, gpu, engines, commands, spinner, in_flight, finished, chunks_freed })
     }
 
     pub fn queue(&self) -> &Queue {
@@ -140,7 +141,7 @@ impl Flights {
     }
 
     pub fn count(&self) -> usize {
-        self.flights.len()
+        self.in_flight.len()
     }
 
     /// The points at which a submission and all before it are done, at most one for each engine.
@@ -149,35 +150,37 @@ impl Flights {
     /// synchronization validation can miss that, and would report hazards to the host.
     pub fn points_up_to(&self, number: u64) -> Vec<Point> {
         let mut points: Vec<_> = self.engines.iter().map(|engine| engine.retired).collect();
-        let flights = self.flights.iter().take(number.saturating_sub(self.finished) as usize);
-        flights.flat_map(|flight| &flight.parts).for_each(|part| points[part.engine] = part.done);
+        let in_flight = self.in_flight.iter().take(number.saturating_sub(self.finished) as usize);
+        in_flight
+            .flat_map(|submission| &submission.parts)
+            .for_each(|part| points[part.engine] = part.done);
         points.retain(|point| point.value() > 0);
         points
     }
 
     /// A point of the oldest submission: one that is not reached, if there is such.
-    pub fn next_arrival(&self) -> Option<Point> {
-        let mut points = self.flights.front()?.parts.iter().map(|part| part.done);
+    pub fn next_completion(&self) -> Option<Point> {
+        let mut points = self.in_flight.front()?.parts.iter().map(|part| part.done);
         points.clone().find(|&point| self.gpu.is_reached(point) != Ok(true)).or(points.next())
     }
 
     /// Lets go of what the finished submissions held, in their order.
     pub fn retire(&mut self) -> Result<()> {
-        while let Some(flight) = self.flights.front_mut() {
-            for part in &flight.parts {
+        while let Some(submission) = self.in_flight.front_mut() {
+            for part in &submission.parts {
                 if !self.gpu.is_reached(part.done)? {
                     return Ok(());
                 }
             }
-            for Part { engine, done, command_buffer, lap } in flight.parts.drain(..) {
+            for Part { engine, done, command_buffer, timed } in submission.parts.drain(..) {
                 self.engines[engine].retired = done;
-                lap.into_iter().for_each(|lap| self.engines[engine].timing.publish(lap));
+                timed.into_iter().for_each(|timed| self.engines[engine].timer.publish(timed));
                 // SAFETY: its submission is done.
                 unsafe { self.commands.recycle([command_buffer].into_iter()) };
             }
-            self.chunks_freed = flight.held.chunks_end;
+            self.chunks_freed = submission.held.chunks_end;
             self.finished += 1;
-            self.flights.pop_front();
+            self.in_flight.pop_front();
         }
         Ok(())
     }
@@ -185,8 +188,8 @@ impl Flights {
     /// Returns once no more than `count` submissions are in flight.
     pub fn wait_until_left(&mut self, count: usize) -> Result<()> {
         self.spinner.restart();
-        while self.flights.len() > count {
-            if let Some(point) = self.next_arrival().filter(|_| !self.spinner.spin()) {
+        while self.in_flight.len() > count {
+            if let Some(point) = self.next_completion().filter(|_| !self.spinner.spin()) {
                 self.gpu.wait_for_all(&[point], Duration::from_secs(1))?;
             }
             self.retire()?;
@@ -214,7 +217,7 @@ impl Flights {
         let idlest = (0..self.engines.len()).min_by_key(backlog).unwrap_or(0);
         let (bytes, other) = (size_of_all(&copies), (idlest + 1) % self.engines.len());
         // It is on record from here on, so that a half that was submitted is waited for.
-        self.flights.push_back(Flight { parts: Vec::new(), held });
+        self.in_flight.push_back(InFlight { parts: Vec::new(), held });
         // SAFETY: the caller's contract.
         unsafe {
             if other == idlest || bytes < LEAST_SHARED {
@@ -226,7 +229,7 @@ impl Flights {
         }
     }
 
-    /// Adds to the last flight.
+    /// Adds to the last submission.
     ///
     /// # Safety
     /// As for `submit`.
@@ -238,7 +241,7 @@ impl Flights {
         waits: &[Point],
         signal: Option<Point>,
     ) -> Result<()> {
-        let (engine, bytes, mut lap) = (&self.engines[at], size_of_all(copies), None);
+        let (engine, bytes, mut timed) = (&self.engines[at], size_of_all(copies), None);
         let work = (bytes > 0).then_some((GpuWork::Transfer(c"upload"), bytes));
         let (commands, command_buffer) = self.commands.record(|recorder| {
             let body = |recorder: &mut Recorder<'_>| {
@@ -247,7 +250,7 @@ impl Flights {
                 record(recorder);
                 Ok(())
             };
-            engine.timing.record(&self.gpu, recorder, work, body).map(|timed| lap = timed)
+            engine.timer.record(&self.gpu, recorder, work, body).map(|it| timed = it)
         })?;
         let (done, none) = (engine.last.next(), vk::CommandBuffer::null());
         let signals: Vec<_> = signal.into_iter().chain([done]).collect();
@@ -262,18 +265,18 @@ impl Flights {
         // SAFETY: the caller's contract.
         unsafe { engine.queue.submit(&self.gpu.device, batches) }?;
         self.engines[at].last = done;
-        let flight = self.flights.back_mut().expect("the caller has added it");
-        flight.parts.push(Part { engine: at, done, command_buffer, lap });
+        let submission = self.in_flight.back_mut().expect("the caller has added it");
+        submission.parts.push(Part { engine: at, done, command_buffer, timed });
         Ok(())
     }
 }
 
-impl Drop for Flights {
+impl Drop for UrgentQueue {
     fn drop(&mut self) {
         // A lost GPU touches nothing.
         let is_done = self.wait_until_left(0).is_ok();
         for engine in &self.engines {
-            _ = engine.queue.outwait_driver(&self.gpu);
+            _ = self.gpu.wait_for_driver(&engine.queue);
             if is_done {
                 self.scheduler.bypasses.give_back_timeline(engine.last);
             }

@@ -8,17 +8,17 @@ use crate::error::Result;
 use crate::gpu::Point;
 
 /// Holds a call's jobs back until all have been added. A call that fails gives the host no point,
-/// so none of its jobs may run later: they are cancelled unless the draft is committed.
-pub(crate) struct Draft<'a> {
+/// so none of its jobs may run later: they are cancelled unless the transaction is committed.
+pub(crate) struct Transaction<'a> {
     scheduler: &'a Arc<Scheduler>,
     /// The point that each job must follow.
     pub gate: Point,
     jobs: Vec<Point>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Transaction<'a> {
     pub fn new(scheduler: &'a Arc<Scheduler>) -> Result<Self> {
-        let gate = scheduler.add_gate(Owner::Draft, Point::REACHED)?;
+        let gate = scheduler.add_gate(Owner::Transaction, Point::REACHED)?;
         Ok(Self { scheduler, gate, jobs: Vec::new() })
     }
 
@@ -36,7 +36,7 @@ pub(crate) fn end_of(jobs: &[Point]) -> Point {
     jobs.last().copied().unwrap_or(Point::REACHED)
 }
 
-impl Drop for Draft<'_> {
+impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         if !self.jobs.is_empty() {
             self.scheduler.cancel(&mut self.scheduler.graph.lock(), &self.jobs, &[]);

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::watches::Owner;
-use super::{Need, Scheduler, Ticket, Work};
+use super::{JobGuard, Scheduler, StartWhen, Work};
 use crate::error::{Result, error};
 use crate::gpu::Point;
 
 /// Opens a gate on another device when it is dropped, so that nothing there hangs on any path.
-struct Relay {
+struct ForwardedPoint {
     target: Arc<Scheduler>,
     gate: Point,
     /// Whether what follows the gate would go on with bytes that never arrived.
@@ -19,25 +19,27 @@ struct Relay {
 impl Scheduler {
     /// A point of `target`'s that is reached once `point` is. If this device fails or is destroyed
     /// before that, the point is void.
-    pub fn relay(self: &Arc<Self>, point: Point, target: &Arc<Self>) -> Result<Point> {
-        let relay = Arc::new(Relay {
+    pub fn forward(self: &Arc<Self>, point: Point, target: &Arc<Self>) -> Result<Point> {
+        let forwarded = Arc::new(ForwardedPoint {
             target: target.clone(),
             gate: target.add_gate(Owner::Device(Arc::as_ptr(self).addr()), point)?,
             void: AtomicBool::new(true),
         });
-        let queued = self.enqueue(&[point], Need::Reached, Box::new(relay.clone()));
+        let queued = self.enqueue(&[point], StartWhen::Reached, Box::new(forwarded.clone()));
         // A refusal is reported to the caller, and nothing follows the gate yet.
-        queued.inspect_err(|_| relay.void.store(false, Ordering::Relaxed)).map(|_| relay.gate)
+        queued
+            .inspect_err(|_| forwarded.void.store(false, Ordering::Relaxed))
+            .map(|_| forwarded.gate)
     }
 }
 
-impl Work for Arc<Relay> {
-    fn start(self: Box<Self>, ticket: Ticket) {
-        self.void.store(ticket.is_void(), Ordering::Relaxed);
+impl Work for Arc<ForwardedPoint> {
+    fn start(self: Box<Self>, guard: JobGuard) {
+        self.void.store(guard.has_device_failed(), Ordering::Relaxed);
     }
 }
 
-impl Drop for Relay {
+impl Drop for ForwardedPoint {
     fn drop(&mut self) {
         let void = *self.void.get_mut();
         self.target.update(|graph| {

@@ -16,10 +16,10 @@ use crate::os;
 /// Small enough that all threads share one expert.
 pub(super) const CHUNK: u64 = 128 << 10;
 
-/// One chunk's place in staging memory. Chunks are numbered, and take the cells in turn.
+/// One chunk's place in staging memory. Chunks are numbered, and take the slots in turn.
 #[derive(Default)]
 #[repr(align(64))]
-struct Cell {
+struct ChunkSlot {
     source: AtomicUsize,
     size: AtomicU64,
     /// One more than the number of the last chunk that was copied here.
@@ -30,7 +30,7 @@ struct Shared {
     buffer: Buffer,
     address: usize,
     kernel: CopyKernel,
-    cells: Vec<Cell>,
+    slots: Vec<ChunkSlot>,
     /// The number of chunks that have been posted, and of those that a thread has claimed.
     posted: AtomicU64,
     claimed: AtomicU64,
@@ -38,14 +38,14 @@ struct Shared {
     stopping: AtomicBool,
 }
 
-pub(super) struct Stagers {
+pub(super) struct UrgentStaging {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Shared {
-    fn cell_of(&self, chunk: u64) -> usize {
-        (chunk % self.cells.len() as u64) as usize
+    fn slot_of(&self, chunk: u64) -> usize {
+        (chunk % self.slots.len() as u64) as usize
     }
 
     fn has_work(&self) -> bool {
@@ -55,13 +55,13 @@ impl Shared {
     fn copy_one(&self) -> bool {
         let claim = |next| (next < self.posted.load(SeqCst)).then_some(next + 1);
         let Ok(chunk) = self.claimed.fetch_update(SeqCst, SeqCst, claim) else { return false };
-        let index = self.cell_of(chunk);
-        let (cell, to) = (&self.cells[index], self.address + index * CHUNK as usize);
-        // SAFETY: the contract of `post`, and the claim has made the cell this thread's.
+        let index = self.slot_of(chunk);
+        let (slot, to) = (&self.slots[index], self.address + index * CHUNK as usize);
+        // SAFETY: the contract of `post`, and the claim has made the slot this thread's.
         unsafe {
-            self.kernel.copy(cell.source.load(SeqCst) as _, to as _, cell.size.load(SeqCst) as _);
+            self.kernel.copy(slot.source.load(SeqCst) as _, to as _, slot.size.load(SeqCst) as _);
         }
-        cell.filled.store(chunk + 1, SeqCst);
+        slot.filled.store(chunk + 1, SeqCst);
         true
     }
 
@@ -81,16 +81,16 @@ impl Shared {
     }
 }
 
-impl Stagers {
+impl UrgentStaging {
     /// The caller is one of the `copiers`.
     pub fn start(gpu: &Arc<Gpu>, size: u64, kernel: CopyKernel, copiers: usize) -> Result<Self> {
-        let cells = (size / CHUNK).max(2);
-        let buffer = Buffer::allocate(gpu, cells * CHUNK, Placement::Host)
+        let slots = (size / CHUNK).max(2);
+        let buffer = Buffer::allocate(gpu, slots * CHUNK, Placement::Host)
             .map_err(|cause| cause.within("staging memory"))?;
         let (posted, claimed, sleepers, stopping) = Default::default();
         let shared = Arc::new(Shared {
             address: buffer.mapped().expect("host memory is mapped"),
-            cells: (0..cells).map(|_| Cell::default()).collect(),
+            slots: (0..slots).map(|_| ChunkSlot::default()).collect(),
             buffer,
             kernel,
             posted,
@@ -98,16 +98,16 @@ impl Stagers {
             sleepers,
             stopping,
         });
-        let mut stagers = Self { shared, threads: Vec::new() };
+        let mut staging = Self { shared, threads: Vec::new() };
         for _ in 1..copiers {
-            let (shared, spinner) = (stagers.shared.clone(), Spinner::new(gpu));
-            stagers.threads.push(os::spawn("sluice-stage", move || shared.work(spinner))?);
+            let (shared, spinner) = (staging.shared.clone(), Spinner::new(gpu));
+            staging.threads.push(os::spawn("sluice-stage", move || shared.work(spinner))?);
         }
-        Ok(stagers)
+        Ok(staging)
     }
 
     pub fn capacity(&self) -> u64 {
-        self.shared.cells.len() as u64
+        self.shared.slots.len() as u64
     }
 
     pub fn posted(&self) -> u64 {
@@ -116,7 +116,7 @@ impl Stagers {
 
     /// Where a chunk is staged.
     pub fn place_of(&self, chunk: u64) -> (&Buffer, u64) {
-        (&self.shared.buffer, self.shared.cell_of(chunk) as u64 * CHUNK)
+        (&self.shared.buffer, self.shared.slot_of(chunk) as u64 * CHUNK)
     }
 
     /// Has up to [`CHUNK`] bytes staged, and gives the chunk's number.
@@ -126,14 +126,14 @@ impl Stagers {
     /// came [`Self::capacity`] before it.
     pub unsafe fn post(&mut self, source: usize, size: u64) -> u64 {
         let chunk = self.posted();
-        let cell = &self.shared.cells[self.shared.cell_of(chunk)];
-        cell.source.store(source, SeqCst);
-        cell.size.store(size, SeqCst);
+        let slot = &self.shared.slots[self.shared.slot_of(chunk)];
+        slot.source.store(source, SeqCst);
+        slot.size.store(size, SeqCst);
         self.shared.posted.store(chunk + 1, SeqCst);
         chunk
     }
 
-    /// Takes the next `count` cells for a read to fill, and gives the first one's chunk and address.
+    /// Takes the next `count` slots for a read to fill, and gives the first one's chunk and address.
     /// They must be free, and lie [side by side](Self::side_by_side).
     pub fn reserve(&mut self, count: u64) -> (u64, usize) {
         let first = self.posted();
@@ -143,9 +143,9 @@ impl Stagers {
         (first, address)
     }
 
-    /// How many of the next cells follow each other in memory.
+    /// How many of the next slots follow each other in memory.
     pub fn side_by_side(&self) -> u64 {
-        self.capacity() - self.shared.cell_of(self.posted()) as u64
+        self.capacity() - self.shared.slot_of(self.posted()) as u64
     }
 
     pub fn wake(&self) {
@@ -155,7 +155,7 @@ impl Stagers {
     }
 
     pub fn is_staged(&self, chunk: u64) -> bool {
-        self.shared.cells[self.shared.cell_of(chunk)].filled.load(SeqCst) > chunk
+        self.shared.slots[self.shared.slot_of(chunk)].filled.load(SeqCst) > chunk
     }
 
     /// Whether there is no thread to copy but the caller.
@@ -178,7 +178,7 @@ impl Stagers {
     }
 }
 
-impl Drop for Stagers {
+impl Drop for UrgentStaging {
     fn drop(&mut self) {
         self.shared.stopping.store(true, SeqCst);
         for thread in self.threads.drain(..) {

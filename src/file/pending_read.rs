@@ -8,14 +8,14 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::error::{Error, Result};
 
-pub(crate) struct Arrival {
+pub(crate) struct PendingRead {
     pieces_left: AtomicUsize,
     failure: OnceLock<Error>,
     held: Mutex<Vec<Arc<dyn Send + Sync>>>,
     ended: Condvar,
 }
 
-impl Arrival {
+impl PendingRead {
     pub(super) fn of_pieces(count: usize) -> Arc<Self> {
         let (failure, held, ended) = Default::default();
         Arc::new(Self { pieces_left: count.into(), failure, held, ended })
