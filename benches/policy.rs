@@ -48,14 +48,14 @@ impl Routing {
         ids.chunk_by(u32::eq).map(|same| (same[0], same.len() as u32)).collect()
     }
 
-    /// The visits to one pool's layers, with a batch size for the warm-up and one for the rest.
-    fn visits(&self, layers: Range<usize>, sizes: [usize; 2]) -> Vec<Visit> {
+    /// The accesses to one pool's layers, with a batch size for the warm-up and one for the rest.
+    fn accesses(&self, layers: Range<usize>, sizes: [usize; 2]) -> Vec<Access> {
         let split = |tokens: Range<usize>, size| {
             tokens.clone().step_by(size).map(move |start| start..tokens.end.min(start + size))
         };
         let batches = split(0..WARM_UP, sizes[0]).chain(split(WARM_UP..self.tokens, sizes[1]));
         let pass = |batch: Range<usize>| {
-            layers.clone().map(move |layer| Visit {
+            layers.clone().map(move |layer| Access {
                 layer: layer - layers.start,
                 uses: self.uses(batch.clone(), layer),
                 tokens: batch.len() as u32,
@@ -66,17 +66,17 @@ impl Routing {
     }
 }
 
-struct Visit {
+struct Access {
     layer: usize,
     uses: Vec<(u32, u32)>,
     tokens: u32,
     counted: bool,
 }
 
-fn directory_hits(visits: &[Visit], expert_counts: &[u32], slots: usize) -> usize {
+fn directory_hits(accesses: &[Access], expert_counts: &[u32], slots: usize) -> usize {
     let mut directory = Directory::new(expert_counts, slots as u32);
     let (mut hits, mut held) = (0, Vec::new());
-    for &Visit { layer, ref uses, tokens, counted } in visits {
+    for &Access { layer, ref uses, tokens, counted } in accesses {
         held.extend(uses.iter().filter_map(|&(expert, _)| directory.slot_of(layer, expert)));
         held.iter().for_each(|&slot| directory.hold(slot));
         hits += if counted { held.len() } else { 0 };
@@ -91,34 +91,34 @@ fn directory_hits(visits: &[Visit], expert_counts: &[u32], slots: usize) -> usiz
     hits
 }
 
-/// Evicts the expert whose last use has the lowest rank, of those that the visit does not need.
-fn ranked_hits(visits: &[Visit], slots: usize, rank: impl Fn(usize, u32) -> usize) -> usize {
+/// Evicts the expert whose last use has the lowest rank, of those that the access does not need.
+fn ranked_hits(accesses: &[Access], slots: usize, rank: impl Fn(usize, u32) -> usize) -> usize {
     let (mut hits, mut ranks, mut cached) = (0, HashMap::new(), BTreeSet::new());
-    for (time, visit) in visits.iter().enumerate() {
-        for &(expert, _) in &visit.uses {
-            let old = ranks.insert((visit.layer, expert), rank(time, expert));
-            let hit = old.is_some_and(|old| cached.remove(&(old, visit.layer, expert)));
-            hits += usize::from(hit && visit.counted);
+    for (time, access) in accesses.iter().enumerate() {
+        for &(expert, _) in &access.uses {
+            let old = ranks.insert((access.layer, expert), rank(time, expert));
+            let hit = old.is_some_and(|old| cached.remove(&(old, access.layer, expert)));
+            hits += usize::from(hit && access.counted);
         }
-        while cached.len() + visit.uses.len() > slots && cached.pop_first().is_some() {}
-        cached.extend(visit.uses.iter().map(|&(id, _)| (rank(time, id), visit.layer, id)));
+        while cached.len() + access.uses.len() > slots && cached.pop_first().is_some() {}
+        cached.extend(access.uses.iter().map(|&(id, _)| (rank(time, id), access.layer, id)));
     }
     hits
 }
 
-fn optimal_hits(visits: &[Visit], slots: usize) -> usize {
+fn optimal_hits(accesses: &[Access], slots: usize) -> usize {
     let (mut upcoming, mut next_use) = (HashMap::new(), HashMap::new());
-    for (time, visit) in visits.iter().enumerate().rev() {
-        for &(expert, _) in &visit.uses {
-            let next = upcoming.insert((visit.layer, expert), time);
+    for (time, access) in accesses.iter().enumerate().rev() {
+        for &(expert, _) in &access.uses {
+            let next = upcoming.insert((access.layer, expert), time);
             next_use.insert((time, expert), next.unwrap_or(usize::MAX));
         }
     }
-    ranked_hits(visits, slots, |time, expert| usize::MAX - next_use[&(time, expert)])
+    ranked_hits(accesses, slots, |time, expert| usize::MAX - next_use[&(time, expert)])
 }
 
-fn hit_rate(hits: usize, visits: &[Visit]) -> f64 {
-    let uses: usize = visits.iter().filter(|v| v.counted).map(|v| v.uses.len()).sum();
+fn hit_rate(hits: usize, accesses: &[Access]) -> f64 {
+    let uses: usize = accesses.iter().filter(|v| v.counted).map(|v| v.uses.len()).sum();
     100.0 * hits as f64 / uses as f64
 }
 
@@ -126,26 +126,28 @@ fn report(routing: &Routing) {
     let &Routing { tokens, layers, choices, experts, .. } = routing;
     println!("{tokens} tokens, {layers} layers, {choices} of {experts} experts");
     println!("cached    LRU  Sluice  optimum  prompted  prompts  2 pools  3 pools  4 pools  ns");
-    let visits = routing.visits(0..layers, [1, 1]);
-    let prompts = routing.visits(0..layers, [1, WARM_UP]);
-    let rate = |hits| hit_rate(hits, &visits);
+    let accesses = routing.accesses(0..layers, [1, 1]);
+    let prompts = routing.accesses(0..layers, [1, WARM_UP]);
+    let rate = |hits| hit_rate(hits, &accesses);
     for percent in [10, 25, 50] {
         let slots = |layers: usize| layers * experts as usize * percent / 100;
-        let hits = |visits: &[Visit], n| directory_hits(visits, &vec![experts; n], slots(n));
+        let hits = |accesses: &[Access], n| directory_hits(accesses, &vec![experts; n], slots(n));
         let pooled = |pools: usize| {
             let ranges = (0..pools).map(|pool| layers * pool / pools..layers * (pool + 1) / pools);
             rate(
-                ranges.map(|range| hits(&routing.visits(range.clone(), [1, 1]), range.len())).sum(),
+                ranges
+                    .map(|range| hits(&routing.accesses(range.clone(), [1, 1]), range.len()))
+                    .sum(),
             )
         };
         let start = Instant::now();
-        let ours = rate(hits(&visits, layers));
-        let cost = start.elapsed().as_nanos() / visits.len() as u128;
+        let ours = rate(hits(&accesses, layers));
+        let cost = start.elapsed().as_nanos() / accesses.len() as u128;
         println!(
             "{percent:5}% {:6.1} {ours:7.1} {:8.1} {:9.1} {:8.1} {:8.1} {:8.1} {:8.1}  {cost}",
-            rate(ranked_hits(&visits, slots(layers), |time, _| time)),
-            rate(optimal_hits(&visits, slots(layers))),
-            rate(hits(&routing.visits(0..layers, [WARM_UP, 1]), layers)),
+            rate(ranked_hits(&accesses, slots(layers), |time, _| time)),
+            rate(optimal_hits(&accesses, slots(layers))),
+            rate(hits(&routing.accesses(0..layers, [WARM_UP, 1]), layers)),
             hit_rate(hits(&prompts, layers), &prompts),
             pooled(2),
             pooled(3),
@@ -159,7 +161,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("  prompted  with the warm-up read as one prompt");
     println!("  prompts   of batches of {WARM_UP} tokens instead of generation");
     println!("  N pools   with the layers and slots split evenly among separate pools");
-    println!("  ns        the directory's time for a visit to a layer");
+    println!("  ns        the directory's time for an access to a layer");
     for path in std::env::args().skip(1) {
         let file = std::fs::read(&path).map_err(|error| format!("{path}: {error}"))?;
         let routing = Routing::parse(&file).ok_or_else(|| {

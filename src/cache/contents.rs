@@ -37,8 +37,8 @@ impl Contents {
         self.residents.iter_mut().for_each(|it| it.update(&self.directories, sent));
     }
 
-    /// A visit saves the whole layer, less the misses that are counted after it.
-    pub fn count_visit(&mut self, layer: &Layer) {
+    /// An access saves the whole layer, less the misses that are counted after it.
+    pub fn count_access(&mut self, layer: &Layer) {
         self.stats.saved_bytes += u64::from(layer.experts) * layer.expert_size;
     }
 

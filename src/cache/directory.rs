@@ -2,7 +2,7 @@
 //!
 //! An expert's value is the estimated chance that its layer's next token chooses it: a blend of its
 //! recent and its usual share of that layer's tokens. Values change only when their layer is
-//! recorded, so a layer does not lose its slots merely because others have been visited since.
+//! recorded, so a layer does not lose its slots merely because others have been accessed since.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,11 +10,11 @@ use std::collections::BinaryHeap;
 /// The share of each moving average that survives a token.
 const RECENT_DECAY: f32 = 0.7;
 const USUAL_DECAY: f32 = 0.99;
-/// The share of the blend's evidence that survives a visit.
+/// The share of the blend's evidence that survives an access.
 const BLEND_DECAY: f32 = 0.999;
 /// A batch counts as at most this many tokens, so that a prompt cannot erase what came before.
 const BATCH_LIMIT: u32 = 64;
-/// How much more an expert is worth just before its layer's visit than just after.
+/// How much more an expert is worth just before its layer's access than just after.
 const NEARNESS: f32 = 0.5;
 /// Keeps values positive, and decaying averages away from slow subnormal numbers.
 const FLOOR: f32 = 1e-6;
@@ -43,7 +43,7 @@ struct Slot {
 }
 
 /// A running least-squares fit of how much of an expert's rise above its usual share lasts into the
-/// next visit. It differs between models, and is negative if experts take turns, which defeats LRU.
+/// next access. It differs between models, and is negative if experts take turns, which defeats LRU.
 #[derive(Default)]
 struct Blend {
     covariance: f32,
@@ -77,7 +77,7 @@ struct Layer {
     usual: Vec<f32>,
     /// How many tokens `usual` is an average of.
     tokens: f32,
-    /// The blend's weight at the last visit.
+    /// The blend's weight at the last access.
     weight: f32,
     /// A tournament of the evictable experts: node `i` is the lesser of `2i` and `2i + 1`, and the
     /// second half has a leaf for each expert.
@@ -194,7 +194,7 @@ impl Directory {
         (0..self.slots.len() as u32).for_each(|slot| self.forget(slot));
     }
 
-    /// Notes a visit: each distinct expert, with how many of the batch's tokens chose it.
+    /// Notes an access: each distinct expert, with how many of the batch's tokens chose it.
     pub fn record(&mut self, layer: usize, uses: &[(u32, u32)], tokens: u32) {
         if tokens == 0 {
             return;
@@ -287,7 +287,7 @@ mod tests {
         }
 
         /// Returns the number of hits.
-        fn visit(&mut self, layer: usize, uses: &[(u32, u32)], tokens: u32) -> usize {
+        fn access(&mut self, layer: usize, uses: &[(u32, u32)], tokens: u32) -> usize {
             let directory = &mut self.directory;
             let mut held: Vec<_> =
                 uses.iter().flat_map(|u| directory.slot_of(layer, u.0)).collect();
@@ -313,7 +313,7 @@ mod tests {
                     counts[((topic + 4 * self.random(range) + choice) % EXPERTS) as usize] += 1;
                 }
                 let uses: Vec<_> = (0..).zip(counts).filter(|&(_, count)| count > 0).collect();
-                hits += self.visit(layer, &uses, tokens);
+                hits += self.access(layer, &uses, tokens);
                 total += uses.len();
             }
             hits as f32 / total as f32
@@ -421,7 +421,7 @@ mod tests {
             let (mut replay, mut hits) = (Replay::new(QUARTER), 0);
             for pass in 0..320 {
                 let uses: Vec<_> = (0..width).map(|i| ((pass * width + i) % EXPERTS, 1)).collect();
-                hits += (0..LAYERS).map(|layer| replay.visit(layer, &uses, 1)).sum::<usize>();
+                hits += (0..LAYERS).map(|layer| replay.access(layer, &uses, 1)).sum::<usize>();
             }
             assert_above(hits as f32 / (320 * width * LAYERS as u32) as f32, 0.2);
         }
@@ -455,7 +455,7 @@ mod tests {
     fn billions_of_tokens_do_not_freeze_the_values() {
         let mut replay = Replay::new(QUARTER);
         for layer in (0..LAYERS).cycle().take(100 * LAYERS) {
-            replay.visit(layer, &[40, 41, 42, 43].map(|expert| (expert, u32::MAX)), u32::MAX);
+            replay.access(layer, &[40, 41, 42, 43].map(|expert| (expert, u32::MAX)), u32::MAX);
         }
         replay.run(0, 300, 1);
         assert_above(replay.run(0, 20, 1), 0.8);

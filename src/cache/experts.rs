@@ -6,7 +6,7 @@ use ash::vk::BufferUsageFlags as Usage;
 use parking_lot::Mutex;
 
 use super::contents::Contents;
-use super::lender::{Lender, Loan, PlacedExpert};
+use super::matmul_loader::{MatmulLoader, PlacedExpert, TensorUse};
 use super::pools::{Banks, Pools};
 use super::residents::Residents;
 use super::server::Server;
@@ -35,7 +35,7 @@ pub struct Experts {
 struct Users {
     /// Started by the first fetch.
     server: Option<Arc<Server>>,
-    lender: Lender,
+    loader: MatmulLoader,
     /// The points of Sluice's own jobs that a fetch may wait for, while those are in no queue yet.
     unsubmitted: Vec<Point>,
 }
@@ -66,7 +66,7 @@ impl Experts {
         pools: Arc<Pools>,
         config: &ExpertsConfig,
     ) -> Result<Self> {
-        let lender = Lender::new(transfers, &pools, !config.no_resident);
+        let loader = MatmulLoader::new(transfers, &pools, !config.no_resident);
         let mut kept = KeptInRam::new(&transfers.sources.ram, false);
         pools
             .tensors
@@ -78,7 +78,7 @@ impl Experts {
             transfers: transfers.clone(),
             config: config.clone(),
             contents: Arc::new(Mutex::new(Contents::new(&pools, residents))),
-            users: Mutex::new(Users { server: None, lender, unsubmitted: Vec::new() }),
+            users: Mutex::new(Users { server: None, loader, unsubmitted: Vec::new() }),
             pools,
             _kept: kept,
         })
@@ -108,9 +108,9 @@ impl Experts {
         let scheduler = &self.transfers.scheduler;
         scheduler.check_point(after)?;
         let server = self.server()?;
-        let Users { lender, unsubmitted, .. } = &mut *self.users.lock();
+        let Users { loader, unsubmitted, .. } = &mut *self.users.lock();
         let earlier =
-            if lender.is_idle() { Vec::new() } else { lender.hand_over(&mut self.contents.lock()) };
+            if loader.is_idle() { Vec::new() } else { loader.hand_over(&mut self.contents.lock()) };
         let fetched = server.fetch(fetch, None, after, earlier.clone())?;
         // Such a job may need the compute queue, where it must come before a wait for this fetch.
         unsubmitted.extend(earlier.into_iter().chain([after]));
@@ -149,26 +149,26 @@ impl Experts {
         self.pools.layer_of(index).map(|_| &self.pools.tensors[index])
     }
 
-    /// See [`Lender::lend`].
-    pub(crate) fn lend(
+    /// See [`MatmulLoader::load`].
+    pub(crate) fn load(
         &self,
-        loan: &Loan<'_>,
+        wanted: &TensorUse<'_>,
         read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Vec<Point>>,
     ) -> Result<()> {
-        let Users { server, lender, .. } = &mut *self.users.lock();
+        let Users { server, loader, .. } = &mut *self.users.lock();
         if let Some(server) = server {
-            lender.inherit(server.hand_over()?);
+            loader.inherit(server.hand_over()?);
         }
-        lender.lend(&mut self.contents.lock(), loan, read)
+        loader.load(&mut self.contents.lock(), wanted, read)
     }
 }
 
 impl Drop for Experts {
     fn drop(&mut self) {
         if self.transfers.scheduler.gpu.process.is_current() {
-            let Users { server, lender, .. } = self.users.get_mut();
+            let Users { server, loader, .. } = self.users.get_mut();
             server.iter().for_each(|server| server.close());
-            lender.wind_down();
+            loader.wind_down();
         }
     }
 }

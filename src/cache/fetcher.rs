@@ -82,7 +82,7 @@ impl Fetcher {
             contents.recover_from_failed_read();
         }
         if request.is_first_turn() {
-            contents.count_visit(layer);
+            contents.count_access(layer);
         }
         let (slots, parts) = self.take_slots(contents, index, &choices);
         let (known_at, numbers) = (choices.known_at, &choices.slot_numbers(&slots));

@@ -9,7 +9,7 @@ mod guesser;
 mod guesses;
 mod layout;
 mod leases;
-mod lender;
+mod matmul_loader;
 mod pools;
 mod requests;
 mod residents;
@@ -22,7 +22,7 @@ mod whole;
 
 pub use experts::Experts;
 pub(crate) use layout::starts_in_slot;
-pub(crate) use lender::{Loan, PlacedExpert};
+pub(crate) use matmul_loader::{PlacedExpert, TensorUse};
 pub(crate) use supply::{Slots, Supply};
 pub(crate) use turns::{Demand, MOST_IDS_IN_DEMAND, Turn};
 pub use types::{

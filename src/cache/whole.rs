@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::gpu::{Buffer, Point};
 use crate::order::After;
 use crate::ram::KeptInRam;
-use crate::transfer::{Direction, Transfers, Request};
+use crate::transfer::{Direction, Request, Transfers};
 
 pub(crate) struct WholeLayers {
     pub(super) pools: Arc<Pools>,
@@ -38,7 +38,9 @@ impl WholeLayers {
         let (mut files, mut pinned) = (KeptInRam::new(&transfers.sources.ram, false), Vec::new());
         for weight in pools.tensors.iter().map(|tensor| tensor.weight) {
             files.open_files(weight.data, weight.size);
-            pinned.extend(transfers.sources.pinned_parts(weight.data, weight.size).into_iter().map(|it| it.0));
+            pinned.extend(
+                transfers.sources.pinned_parts(weight.data, weight.size).into_iter().map(|it| it.0),
+            );
         }
         Some(Self {
             pools: pools.clone(),

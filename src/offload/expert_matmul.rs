@@ -9,7 +9,7 @@ use super::kernels::Problem;
 use super::operand::{self, Operand, byte_size};
 use super::routes::{self, Choices, Lines, Tile};
 use super::scratch::Scratch;
-use crate::cache::{Experts, Loan, PlacedExpert};
+use crate::cache::{Experts, PlacedExpert, TensorUse};
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, Point};
 use crate::order::{Scheduler, end_of};
@@ -68,7 +68,7 @@ pub(crate) fn enqueue_expert_matmul(
     let uses = checked.choices.iter().map(|(&id, places)| (id as u32, places.len() as u32));
     let (uses, mut done): (Vec<_>, _) = (uses.collect(), after);
     let tokens = (op.ids.len() as u64 / op.experts_per_token) as u32;
-    op.experts.lend(&Loan { tensor: op.tensor, uses: &uses, tokens }, |placed, ready| {
+    op.experts.load(&TensorUse { tensor: op.tensor, uses: &uses, tokens }, |placed, ready| {
         let jobs = checked
             .plan(scheduler, scratch, placed)?
             .enqueue(scheduler, &[ready, &[done]].concat())?;

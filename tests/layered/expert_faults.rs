@@ -1,4 +1,4 @@
-//! Expert matmuls of several waves, when they fail midway or pile up.
+//! Expert matmuls of several groups, when they fail midway or pile up.
 
 use sluice::{
     Buffer, Device, ErrorKind, ExpertMatmul, ExpertTensor, Experts, ExpertsConfig, Point, Result,
@@ -57,7 +57,7 @@ fn fails_at_allocation(nth: usize, waits: bool) -> bool {
     under("", |session| {
         let device = device();
         let (layer, gate) = (Layer::new(&device), Gate::new(&device));
-        // The first wave is then resident, and could run at once.
+        // The first group is then resident, and could run at once.
         let resident = layer.multiply(&[0], NOW).unwrap();
         device.write(&layer.y, 0, &[0; 48], resident).unwrap();
         session.set(&format!("fail_allocation={nth}"));

@@ -13,8 +13,8 @@ use sluice::{AdapterKind, format_size};
 use crate::ggml::{Device, Ggml};
 use crate::layer::Gpu;
 use crate::messages;
-use crate::plan::Plan;
-use crate::ring::{ALIGNMENT, Ring};
+use crate::plan::OffloadPlan;
+use crate::ring::{ALIGNMENT, RingBuffers};
 
 /// Left free beside the ring, since ggml allocates scratch memory in mid-pass and dies if it cannot.
 /// The plan's estimate of that is added.
@@ -38,13 +38,13 @@ pub struct Budget {
 }
 
 /// The ring, for the length of one pass.
-pub struct Loan<'a> {
-    pub ring: Option<Ring>,
+pub struct RingGuard<'a> {
+    pub ring: Option<RingBuffers>,
     gpu: Arc<Gpu>,
     _ceiling: MutexGuard<'a, u64>,
 }
 
-impl Drop for Loan<'_> {
+impl Drop for RingGuard<'_> {
     fn drop(&mut self) {
         *self.gpu.spare.lock() = self.ring.take().map(|ring| Box::new(ring) as _);
     }
@@ -64,7 +64,7 @@ impl Budget {
 
     /// The most that the ring may take beside the caches.
     pub fn for_ring(&self, gpu: &Gpu) -> u64 {
-        self.limit.map_or(DEFAULT_RING, |limit| limit.saturating_sub(gpu.tenant_bytes()))
+        self.limit.map_or(DEFAULT_RING, |limit| limit.saturating_sub(gpu.evictable_bytes()))
     }
 
     /// The size for a new cache, and the free memory below which it is to be evicted. With
@@ -83,7 +83,7 @@ impl Budget {
             );
         };
         let ring = if needs_ring { DEFAULT_RING.min(limit / 2) } else { 0 };
-        let allowed = limit.saturating_sub(ring + gpu.tenant_bytes());
+        let allowed = limit.saturating_sub(ring + gpu.evictable_bytes());
         (allowed.min(free.saturating_sub(ring + HEADROOM)), HEADROOM / 2)
     }
 
@@ -103,7 +103,7 @@ impl Budget {
     unsafe fn free_memory(&self, gpu: &Gpu) -> (u64, bool) {
         // SAFETY: the caller's contract.
         let (shown, hidden) = (unsafe { self.ggml.free_memory(self.device) }, gpu.hidden_bytes());
-        (shown.saturating_sub(hidden.unwrap_or(gpu.tenant_bytes())), hidden.is_some())
+        (shown.saturating_sub(hidden.unwrap_or(gpu.evictable_bytes())), hidden.is_some())
     }
 
     /// The largest ring that there is room for now, with `held` bytes in a ring already.
@@ -124,13 +124,14 @@ impl Budget {
     pub unsafe fn lend(
         &self,
         gpu: &Arc<Gpu>,
-        plan: &Plan,
+        plan: &OffloadPlan,
         largest_buffer: u64,
-    ) -> Option<Loan<'_>> {
+    ) -> Option<RingGuard<'_>> {
         let mut ceiling = self.ceiling.try_lock()?;
         let spare = gpu.spare.lock().take();
-        let mut ring = spare.and_then(|spare| spare.downcast::<Ring>().ok()).map(|ring| *ring);
-        let held = ring.as_ref().map_or(0, Ring::size);
+        let mut ring =
+            spare.and_then(|spare| spare.downcast::<RingBuffers>().ok()).map(|ring| *ring);
+        let held = ring.as_ref().map_or(0, RingBuffers::size);
         // SAFETY: the caller's contract.
         let room = unsafe { self.room(gpu, held, plan.scratch) }.min(*ceiling);
         let for_experts = plan.is_mostly_experts();
@@ -145,7 +146,7 @@ impl Budget {
         if held < wanted - wanted / 8 || held > room + HEADROOM / 4 {
             drop(ring.take());
             // SAFETY: the caller's contract.
-            ring = unsafe { Ring::allocate(self.ggml, self.device, wanted, largest_buffer) };
+            ring = unsafe { RingBuffers::allocate(self.ggml, self.device, wanted, largest_buffer) };
             if ring.is_none() {
                 *ceiling = wanted / 2;
             }
@@ -163,6 +164,6 @@ impl Budget {
                 format_size(largest)
             ));
         }
-        Some(Loan { ring, gpu: gpu.clone(), _ceiling: ceiling })
+        Some(RingGuard { ring, gpu: gpu.clone(), _ceiling: ceiling })
     }
 }

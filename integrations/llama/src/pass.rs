@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use crate::chosen::Chosen;
 use crate::failure::{Result, guarded, root_cause};
 use crate::ggml::{self, Backend, Ggml, Graph, Hooks, Location, STATUS_SUCCESS, Tensor};
-use crate::plan::{Experts, Offload, Plan, WeightUse};
+use crate::plan::{Experts, Offload, OffloadPlan, WeightUse};
 use crate::uploads::Uploads;
 
 pub struct Outcome {
@@ -38,7 +38,7 @@ struct Pass<'a> {
     backend: Backend,
     /// The CPU backend, until the first upload has had its threads paused.
     cpu: Option<Backend>,
-    plan: &'a Plan,
+    plan: &'a OffloadPlan,
     uploads: Uploads<'a>,
     /// Computes a split in the backend's place.
     compute: Option<&'a mut dyn Hooks>,
@@ -54,12 +54,12 @@ struct Pass<'a> {
 ///
 /// An evaluation callback so reads the right bytes. And llama.cpp, which does not find the copy in
 /// the op, does not itself wait for the router and send the experts.
-struct WeightsShown<'a>(&'static Ggml, &'a Plan);
+struct WeightsShown<'a>(&'static Ggml, &'a OffloadPlan);
 
 impl<'a> WeightsShown<'a> {
     /// # Safety
     /// The plan's graph must outlive the result, and no other thread may use it.
-    unsafe fn new(ggml: &'static Ggml, plan: &'a Plan) -> Self {
+    unsafe fn new(ggml: &'static Ggml, plan: &'a OffloadPlan) -> Self {
         for Offload { used, .. } in &plan.offloads {
             // SAFETY: the caller's contract.
             unsafe { ggml.set_source(used.node, used.position, used.weight) };
@@ -118,7 +118,7 @@ impl Drop for Placed {
 pub unsafe fn run<'a>(
     ggml: &'static Ggml,
     (backend, cpu): (Backend, Backend),
-    plan: &'a Plan,
+    plan: &'a OffloadPlan,
     uploads: Uploads<'a>,
     splits: Option<&'a mut dyn Hooks>,
     compute: impl FnOnce(),

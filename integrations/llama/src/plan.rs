@@ -86,7 +86,7 @@ pub struct Experts {
 }
 
 /// One backend's offloads in one graph.
-pub struct Plan {
+pub struct OffloadPlan {
     graph: Graph,
     /// In their order of use.
     pub offloads: Vec<Offload>,
@@ -107,7 +107,7 @@ impl Hooks for Splits {
     }
 }
 
-impl Plan {
+impl OffloadPlan {
     /// Has `allocate` plan the graph, and notes which of `wanted` it gives to `backend`. `None` if
     /// `allocate` fails.
     ///

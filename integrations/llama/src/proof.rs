@@ -10,8 +10,8 @@ use sluice::{AdapterKind, TransferQueue};
 use crate::ggml::{Arena, Backend, Device, Ggml, STATUS_SUCCESS, Tensor, USAGE_WEIGHTS};
 use crate::layer::{self, Watched};
 use crate::messages::Obstacle;
-use crate::plan::{self, Plan};
-use crate::ring::{GpuBuffer, Ring};
+use crate::plan::{self, OffloadPlan};
+use crate::ring::{GpuBuffer, RingBuffers};
 use crate::uploader::Uploader;
 use crate::uploads::Uploads;
 use crate::{pass, settings};
@@ -83,14 +83,14 @@ pub unsafe fn prove(
     // SAFETY: the caller's contract.
     unsafe {
         let device = (ggml.backend_get_device)(vulkan);
-        let ring = Ring::allocate(ggml, device, RING, RING)
+        let ring = RingBuffers::allocate(ggml, device, RING, RING)
             .ok_or_else(|| unusable("the GPU's memory is full"))?;
         let own = OwnBackend::new(ggml, device)
             .ok_or_else(|| unusable("a second Vulkan backend cannot be made"))?;
         let mut example = Example { ggml, backend: own.backend, cpu, uploader: &mut uploader };
         // Sluice goes first, so that it cannot find the right bytes left in memory.
         let streamed = [
-            example.compute(Way::Ring(&ring))?,
+            example.compute(Way::RingBuffers(&ring))?,
             example.compute(Way::Copies)?,
             example.compute(Way::LeftToGgml)?,
         ];
@@ -103,7 +103,7 @@ pub unsafe fn prove(
 }
 
 enum Way<'a> {
-    Ring(&'a Ring),
+    RingBuffers(&'a RingBuffers),
     /// Sluice uploads into the scheduler's own copies.
     Copies,
     /// The pass has ggml fill those.
@@ -151,8 +151,9 @@ impl Example<'_> {
             let (scheduler, graph) = arena.schedule(y, backend, self.cpu);
             let wanted = plan::host_weights(ggml, graph);
             let allocate = || (ggml.backend_sched_alloc_graph)(scheduler, graph);
-            let (plan, buffers) =
-                layer::watch(|| Plan::make(ggml, (scheduler, graph), backend, &wanted, allocate));
+            let (plan, buffers) = layer::watch(|| {
+                OffloadPlan::make(ggml, (scheduler, graph), backend, &wanted, allocate)
+            });
             let plan = plan.ok_or_else(no_memory)?;
             if plan.offloads.len() != CHAIN + 1 {
                 return Err(
@@ -168,7 +169,7 @@ impl Example<'_> {
             let sent_before = self.uploader.device.stats().uploaded_bytes;
             let (failure, computing) = layer::watch(|| {
                 let (ring, buffers) = match way {
-                    Way::Ring(ring) => (Some(ring), buffers),
+                    Way::RingBuffers(ring) => (Some(ring), buffers),
                     Way::Copies => (None, buffers),
                     Way::LeftToGgml => (None, Watched::default()),
                     Way::Stock => {
@@ -194,7 +195,7 @@ impl Example<'_> {
                 return Err(
                     self.unfamiliar("the Vulkan backend holds work back until it is waited for")
                 );
-            } else if !has_sent && matches!(way, Way::Ring(_) | Way::Copies) {
+            } else if !has_sent && matches!(way, Way::RingBuffers(_) | Way::Copies) {
                 return Err(self.unfamiliar("the scheduler's buffers cannot be found in Vulkan"));
             }
             let mut result = vec![0; (ggml.nbytes)(y)];

@@ -85,11 +85,11 @@ pub unsafe fn locate(
 }
 
 /// Buffers of one size, since a device limits how large each can be.
-pub struct Ring {
+pub struct RingBuffers {
     pub buffers: Vec<GpuBuffer>,
 }
 
-impl Ring {
+impl RingBuffers {
     /// # Safety
     /// The device must be alive.
     pub unsafe fn allocate(

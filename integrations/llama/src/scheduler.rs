@@ -13,7 +13,7 @@ use crate::ggml::{
 };
 use crate::layer::{self, Watched};
 use crate::messages::{self, Obstacle};
-use crate::plan::{self, Plan, WeightUse};
+use crate::plan::{self, OffloadPlan, WeightUse};
 use crate::report::Report;
 use crate::uploader::Uploader;
 use crate::uploads::Uploads;
@@ -30,7 +30,7 @@ pub struct Scheduler {
     /// The Vulkan buffers that the scheduler has allocated.
     buffers: Watched,
     /// For the graph that is allocated now, if it offloads anything.
-    plan: Option<Plan>,
+    plan: Option<OffloadPlan>,
     /// For that graph too, if it has experts in host memory.
     experts: Option<Planned>,
 }
@@ -54,7 +54,7 @@ impl Scheduler {
         graph: Graph,
         why: Planning,
         stock: &mut dyn FnMut() -> bool,
-    ) -> Option<Plan> {
+    ) -> Option<OffloadPlan> {
         let (ggml, scheduler) = (self.ggml, self.arguments.scheduler);
         let mut plan = || {
             if why != Planning::Allocate {
@@ -63,7 +63,13 @@ impl Scheduler {
             }
             // SAFETY: `stock` allocates this graph, in which the work was found.
             unsafe {
-                Plan::make(ggml, (scheduler, graph), work.vulkan, &work.offloads, &mut *stock)
+                OffloadPlan::make(
+                    ggml,
+                    (scheduler, graph),
+                    work.vulkan,
+                    &work.offloads,
+                    &mut *stock,
+                )
             }
         };
         let Some(blas) = self.blas else { return plan() };
@@ -235,12 +241,12 @@ impl Scheduler {
                 return None;
             };
             let (start, largest_buffer) = (Instant::now(), uploader.device.info().max_buffer_size);
-            let loan = device.budget.lend(uploader.gpu(), plan, largest_buffer);
-            let ring = loan.as_ref().and_then(|loan| loan.ring.as_ref());
+            let ring_guard = device.budget.lend(uploader.gpu(), plan, largest_buffer);
+            let ring = ring_guard.as_ref().and_then(|ring_guard| ring_guard.ring.as_ref());
             let uploads = Uploads::new(ggml, plan, ring, &self.buffers, uploader);
             let outcome =
                 pass::run(ggml, (vulkan, cpu), plan, uploads, splits.map(|it| it as _), stock);
-            drop(loan);
+            drop(ring_guard);
             uploader.idle.restart();
             report.add_pass(start.elapsed(), outcome.waited);
             outcome

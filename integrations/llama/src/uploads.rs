@@ -14,8 +14,8 @@ use crate::chosen::Chosen;
 use crate::failure::Result;
 use crate::ggml::{Ggml, Location};
 use crate::layer::{Gpu, VulkanBuffer, Watched};
-use crate::plan::{Offload, Plan};
-use crate::ring::{ALIGNMENT, GpuBuffer, Ring, locate};
+use crate::plan::{Offload, OffloadPlan};
+use crate::ring::{ALIGNMENT, GpuBuffer, RingBuffers, locate};
 use crate::uploader::Uploader;
 
 /// Whether a weight goes through a ring whose buffers have `room` bytes each.
@@ -43,8 +43,8 @@ pub struct Uploads<'a> {
     /// Offloads that are on their way before their turn, each with its place and its arrival.
     sent_early: VecDeque<(usize, Location, Point)>,
     ggml: &'a Ggml,
-    plan: &'a Plan,
-    ring: Option<&'a Ring>,
+    plan: &'a OffloadPlan,
+    ring: Option<&'a RingBuffers>,
     /// Has the buffers that the scheduler's copies are in.
     scheduler_buffers: &'a Watched,
     pub uploader: &'a mut Uploader,
@@ -53,8 +53,8 @@ pub struct Uploads<'a> {
 impl<'a> Uploads<'a> {
     pub fn new(
         ggml: &'a Ggml,
-        plan: &'a Plan,
-        ring: Option<&'a Ring>,
+        plan: &'a OffloadPlan,
+        ring: Option<&'a RingBuffers>,
         scheduler_buffers: &'a Watched,
         uploader: &'a mut Uploader,
     ) -> Self {
@@ -82,7 +82,7 @@ impl<'a> Uploads<'a> {
     /// The plan's weights must stay valid and unchanged until this is dropped.
     pub unsafe fn begin(&mut self) -> Result<()> {
         let (gpu, largest) =
-            (self.uploader.gpu().clone(), self.ring.map_or(0, Ring::largest_weight));
+            (self.uploader.gpu().clone(), self.ring.map_or(0, RingBuffers::largest_weight));
         let (mut weights, mut config) = (Vec::new(), StreamConfig::default());
         let is_for_stream = !self.plan.is_mostly_experts();
         for Offload { bytes, experts, .. } in &self.plan.offloads {

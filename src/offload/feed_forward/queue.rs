@@ -11,7 +11,7 @@ use crate::cache::{Supply, Turn};
 use crate::error::Result;
 use crate::gpu::{Buffer, Point, keep_last};
 use crate::offload::operand::bind;
-use crate::order::{After, Transaction, StartWhen, Scheduler, end_of};
+use crate::order::{After, Scheduler, StartWhen, Transaction, end_of};
 
 /// The steps of one part in one turn, and the point from which its experts are there.
 type Round = (Vec<Step>, Point);

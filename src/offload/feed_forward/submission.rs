@@ -7,7 +7,7 @@ use super::steps::Step;
 use crate::error::Result;
 use crate::gpu::{Buffer, GpuWork, Point, Recorder};
 use crate::offload::dispatches::is_brief;
-use crate::order::{Commands, StartWhen, Position, Scheduler, JobGuard, Work};
+use crate::order::{Commands, JobGuard, Position, Scheduler, StartWhen, Work};
 
 /// What a call's submissions share.
 pub(super) struct Shared {

@@ -1,105 +1,17 @@
 //! The counters of one handle. They run all the time: reading twice costs less than switching.
 
+mod counters;
 mod group;
 mod open;
 mod passes;
 mod reading;
+mod scope;
 mod usage;
 mod user_read;
 
-use std::thread::{self, ThreadId};
-
+pub(super) use counters::{Counters, Edge};
 pub(super) use group::Claim;
-use group::Group;
 pub(super) use open::Opened;
 pub(super) use passes::plan_passes;
 pub(super) use reading::{Counter, Reading, Rise};
-use usage::UsageCounter;
-
-use crate::trace::totals::{Reader, Total};
-
-const OTHER_THREAD: &str = "it counts the thread that created the handle; start and stop there, or count the whole process";
-
-/// Which threads are counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Scope {
-    /// The thread that makes the handle.
-    #[default]
-    Thread,
-    /// Every thread of the process, those made later too.
-    Process,
-}
-
-/// Everything to read. Each source adds its values to its slots of a snapshot.
-pub(super) struct Counters {
-    scope: Scope,
-    claim: Claim,
-    owner: ThreadId,
-    slots: usize,
-    totals: Vec<(usize, Total)>,
-    usages: Vec<(usize, UsageCounter)>,
-    /// Those of the cores are last.
-    groups: Vec<Group>,
-    /// How many members the groups may have in all, since each takes a file descriptor.
-    most_members: usize,
-    readers: Vec<Reader>,
-}
-
-/// When in a run a snapshot is taken.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Edge {
-    Start,
-    Sample,
-    Stop,
-}
-
-/// `thread::current` counts references, which takes two atomic operations.
-fn this_thread() -> ThreadId {
-    thread_local! {
-        static ID: ThreadId = thread::current().id();
-    }
-    ID.with(|id| *id)
-}
-
-impl Counters {
-    pub fn snapshot(&self) -> Vec<Reading> {
-        vec![Reading::default(); self.slots]
-    }
-
-    /// Takes the calling thread's usage so far out of the process's, which the kernel cannot do.
-    pub fn leave_out_sampler(&self) {
-        if self.scope == Scope::Process {
-            self.usages.iter().for_each(|(_, usage)| usage.leave_out_this_thread());
-        }
-    }
-
-    /// The cores' counters are read nearest to the region, so that they miss the other reads.
-    #[inline]
-    pub fn read(&self, edge: Edge, snapshot: &mut [Reading]) {
-        if self.slots > 0 {
-            self.read_all(edge, snapshot);
-        }
-    }
-
-    fn read_all(&self, edge: Edge, snapshot: &mut [Reading]) {
-        snapshot.fill(Reading::default());
-        let is_owner = this_thread() == self.owner;
-        if edge != Edge::Start {
-            self.groups.iter().rev().for_each(|group| group.read(is_owner, snapshot));
-        }
-        for &(slot, total) in &self.totals {
-            snapshot[slot].count += total.read();
-        }
-        for (slot, usage) in &self.usages {
-            snapshot[*slot] = usage.read(self.scope, is_owner);
-        }
-        if edge == Edge::Start {
-            self.groups.iter().for_each(|group| group.read(is_owner, snapshot));
-        }
-        // The caller means its own work, for which the counted thread's counts would be silent zeros.
-        if self.scope == Scope::Thread && !is_owner && edge != Edge::Sample {
-            self.groups.iter().for_each(|group| group.fail(OTHER_THREAD, snapshot));
-        }
-    }
-}
+pub use scope::Scope;

@@ -2,9 +2,10 @@
 
 use std::{fs, io};
 
+use super::counters::{Counters, this_thread};
 use super::group::{Claim, Group, Subject};
 use super::usage::{Usage, UsageCounter};
-use super::{Counter, Counters, Scope, this_thread};
+use super::{Counter, Scope};
 use crate::ErrorKind;
 use crate::error::Result;
 use crate::os;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::cpu::Cpu;
 use super::libpfm::Libpfm;
 use super::names::squashed;
+use crate::error::{Error, error};
 
 pub struct Machine {
     pub(super) pmus: PathBuf,
@@ -140,5 +141,19 @@ impl Pmu {
     pub(super) fn field(&self, name: &str) -> io::Result<Option<String>> {
         let read = |name| line_in(&self.folder.join("format").join(name));
         spelled(&self.fields()?, name).map(read).transpose()
+    }
+}
+
+pub fn lack_of_descriptors(cause: &io::Error) -> Option<&'static str> {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        .then_some("no file descriptor can be spared; raise ulimit -n")
+}
+
+pub(super) fn unreadable(cause: io::Error) -> Error {
+    match lack_of_descriptors(&cause) {
+        Some(reason) => error!(Unavailable, "{reason}"),
+        None => {
+            error!(Unavailable, "the kernel's list of PMUs cannot be read ({cause}); mount /sys")
+        }
     }
 }

@@ -8,15 +8,16 @@ mod parse;
 #[cfg(test)]
 mod parse_tests;
 mod presets;
+mod recipe;
 mod resolve;
 #[cfg(test)]
 mod resolve_tests;
 mod topdown;
 mod vendor;
 
-pub(super) use machine::Machine;
+pub(super) use machine::{Machine, lack_of_descriptors};
 pub use names::BASIC_EVENTS;
 pub(super) use names::{Generic, SETS, TIMER, TOTALS, generic_events, nearest, squashed};
 pub(super) use parse::{Event, Modes, Target, split_list};
 pub(super) use presets::preset_names;
-pub(super) use resolve::{Part, Pool, Recipe, lack_of_descriptors};
+pub(super) use recipe::{Part, Pool, Recipe};

@@ -2,89 +2,18 @@
 
 use std::io;
 
-use super::machine::{Machine, Pmu};
+use super::machine::{Machine, Pmu, unreadable};
 use super::names::{Generic, fixed_names, nearest, squashed};
 use super::parse::{Event, Target, number};
 use super::presets::{Preset, preset_names};
+use super::recipe::{
+    Part, Pool, Recipe, TYPE_BREAKPOINT, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE,
+    TYPE_TRACEPOINT, check_counts_threads, pool_of,
+};
 use super::topdown;
 use crate::error::{Error, Result, ensure, error};
 
-const TYPE_HARDWARE: u32 = 0;
-const TYPE_SOFTWARE: u32 = 1;
-const TYPE_TRACEPOINT: u32 = 2;
-const TYPE_CACHE: u32 = 3;
-pub(super) const TYPE_RAW: u32 = 4;
-pub(super) const TYPE_BREAKPOINT: u32 = 5;
 const WORDS: [&str; 3] = ["config", "config1", "config2"];
-
-/// What to open for one event. Its count is the sum of the parts, times the scale.
-#[derive(Debug, PartialEq)]
-pub struct Recipe {
-    /// One for each kind of core.
-    pub parts: Vec<Part>,
-    pub scale: f64,
-    pub is_kernel_only: bool,
-    /// What it counts on this CPU, where its name does not say.
-    pub meaning: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Part {
-    pub kind: u32,
-    pub config: [u64; 3],
-    pub breakpoint_access: u32,
-    pub pool: Pool,
-    /// The `config` of an event of the same kind that must lead its group.
-    pub leader: Option<u64>,
-    /// Counts only on this CPU, which is how tests stand in for a kind of core.
-    pub cpu: Option<usize>,
-}
-
-/// Where an event's counter comes from. Only events of one pool can be read together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pool {
-    Software,
-    Other(u32),
-    /// Intel's register of top-down metrics, on the PMU of that number.
-    TopDown(u32),
-    KindOfCore(u32),
-    AllCores,
-}
-
-impl Part {
-    pub fn new(kind: u32, config: u64, pool: Pool) -> Self {
-        Self { kind, config: [config, 0, 0], breakpoint_access: 0, pool, leader: None, cpu: None }
-    }
-
-    pub fn is_breakpoint(&self) -> bool {
-        self.kind == TYPE_BREAKPOINT
-    }
-}
-
-impl Recipe {
-    pub fn of(parts: Vec<Part>) -> Self {
-        Self { parts, scale: 1.0, is_kernel_only: false, meaning: None }
-    }
-
-    /// Whether it counts time, which runs in every mode.
-    pub fn is_clock(&self) -> bool {
-        self.parts.iter().all(|part| part.kind == TYPE_SOFTWARE && part.config[0] <= 1)
-    }
-}
-
-pub fn lack_of_descriptors(cause: &io::Error) -> Option<&'static str> {
-    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
-        .then_some("no file descriptor can be spared; raise ulimit -n")
-}
-
-pub(super) fn unreadable(cause: io::Error) -> Error {
-    match lack_of_descriptors(&cause) {
-        Some(reason) => error!(Unavailable, "{reason}"),
-        None => {
-            error!(Unavailable, "the kernel's list of PMUs cannot be read ({cause}); mount /sys")
-        }
-    }
-}
 
 fn no_tracefs(cause: io::Error) -> Error {
     match cause.kind() {
@@ -95,14 +24,6 @@ fn no_tracefs(cause: io::Error) -> Error {
             error!(Unavailable, "/sys/kernel/tracing may not be read; run as root, or open it up")
         }
         _ => unreadable(cause),
-    }
-}
-
-pub(super) fn pool_of(pmu: &Pmu, all: &[Pmu]) -> Pool {
-    match all.iter().filter(|pmu| pmu.is_core).count() {
-        _ if !pmu.is_core => Pool::Other(pmu.number),
-        1 => Pool::AllCores,
-        _ => Pool::KindOfCore(pmu.number),
     }
 }
 
@@ -241,16 +162,6 @@ impl Machine {
         }
         encode_for_each(&having, &all, &[(name.to_owned(), None)])
     }
-}
-
-pub(super) fn check_counts_threads(pmu: &Pmu) -> Result<()> {
-    ensure!(
-        !pmu.is_uncore,
-        Unavailable,
-        "the PMU {} counts for a whole socket, not for threads; use perf stat -a",
-        pmu.name
-    );
-    Ok(())
 }
 
 fn encode_for_each(pmus: &[&Pmu], all: &[Pmu], terms: &[(String, Option<u64>)]) -> Result<Recipe> {

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::machine::{Machine, Pmu};
-use super::resolve::{Part, Pool};
+use super::recipe::{Part, Pool};
 
 /// The kernel's encodings all have event 0, and differ in the unit mask.
 const SLOTS: u64 = 0x0400;

@@ -1,11 +1,9 @@
 //! The names in the vendors' manuals, which libpfm4 knows.
 
 use super::libpfm::Encoding;
-use super::machine::Machine;
+use super::machine::{Machine, unreadable};
 use super::names::{nearest, squashed};
-use super::resolve::{
-    Part, Pool, Recipe, TYPE_BREAKPOINT, TYPE_RAW, check_counts_threads, pool_of, unreadable,
-};
+use super::recipe::{Part, Pool, Recipe, TYPE_BREAKPOINT, TYPE_RAW, check_counts_threads, pool_of};
 use crate::error::{Error, Result, ensure, error};
 
 impl Machine {

@@ -1,6 +1,6 @@
 //! Reports for spreadsheets.
 
-use super::{compared_rows, rows};
+use super::rows::{compared_rows, rows};
 use crate::perf::compare::Comparison;
 use crate::perf::region::Perf;
 use crate::perf::series::Statistics;

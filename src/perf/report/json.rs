@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{compared_rows, rows};
+use super::rows::{compared_rows, rows};
 use crate::perf::bottleneck::Utilization;
 use crate::perf::compare::{CONFIDENCE, Comparison};
 use crate::perf::region::{BenchRuns, Perf};

@@ -3,11 +3,11 @@
 mod csv;
 mod json;
 mod load;
+mod rows;
 mod table;
 
-use super::compare::{Comparison, check_tolerance, compare};
+use super::compare::check_tolerance;
 use super::region::Perf;
-use super::results::Measurement;
 use crate::error::{Result, ensure};
 
 /// A report's form.
@@ -32,7 +32,7 @@ pub fn report(regions: &[&Perf], format: ReportFormat) -> Result<String> {
     })
 }
 
-/// Reports how each later handle differs from the first, as [`compare`] finds it.
+/// Reports how each later handle differs from the first, as [`compare`](super::compare::compare) finds it.
 /// Counters for which neither has a value are left out.
 pub fn report_comparison(
     regions: &[&Perf],
@@ -57,26 +57,6 @@ pub fn report_comparison(
 
 fn paragraphs(texts: impl Iterator<Item = String>) -> String {
     texts.collect::<Vec<_>>().join("\n")
-}
-
-fn rows(perf: &Perf) -> impl Iterator<Item = (&str, Result<Measurement<'_>, String>)> {
-    let quantities = perf.results.quantities.iter().enumerate();
-    quantities.map(|(index, quantity)| (&*quantity.name, perf.results.measurement(index)))
-}
-
-/// The counters that have a value on either side, the candidate's first.
-fn compared_rows<'a>(
-    baseline: &'a Perf,
-    candidate: &'a Perf,
-    tolerance: Option<f64>,
-) -> impl Iterator<Item = (&'a str, Result<Comparison, String>)> {
-    let with_values = |perf| rows(perf).filter(|(_, it)| it.is_ok()).map(|(name, _)| name);
-    let is_lacking = move |name: &&str| candidate.measurement(name).is_err();
-    let names = with_values(candidate).chain(with_values(baseline).filter(is_lacking));
-    names.map(move |name| {
-        let compared = compare(baseline, candidate, name, tolerance);
-        (name, compared.map_err(|cause| cause.to_string()))
-    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Reports for people.
 
-use super::{compared_rows, rows};
+use super::rows::{compared_rows, rows};
 use crate::perf::bottleneck::Utilization;
 use crate::perf::compare::{CONFIDENCE, Comparison, Verdict};
 use crate::perf::event::TIMER;

@@ -12,7 +12,7 @@ use super::report::{GpuReport, Tally};
 use super::store::{Store, StoreCell, padded_size};
 use crate::device::ProvenDevice;
 use crate::ggml::{Backend, Ggml, Location};
-use crate::layer::Tenant;
+use crate::layer::Evictable;
 use crate::ring::GpuBuffer;
 use crate::{messages, placement, settings};
 
@@ -57,7 +57,7 @@ impl GpuCache {
             (ggml.name_of(backend), device.clone(), device.anchor().ok()?, verdict)
         };
         let (cell, has_failed, made, report): (Arc<StoreCell>, _, _, _) = Default::default();
-        anchor.gpu.add_tenant(Arc::downgrade(&cell) as _);
+        anchor.gpu.add_evictable(Arc::downgrade(&cell) as _);
         let mut cache = Self {
             ggml,
             backend,

@@ -11,7 +11,7 @@ use super::layers::ExpertLayer;
 use super::report::Tally;
 use crate::failure::Result;
 use crate::ggml::{Arena, Device, Ggml, Tensor};
-use crate::layer::{ComputeQueue, SplitTimer, Tenant};
+use crate::layer::{ComputeQueue, Evictable, SplitTimer};
 use crate::ring::{ALIGNMENT, GpuBuffer};
 use crate::{plan, settings};
 
@@ -249,7 +249,7 @@ impl StoreCell {
     }
 }
 
-impl Tenant for StoreCell {
+impl Evictable for StoreCell {
     fn bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
     }

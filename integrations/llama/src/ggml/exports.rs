@@ -16,7 +16,7 @@ use super::probed::Ggml;
 pub enum Function {
     New,
     Free,
-    Plan(Planning),
+    OffloadPlan(Planning),
     Compute,
 }
 
@@ -75,10 +75,10 @@ macro_rules! export_scheduler_functions {
         $crate::ggml::export_scheduler_functions! { $observer:
             ggml_backend_sched_new => New,
             ggml_backend_sched_free => Free,
-            ggml_backend_sched_split_graph => Plan(DryRun),
-            ggml_backend_sched_reserve_size => Plan(DryRun),
-            ggml_backend_sched_reserve => Plan(Reserve),
-            ggml_backend_sched_alloc_graph => Plan(Allocate),
+            ggml_backend_sched_split_graph => OffloadPlan(DryRun),
+            ggml_backend_sched_reserve_size => OffloadPlan(DryRun),
+            ggml_backend_sched_reserve => OffloadPlan(Reserve),
+            ggml_backend_sched_alloc_graph => OffloadPlan(Allocate),
             ggml_backend_sched_graph_compute => Compute,
             ggml_backend_sched_graph_compute_async => Compute,
         }
@@ -109,7 +109,7 @@ pub unsafe fn dispatch<O: Observer>(name: &'static str, function: Function, word
     let followed = match function {
         Function::New => None,
         Function::Free => SCHEDULERS.lock().remove(&words[0]),
-        Function::Plan(_) | Function::Compute => SCHEDULERS.lock().get(&words[0]).cloned(),
+        Function::OffloadPlan(_) | Function::Compute => SCHEDULERS.lock().get(&words[0]).cloned(),
     };
     let library = followed.as_ref().map(|followed| followed.library).or_else(Library::of_caller);
     let (library, next) =
@@ -131,7 +131,7 @@ pub unsafe fn dispatch<O: Observer>(name: &'static str, function: Function, word
             drop(followed);
             stock()
         }
-        Function::Plan(_) | Function::Compute => {
+        Function::OffloadPlan(_) | Function::Compute => {
             // The lock is taken already when one of these functions calls another.
             let observer =
                 followed.as_ref().and_then(|followed| followed.observer.as_ref()?.try_lock());
@@ -146,7 +146,7 @@ pub unsafe fn dispatch<O: Observer>(name: &'static str, function: Function, word
             // SAFETY: the caller's contract.
             let has_failed = unsafe {
                 match function {
-                    Function::Plan(why) => {
+                    Function::OffloadPlan(why) => {
                         observer.plan(graph, why, &mut stock);
                         false
                     }

@@ -15,7 +15,7 @@ use sluice_layer_base::raw;
 
 use super::below;
 use super::buffers::{Buffers, VulkanBuffer};
-use super::tenants::{Tenant, Tenants};
+use super::evictables::{Evictable, Evictables};
 use crate::failure::Result;
 use crate::settings;
 
@@ -103,7 +103,7 @@ pub struct Gpu {
     /// Holds GPU memory that Sluice is not using now. The layer drops it whenever ggml allocates or
     /// asks how much is free, so ggml finds the memory as it would be without Sluice.
     pub spare: Mutex<Option<Box<dyn Any + Send>>>,
-    pub(super) tenants: Tenants,
+    pub(super) evictables: Evictables,
 }
 
 impl Gpu {
@@ -159,7 +159,7 @@ impl Gpu {
             resets_queries,
             buffers: Mutex::default(),
             spare: Mutex::default(),
-            tenants: Tenants::default(),
+            evictables: Evictables::default(),
         }));
     }
 
@@ -183,29 +183,30 @@ impl Gpu {
         GPUS.lock().iter().filter(|gpu| gpu.physical_device() == physical_device).cloned().collect()
     }
 
-    pub fn add_tenant(&self, tenant: Weak<dyn Tenant>) {
-        self.tenants.add(tenant);
+    pub fn add_evictable(&self, evictable: Weak<dyn Evictable>) {
+        self.evictables.add(evictable);
     }
 
-    /// What this device's tenants hold.
-    pub fn tenant_bytes(&self) -> u64 {
-        self.tenants.bytes()
+    /// What can be evicted from this device.
+    pub fn evictable_bytes(&self) -> u64 {
+        self.evictables.bytes()
     }
 
-    /// The part of the free memory that ggml is shown which tenants really hold. `None` if the driver
+    /// The part of the free memory that ggml is shown which is really evictable memory. `None` if the driver
     /// does not say what is free. ggml must have asked before.
     pub fn hidden_bytes(&self) -> Option<u64> {
-        let hidden = Self::all_on(self.physical_device()).iter().map(|it| it.tenant_bytes()).sum();
-        self.tenants.knows_free_memory().then_some(hidden)
+        let hidden =
+            Self::all_on(self.physical_device()).iter().map(|it| it.evictable_bytes()).sum();
+        self.evictables.knows_free_memory().then_some(hidden)
     }
 
-    /// Evicts the tenants that were in use when ggml needed their memory.
+    /// Evicts the caches that were in use when ggml needed their memory.
     pub fn evict_if_crowded(&self) {
-        if self.tenants.take_crowded() {
+        if self.evictables.take_crowded() {
             // The ring may be all that was in the way.
             self.give_back_spare_memory();
-            // SAFETY: a device with tenants is alive, and without any nothing is asked of it.
-            unsafe { self.tenants.make_room(self.physical_device(), None) };
+            // SAFETY: a device with evictable memory is alive, and without any nothing is asked of it.
+            unsafe { self.evictables.make_room(self.physical_device(), None) };
         }
     }
 

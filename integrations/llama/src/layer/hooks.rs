@@ -91,11 +91,11 @@ unsafe extern "system" fn allocate_memory(
         *out = unsafe {
             neighbours
                 .iter()
-                .for_each(|it| it.tenants.make_room(gpu.physical_device(), Some(info)));
+                .for_each(|it| it.evictables.make_room(gpu.physical_device(), Some(info)));
             let allocate = || gpu.functions.allocate_memory(info, allocator.as_ref());
             let mut outcome = allocate();
             for neighbour in &neighbours {
-                if outcome.is_err() && neighbour.tenants.evict_for(gpu.physical_device(), info) {
+                if outcome.is_err() && neighbour.evictables.evict_for(gpu.physical_device(), info) {
                     outcome = allocate();
                 }
             }
@@ -233,7 +233,7 @@ pub unsafe extern "system" fn memory_properties(
             .map(|next: vk::PFN_vkGetPhysicalDeviceMemoryProperties2| next(physical, out));
         let properties = (*out).memory_properties;
         raw::edit(out, |budget: &mut vk::PhysicalDeviceMemoryBudgetPropertiesEXT<'_>| {
-            gpus.iter().for_each(|gpu| gpu.tenants.hide(&properties, &mut budget.heap_usage));
+            gpus.iter().for_each(|gpu| gpu.evictables.hide(&properties, &mut budget.heap_usage));
         });
     }
 }

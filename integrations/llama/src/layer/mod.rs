@@ -5,16 +5,16 @@ mod below;
 mod buffers;
 mod compute_queue;
 mod entry;
+mod evictables;
 mod gpu;
 mod hooks;
 mod split_timer;
-mod tenants;
 mod watch;
 
 pub use buffers::VulkanBuffer;
 pub use compute_queue::ComputeQueue;
 pub use entry::{has_seen_ggml, refusal};
+pub use evictables::{Evictable, from_spare_memory};
 pub use gpu::Gpu;
 pub use split_timer::SplitTimer;
-pub use tenants::{Tenant, from_spare_memory};
 pub use watch::{Watched, watch};

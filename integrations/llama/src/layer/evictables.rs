@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use super::below::{self, INSTANCES};
 
-pub trait Tenant: Send + Sync {
+/// Such memory, which today is always an expert cache.
+pub trait Evictable: Send + Sync {
     fn bytes(&self) -> u64;
     /// It goes rather than leave ggml less free memory than this.
     fn least_free(&self) -> u64;
@@ -21,7 +22,7 @@ thread_local! {
     static IS_OWN: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `allocate` without evicting a tenant, for memory that was found spare.
+/// Runs `allocate` without evicting a cache, for memory that was found spare.
 pub fn from_spare_memory<T>(allocate: impl FnOnce() -> T) -> T {
     let outer = IS_OWN.replace(true);
     let outcome = allocate();
@@ -30,8 +31,8 @@ pub fn from_spare_memory<T>(allocate: impl FnOnce() -> T) -> T {
 }
 
 #[derive(Default)]
-pub(super) struct Tenants {
-    all: Mutex<Vec<Weak<dyn Tenant>>>,
+pub(super) struct Evictables {
+    all: Mutex<Vec<Weak<dyn Evictable>>>,
     /// Whether ggml has asked the driver for its budget, which shows that it has one.
     has_budget: AtomicBool,
     /// Whether one should have gone, but was in use.
@@ -48,26 +49,26 @@ fn main_heap(properties: &vk::PhysicalDeviceMemoryProperties) -> Option<usize> {
     heaps.filter(|(_, heap)| is_local(heap)).max_by_key(|(_, heap)| heap.size).map(|(at, _)| at)
 }
 
-impl Tenants {
-    pub fn add(&self, tenant: Weak<dyn Tenant>) {
+impl Evictables {
+    pub fn add(&self, evictable: Weak<dyn Evictable>) {
         let mut all = self.all.lock();
         all.retain(|other| other.strong_count() > 0);
-        all.push(tenant);
+        all.push(evictable);
     }
 
-    fn present(&self) -> Vec<Arc<dyn Tenant>> {
+    fn present(&self) -> Vec<Arc<dyn Evictable>> {
         self.all.lock().iter().filter_map(Weak::upgrade).filter(|it| it.bytes() > 0).collect()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.present().iter().map(|tenant| tenant.bytes()).sum()
+        self.present().iter().map(|evictable| evictable.bytes()).sum()
     }
 
     pub fn knows_free_memory(&self) -> bool {
         self.has_budget.load(Ordering::Relaxed)
     }
 
-    /// Shows the tenants' memory as free.
+    /// Shows evictable memory as free.
     pub fn hide(&self, properties: &vk::PhysicalDeviceMemoryProperties, usage: &mut [u64]) {
         self.has_budget.store(true, Ordering::Relaxed);
         main_heap(properties)
@@ -75,12 +76,12 @@ impl Tenants {
             .for_each(|at| usage[at] = usage[at].saturating_sub(self.bytes()));
     }
 
-    /// Whether an allocation has found a tenant in use since the last call.
+    /// Whether an allocation has found evictable memory in use since the last call.
     pub fn take_crowded(&self) -> bool {
         self.is_crowded.swap(false, Ordering::Relaxed)
     }
 
-    /// Makes room for an allocation of ggml's, or with `None` for those that found a tenant in use.
+    /// Makes room for an allocation of ggml's, or with `None` for those that found evictable memory in use.
     ///
     /// # Safety
     /// The physical device must be alive.
@@ -89,10 +90,10 @@ impl Tenants {
         physical: vk::PhysicalDevice,
         wanted: Option<&vk::MemoryAllocateInfo<'_>>,
     ) {
-        for tenant in if IS_OWN.get() { Vec::new() } else { self.present() } {
+        for evictable in if IS_OWN.get() { Vec::new() } else { self.present() } {
             // SAFETY: the caller's contract.
             let left = unsafe { self.left_after(physical, wanted) };
-            if left.is_some_and(|left| left < tenant.least_free() as i64) && !tenant.evict() {
+            if left.is_some_and(|left| left < evictable.least_free() as i64) && !evictable.evict() {
                 self.is_crowded.store(true, Ordering::Relaxed);
             }
         }
@@ -130,7 +131,7 @@ impl Tenants {
     }
 
     /// Evicts all for an allocation that has failed, as one may within the driver's budget too. ggml
-    /// also tries heaps in which no tenant is. Gives whether any memory was freed.
+    /// also tries heaps that hold no evictable memory. Gives whether any memory was freed.
     ///
     /// # Safety
     /// The physical device must be alive.
@@ -142,6 +143,6 @@ impl Tenants {
         // SAFETY: the caller's contract.
         let is_in_main_heap = || unsafe { self.left_after(physical, Some(failed)) }.is_some();
         let may_help = !IS_OWN.get() && (!self.knows_free_memory() || is_in_main_heap());
-        may_help && self.present().iter().filter(|tenant| tenant.evict()).count() > 0
+        may_help && self.present().iter().filter(|evictable| evictable.evict()).count() > 0
     }
 }

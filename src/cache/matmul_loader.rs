@@ -1,6 +1,6 @@
 //! The way into the cache for Sluice's matmul, whose ids are known when it is called.
 //!
-//! The experts go in waves, hits first, so that one wave is multiplied while the next arrives. A batch
+//! The experts go in groups, hits first, so that one group is multiplied while the next arrives. A batch
 //! may so use more experts than there are slots.
 
 use std::collections::{HashSet, VecDeque};
@@ -13,10 +13,10 @@ use crate::gpu::{Buffer, Point, keep_last};
 use crate::order::{After, Transaction, end_of};
 use crate::transfer::{Direction, Request, Transfers};
 
-const LARGEST_WAVE: u64 = 64 << 20;
-const FEWEST_WAVES_IN_POOL: u64 = 8;
-/// The latest waves of misses keep their slots, so that the next need not wait for their matmuls.
-const WAVES_IN_TRANSIT: usize = 2;
+const LARGEST_GROUP: u64 = 64 << 20;
+const FEWEST_GROUPS_IN_POOL: u64 = 8;
+/// The latest groups of misses keep their slots, so that the next need not wait for their matmuls.
+const GROUPS_IN_TRANSIT: usize = 2;
 
 /// An expert on the GPU.
 pub(crate) struct PlacedExpert<'a> {
@@ -26,7 +26,7 @@ pub(crate) struct PlacedExpert<'a> {
 }
 
 /// One matmul's use of a tensor.
-pub(crate) struct Loan<'a> {
+pub(crate) struct TensorUse<'a> {
     pub tensor: usize,
     /// Each expert in use, rising, with the number of tokens that chose it.
     pub uses: &'a [(u32, u32)],
@@ -40,7 +40,7 @@ struct SlotWork {
     users: Vec<Point>,
 }
 
-pub(super) struct Lender {
+pub(super) struct MatmulLoader {
     transfers: Arc<Transfers>,
     pools: Arc<Pools>,
     keeps_experts: bool,
@@ -55,7 +55,7 @@ pub(super) struct Lender {
     inherited: Pending,
 }
 
-impl Lender {
+impl MatmulLoader {
     pub fn new(transfers: &Arc<Transfers>, pools: &Arc<Pools>, keeps_experts: bool) -> Self {
         let weights = pools.tensors.iter().map(|tensor| tensor.weight);
         let pinned =
@@ -85,7 +85,7 @@ impl Lender {
 
     /// Lets go of every slot, for a fetch. Gives the points from which they are filled and free.
     pub fn hand_over(&mut self, contents: &mut Contents) -> Vec<Point> {
-        while self.end_oldest_wave(contents) {}
+        while self.end_oldest_group(contents) {}
         self.inherit(Pending::default());
         keep_last_unfinished(&self.transfers, &mut self.uploads);
         keep_last_unfinished(&self.transfers, &mut self.reads);
@@ -97,21 +97,21 @@ impl Lender {
         self.in_transit.is_empty() && lists.iter().all(|points| points.is_empty())
     }
 
-    /// Brings the experts to the GPU. `read` gets each wave in the order of its places, with the points
-    /// to wait for, and gives the chain of jobs that read them. After a failure, no wave is read.
-    pub fn lend(
+    /// Brings the experts to the GPU. `read` gets each group in the order of its places, with the points
+    /// to wait for, and gives the chain of jobs that read them. After a failure, no group is read.
+    pub fn load(
         &mut self,
         contents: &mut Contents,
-        loan: &Loan<'_>,
+        wanted: &TensorUse<'_>,
         mut read: impl FnMut(&[PlacedExpert<'_>], &[Point]) -> Result<Vec<Point>>,
     ) -> Result<()> {
         let (pools, scheduler) = (self.pools.clone(), self.transfers.scheduler.clone());
-        let layer = &pools.layers[pools.layer_of(loan.tensor)?];
+        let layer = &pools.layers[pools.layer_of(wanted.tensor)?];
         contents.recover_from_failed_read();
-        while self.is_oldest_wave_read() && self.end_oldest_wave(contents) {}
+        while self.is_oldest_group_read() && self.end_oldest_group(contents) {}
         let (directory, mut hits, mut missing) =
             (&mut contents.directories[layer.pool], Vec::new(), VecDeque::new());
-        for &(expert, _) in loan.uses {
+        for &(expert, _) in wanted.uses {
             let Some(slot) = directory.slot_of(layer.in_pool, expert) else {
                 missing.push_back(expert);
                 continue;
@@ -121,25 +121,25 @@ impl Lender {
             hits.push(Part { expert, slot, bytes: 0..unsent });
         }
         // A router's choice counts once, however many of the layer's tensors it is used for.
-        if loan.tensor == layer.tensors.start {
-            directory.record(layer.in_pool, loan.uses, loan.tokens);
+        if wanted.tensor == layer.tensors.start {
+            directory.record(layer.in_pool, wanted.uses, wanted.tokens);
         }
         let kept = if self.keeps_experts { hits.len() } else { 0 } as u64;
         let mut transaction = None;
         while !hits.is_empty() || !missing.is_empty() {
             let are_hits = !hits.is_empty();
-            let wave = match are_hits {
+            let group = match are_hits {
                 true => std::mem::take(&mut hits),
-                false => self.admit_wave(contents, layer, &mut missing),
+                false => self.admit_group(contents, layer, &mut missing),
             };
-            let sent = self.send(contents, layer, &wave);
+            let sent = self.send(contents, layer, &group);
             if sent.is_err() && !are_hits {
                 let directory = &mut contents.directories[layer.pool];
-                wave.iter().for_each(|part| directory.release(part.slot));
-                wave.iter().for_each(|part| directory.forget(part.slot));
+                group.iter().for_each(|part| directory.release(part.slot));
+                group.iter().for_each(|part| directory.forget(part.slot));
                 return sent;
             }
-            let read_wave = |placed: &[PlacedExpert<'_>], ready: &[Point]| {
+            let read_group = |placed: &[PlacedExpert<'_>], ready: &[Point]| {
                 let transaction = match &mut transaction {
                     Some(transaction) => transaction,
                     None if missing.is_empty() => return read(placed, ready).map(|it| end_of(&it)),
@@ -149,61 +149,61 @@ impl Lender {
                 transaction.add(&jobs);
                 Ok(end_of(&jobs))
             };
-            let outcome = sent.and_then(|()| self.read(loan.tensor, layer, &wave, read_wave));
+            let outcome = sent.and_then(|()| self.read(wanted.tensor, layer, &group, read_group));
             if are_hits || outcome.is_err() {
-                end_wave(contents, layer.pool, &wave);
+                end_group(contents, layer.pool, &group);
             } else {
-                self.in_transit.push_back((layer.pool, wave));
+                self.in_transit.push_back((layer.pool, group));
             }
-            if self.in_transit.len() > WAVES_IN_TRANSIT {
-                self.end_oldest_wave(contents);
+            if self.in_transit.len() > GROUPS_IN_TRANSIT {
+                self.end_oldest_group(contents);
             }
             outcome?;
         }
         transaction.into_iter().for_each(Transaction::commit);
-        contents.count_visit(layer);
-        contents.count_uses(layer, kept, loan.uses.len() as u64 - kept);
+        contents.count_access(layer);
+        contents.count_uses(layer, kept, wanted.uses.len() as u64 - kept);
         contents.update_residents();
         Ok(())
     }
 
-    fn admit_wave(
+    fn admit_group(
         &mut self,
         contents: &mut Contents,
         layer: &Layer,
         missing: &mut VecDeque<u32>,
     ) -> Vec<Part> {
-        let share = u64::from(self.pools.slots_for(layer)) / FEWEST_WAVES_IN_POOL;
-        let (most, mut wave) = (share.min(LARGEST_WAVE / layer.expert_size).max(1), Vec::new());
-        while let Some(&expert) = missing.front().filter(|_| (wave.len() as u64) < most) {
+        let share = u64::from(self.pools.slots_for(layer)) / FEWEST_GROUPS_IN_POOL;
+        let (most, mut group) = (share.min(LARGEST_GROUP / layer.expert_size).max(1), Vec::new());
+        while let Some(&expert) = missing.front().filter(|_| (group.len() as u64) < most) {
             if let Some(slot) = contents.directories[layer.pool].admit(layer.in_pool, expert) {
-                wave.push(Part { expert, slot, bytes: 0..layer.expert_size });
+                group.push(Part { expert, slot, bytes: 0..layer.expert_size });
                 missing.pop_front();
-            } else if !self.end_oldest_wave(contents) {
+            } else if !self.end_oldest_group(contents) {
                 break;
             }
         }
-        assert!(!wave.is_empty(), "only waves hold slots");
-        wave
+        assert!(!group.is_empty(), "only groups hold slots");
+        group
     }
 
-    fn is_oldest_wave_read(&self) -> bool {
+    fn is_oldest_group_read(&self) -> bool {
         let is_reached = |&point| self.transfers.scheduler.gpu.is_reached(point).unwrap_or(false);
-        self.in_transit.front().is_some_and(|(pool, wave)| {
-            self.work[*pool][wave[0].slot as usize].users.iter().all(is_reached)
+        self.in_transit.front().is_some_and(|(pool, group)| {
+            self.work[*pool][group[0].slot as usize].users.iter().all(is_reached)
         })
     }
 
-    fn end_oldest_wave(&mut self, contents: &mut Contents) -> bool {
+    fn end_oldest_group(&mut self, contents: &mut Contents) -> bool {
         let oldest = self.in_transit.pop_front();
-        oldest.map(|(pool, wave)| end_wave(contents, pool, &wave)).is_some()
+        oldest.map(|(pool, group)| end_group(contents, pool, &group)).is_some()
     }
 
     fn read(
         &mut self,
         tensor: usize,
         layer: &Layer,
-        wave: &[Part],
+        group: &[Part],
         read: impl FnOnce(&[PlacedExpert<'_>], &[Point]) -> Result<Point>,
     ) -> Result<()> {
         let bank = &self.pools.banks[layer.pool][tensor - layer.tensors.start];
@@ -212,17 +212,17 @@ impl Lender {
             buffer: &bank.buffer,
             offset: u64::from(part.slot) * bank.stride,
         };
-        let mut placed: Vec<_> = wave.iter().map(place).collect();
+        let mut placed: Vec<_> = group.iter().map(place).collect();
         placed.sort_unstable_by_key(|expert| expert.offset);
         let work = &mut self.work[layer.pool];
-        let mut ready: Vec<_> = wave.iter().map(|part| work[part.slot as usize].ready).collect();
+        let mut ready: Vec<_> = group.iter().map(|part| work[part.slot as usize].ready).collect();
         // A later point of the same timeline would not pass on that an upload is void.
         let (scheduler, mut seen) = (&self.transfers.scheduler, HashSet::new());
         ready.retain(|&it| {
             seen.insert(it) && (!scheduler.is_done(it) || scheduler.why_void(it).is_some())
         });
         let done = read(&placed, &[&ready[..], &self.inherited.writes].concat())?;
-        for part in wave {
+        for part in group {
             let users = &mut work[part.slot as usize].users;
             keep_last_unfinished(&self.transfers, users);
             users.push(done);
@@ -231,12 +231,12 @@ impl Lender {
         Ok(())
     }
 
-    fn send(&mut self, contents: &mut Contents, layer: &Layer, wave: &[Part]) -> Result<()> {
-        if wave.iter().all(|part| part.bytes.is_empty()) {
+    fn send(&mut self, contents: &mut Contents, layer: &Layer, group: &[Part]) -> Result<()> {
+        if group.iter().all(|part| part.bytes.is_empty()) {
             return Ok(());
         }
-        let (uploads, work) = (self.pools.uploads(layer, wave), &mut self.work[layer.pool]);
-        let users = wave.iter().flat_map(|part| &work[part.slot as usize].users);
+        let (uploads, work) = (self.pools.uploads(layer, group), &mut self.work[layer.pool]);
+        let users = group.iter().flat_map(|part| &work[part.slot as usize].users);
         let mut after: Vec<_> = users.copied().collect();
         keep_last_unfinished(&self.transfers, &mut after);
         after.extend(self.inherited.writes.iter().chain(&self.inherited.reads));
@@ -248,7 +248,7 @@ impl Lender {
         };
         // SAFETY: the creator keeps the tensors valid and unchanged.
         let ready = unsafe { self.transfers.enqueue(&request) }?;
-        for part in wave {
+        for part in group {
             work[part.slot as usize] = SlotWork { ready, users: vec![ready] };
         }
         note(&self.transfers, &mut self.uploads, ready);
@@ -262,8 +262,8 @@ impl Lender {
     }
 }
 
-fn end_wave(contents: &mut Contents, pool: usize, wave: &[Part]) {
-    wave.iter().for_each(|part| contents.directories[pool].release(part.slot));
+fn end_group(contents: &mut Contents, pool: usize, group: &[Part]) {
+    group.iter().for_each(|part| contents.directories[pool].release(part.slot));
 }
 
 /// For the points of Sluice's own jobs.
