@@ -25,7 +25,7 @@ pub(crate) struct Slots {
 pub(crate) enum Supply {
     /// The budget holds every expert, so the CPU need not see the ids.
     Whole(WholeLayers),
-    Fetched(Turns),
+    Fetched(Box<Turns>),
 }
 
 impl Supply {
@@ -44,7 +44,9 @@ impl Supply {
         unsafe {
             match WholeLayers::new(transfers, &pools) {
                 Some(whole) => Ok(Self::Whole(whole)),
-                None => Turns::new(Experts::in_pools(transfers, pools, config)?).map(Self::Fetched),
+                None => Ok(Self::Fetched(Box::new(Turns::new(Experts::in_pools(
+                    transfers, pools, config,
+                )?)?))),
             }
         }
     }
@@ -59,7 +61,8 @@ impl Supply {
     pub fn slots(&self, index: usize) -> Slots {
         let (pools, slots) = match self {
             Self::Whole(whole) => (&whole.pools, whole.slots_of(index)),
-            Self::Fetched(Turns { experts: Experts { pools, .. }, .. }) => {
+            Self::Fetched(turns) => {
+                let pools = &turns.experts.pools;
                 (pools, 0..pools.slots_for(&pools.layers[index]))
             }
         };

@@ -4,11 +4,9 @@ use std::thread::{self, ThreadId};
 
 use super::group::{Claim, Group};
 use super::reading::Reading;
-use super::scope::Scope;
+use super::scope::{OTHER_THREAD, Scope};
 use super::usage::UsageCounter;
 use crate::trace::totals::{Reader, Total};
-
-const OTHER_THREAD: &str = "it counts the thread that created the handle; start and stop there, or count the whole process";
 
 /// Everything to read. Each source adds its values to its slots of a snapshot.
 pub(in crate::perf) struct Counters {

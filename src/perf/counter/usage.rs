@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Reading, Scope};
+use super::reading::Reading;
+use super::scope::{OTHER_THREAD, Scope};
 use crate::os;
 use crate::perf::event::{Event, Generic, Target};
 
@@ -66,7 +67,7 @@ impl Usage {
         let (who, clock) = match scope {
             Scope::Process => (libc::RUSAGE_SELF, libc::CLOCK_PROCESS_CPUTIME_ID),
             Scope::Thread if is_owner => (libc::RUSAGE_THREAD, libc::CLOCK_THREAD_CPUTIME_ID),
-            Scope::Thread => return Err(super::OTHER_THREAD),
+            Scope::Thread => return Err(OTHER_THREAD),
         };
         let Self::Field(pick) = self else { return Ok(os::read_clock(clock)) };
         // SAFETY: the struct is all integers, and the call writes only to it.
