@@ -726,6 +726,32 @@ void sluice_stream_destroy(sluice_stream *stream);
 #define SLUICE_TYPE_Q6_K 8
 // GGUF's MXFP4: 32 weights in 17 bytes.
 #define SLUICE_TYPE_MXFP4 9
+// GGUF's Q2_K: 256 weights in 84 bytes.
+#define SLUICE_TYPE_Q2_K 10
+// GGUF's Q3_K: 256 weights in 110 bytes.
+#define SLUICE_TYPE_Q3_K 11
+// GGUF's Q4_1: 32 weights in 20 bytes.
+#define SLUICE_TYPE_Q4_1 12
+// GGUF's Q5_0: 32 weights in 22 bytes.
+#define SLUICE_TYPE_Q5_0 13
+// GGUF's Q5_1: 32 weights in 24 bytes.
+#define SLUICE_TYPE_Q5_1 14
+// GGUF's IQ4_NL: 32 weights in 18 bytes.
+#define SLUICE_TYPE_IQ4_NL 15
+// GGUF's IQ4_XS: 256 weights in 136 bytes.
+#define SLUICE_TYPE_IQ4_XS 16
+// GGUF's IQ3_XXS: 256 weights in 98 bytes.
+#define SLUICE_TYPE_IQ3_XXS 17
+// GGUF's IQ3_S: 256 weights in 110 bytes.
+#define SLUICE_TYPE_IQ3_S 18
+// GGUF's IQ2_XXS: 256 weights in 66 bytes.
+#define SLUICE_TYPE_IQ2_XXS 19
+// GGUF's IQ2_XS: 256 weights in 74 bytes.
+#define SLUICE_TYPE_IQ2_XS 20
+// GGUF's IQ2_S: 256 weights in 82 bytes.
+#define SLUICE_TYPE_IQ2_S 21
+// GGUF's NVFP4: 64 weights in 36 bytes.
+#define SLUICE_TYPE_NVFP4 22
 
 // Keeps x and the weights in F32. Without it, cooperative matrices round both to BF16 for BF16
 // weights, and to F16 for F16 and quantised ones. That costs precision, but no range.
@@ -733,8 +759,9 @@ void sluice_stream_destroy(sluice_stream *stream);
 
 // `y[token][row]` is the sum over `k` of `W[row][k] * x[token][k]`, accumulated in F32.
 //
-// All three are dense and row-major, and x and y are F32. Offsets are multiples
-// of 4 for F32, of 1 for MXFP4, and otherwise of 2. y must not overlap the others.
+// All three are dense and row-major, and x and y are F32. Offsets are multiples of 4 for F32,
+// Q2_K, Q4_1, Q5_1, IQ4_XS and NVFP4, of 1 for MXFP4, and otherwise of 2. y must not overlap the
+// others.
 typedef struct sluice_matmul_desc {
   uint32_t struct_size;
   // `SLUICE_MATMUL_...` bits.
