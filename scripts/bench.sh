@@ -66,16 +66,6 @@ run_stream_benchmark() {
     done
 }
 
-# Sluice's own kernels on a quantised 8B model, beside llama.cpp's with the model resident.
-run_matmul_benchmark() {
-    local model=$cache/models/llama-8b.gguf
-    run_llama_benchmark resident >/dev/null
-    say "sluice bench $model --source pinned $*"
-    "$release/sluice" bench "$model" --source pinned "$@"
-    say "sluice bench $model --batch 1 --budget 4G $*"
-    "$release/sluice" bench "$model" --batch 1 --budget 4G "$@"
-}
-
 run_engine_benchmark() {
     local source compute
     prepare_program

@@ -93,7 +93,7 @@ tidy_llama() {
     local options
     install_llama "$newest_llama"
     mapfile -t options < <(driver_options "$newest_llama")
-    tracked 'integrations/llama/*.c' | xargs -0r -I{} clang-tidy --quiet {} -- "${options[@]}"
+    tracked 'integrations/llama/*.c' | xargs -0r -I{} clang-tidy --quiet {} -- "${options[@]}" -isystem include
 }
 
 # Makes the library $1 from the tool of that name, with further options for the compiler.
@@ -138,6 +138,7 @@ check_llama() {
     use_llamas "$newest_llama" "$reference_llama" "${older_llamas[@]}"
     install_llama "$llama_without_vulkan"
     prepare_llama_tests
+    build_feed_forward_benchmark
     run_llama_tests main "$llama_tests" --ignore "$llama_tests/test_releases.py" \
         --ignore "$llama_tests/test_hosts.py" -k 'not newest_server' -m 'not slow'
 }
@@ -183,6 +184,23 @@ run_llama_tool() {
     use_llamas "$newest_llama"
     python3 "$llama_tools/$1" --prefix "$llama_home/$newest_llama" \
         --sluice "$release/sluice" --models "$cache/models" "${@:2}"
+}
+
+build_feed_forward_benchmark() {
+    local prefix=$llama_home/$newest_llama options
+    install_llama "$newest_llama"
+    mapfile -t options < <(driver_options "$newest_llama")
+    # Beside ggml's libraries, since ggml looks for its backends beside the program.
+    cc -O1 -Wall -Wextra -Werror "${options[@]}" "-I$root/include" "$llama_tools/bench_feed_forward.c" \
+        -o "$prefix/bin/bench_feed_forward" "$prefix"/lib/libggml.*so "$prefix/lib/libggml-base.so" \
+        "-L$release" -lsluice -lm -Wl,-rpath,"\$ORIGIN/../lib:$release",--allow-shlib-undefined
+}
+
+run_matmul_benchmark() {
+    local stage=bench
+    prepare_program
+    build_feed_forward_benchmark
+    "$llama_home/$newest_llama/bin/bench_feed_forward" "$@"
 }
 
 run_llama_benchmark() { run_llama_tool bench.py "$@"; }

@@ -96,3 +96,10 @@ def test_the_benchmark_compares_both_sides(llama, tmp_path, monkeypatch, capsys)
     [row] = json.loads(capsys.readouterr().out)["llama_bench"]
     assert (row["case"], row["source"], row["same_logits"]) == ("dense", "pinned", True)
     assert len(row["stock_samples"]) == len(row["sluice_samples"]) == 2
+
+
+def test_the_feed_forward_block_agrees_with_ggmls_ops(llama):
+    rows = llama.run("bench_feed_forward", ["--tiny", "q8_0"]).stdout.splitlines()[4:]
+    cells = [row.strip("| ").split(" | ") for row in rows]
+    assert [row[:2] for row in cells] == [["Q8_0", "1"], ["Q8_0", "16"]]
+    assert all(float(row[-1]) < 0.02 for row in cells)
