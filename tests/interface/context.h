@@ -9,7 +9,7 @@
 
 #ifndef __cplusplus
 extern sluice_device *device;
-extern sluice_buffer *buffer, *x, *y, *activations[2];
+extern sluice_buffer *buffer, *x, *y, *chosen_ids, *routing_weights, *activations[2];
 extern sluice_stream *stream;
 extern sluice_point point;
 extern const sluice_weight *weights;
