@@ -23,7 +23,7 @@ void a_function_that_only_stores_its_result_is_repeated() {
 
 void a_variant_keeps_its_name() {
     std::string name = "rows of 4096";
-    sluice::Variant variant(name.c_str(), [] { return 1; });
+    sluice::Variant variant(name, [] { return 1; });
     name.assign(name.size(), 'x');
     OK(bench_briefly(variant));
     sluice_perf *const results = variant.results;
