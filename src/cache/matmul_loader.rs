@@ -52,6 +52,8 @@ pub(super) struct MatmulLoader {
     in_transit: VecDeque<(usize, Vec<Part>)>,
     uploads: Vec<Point>,
     reads: Vec<Point>,
+    /// What earlier fetches may still be doing with any slot. Uploads wait for all of it, and
+    /// matmuls for the writes.
     inherited: Pending,
 }
 
@@ -97,8 +99,8 @@ impl MatmulLoader {
         self.in_transit.is_empty() && lists.iter().all(|points| points.is_empty())
     }
 
-    /// Brings the experts to the GPU. `read` gets each group in the order of its places, with the points
-    /// to wait for, and gives the chain of jobs that read them. After a failure, no group is read.
+    /// Brings the experts to the GPU. `read` gets each group, sorted by offset, with the points to wait
+    /// for. It queues the matmul's jobs and gives their points in order. After a failure, none runs.
     pub fn load(
         &mut self,
         contents: &mut Contents,
@@ -117,6 +119,7 @@ impl MatmulLoader {
                 continue;
             };
             directory.hold(slot);
+            // With `no_resident`, a hit keeps its slot but is sent again.
             let unsent = if self.keeps_experts { 0 } else { layer.expert_size };
             hits.push(Part { expert, slot, bytes: 0..unsent });
         }
@@ -125,6 +128,7 @@ impl MatmulLoader {
             directory.record(layer.in_pool, wanted.uses, wanted.tokens);
         }
         let kept = if self.keeps_experts { hits.len() } else { 0 } as u64;
+        // With several groups, a transaction holds all jobs back, so that a late failure can cancel them.
         let mut transaction = None;
         while !hits.is_empty() || !missing.is_empty() {
             let are_hits = !hits.is_empty();
@@ -183,7 +187,7 @@ impl MatmulLoader {
                 break;
             }
         }
-        assert!(!group.is_empty(), "only groups hold slots");
+        assert!(!group.is_empty(), "a slot is free once every earlier group has ended");
         group
     }
 
@@ -216,7 +220,7 @@ impl MatmulLoader {
         placed.sort_unstable_by_key(|expert| expert.offset);
         let work = &mut self.work[layer.pool];
         let mut ready: Vec<_> = group.iter().map(|part| work[part.slot as usize].ready).collect();
-        // A later point of the same timeline would not pass on that an upload is void.
+        // Not `keep_last`: the matmul only becomes void if it waits for the failed upload's own point.
         let (scheduler, mut seen) = (&self.transfers.scheduler, HashSet::new());
         ready.retain(|&it| {
             seen.insert(it) && (!scheduler.is_done(it) || scheduler.why_void(it).is_some())

@@ -21,7 +21,8 @@ use crate::{os, panics};
 /// How often a sleeping thread looks for a failure, the end of a pause, or its own end.
 const NAP: Duration = Duration::from_millis(20);
 
-/// The locks are taken in the order of their fields.
+/// The locks are taken in this order: `thread`, `fetcher`, `contents`, `requests`. The cache's thread
+/// must never take `thread`, since `close` holds that while it joins.
 pub(super) struct Server {
     scheduler: Arc<Scheduler>,
     pools: Arc<Pools>,
@@ -91,7 +92,8 @@ impl Server {
         fetch.check(&self.scheduler.gpu, self.queue.family, &self.pools)
     }
 
-    /// A fetch with no early tensors takes the point after this one.
+    /// The last point given out. A fetch with no early tensors gets the next value, so a caller can
+    /// queue work that waits for a fetch before it starts that fetch.
     pub fn last_point(&self) -> Point {
         self.requests.lock().last
     }
@@ -139,7 +141,7 @@ impl Server {
             fetcher.hand_over(&mut contents)
         };
         let pending = fetcher.as_mut().map_or(Ok(Pending::default()), hand_over);
-        // A guess whose submission failed would pass for cached.
+        // If a guess could not be submitted, its slot is listed as filled but is not. So the device fails.
         pending.inspect_err(|cause| self.scheduler.fail(cause.clone()))
     }
 
@@ -176,7 +178,8 @@ impl Server {
         }
     }
 
-    /// Serves the request if its ids are there. Otherwise sends a piece of a guess.
+    /// Serves the request if its ids are there. Otherwise sends a piece of a guess: an expert that a
+    /// router has yet to choose, but probably will.
     fn step(&self, request: &mut Option<Request>, is_closing: bool) -> Result<Next> {
         let mut fetcher = self.fetcher.lock();
         let fetcher = fetcher.as_mut().expect("only this thread takes it away");
@@ -232,7 +235,8 @@ impl Server {
             if let Integers::Mapped(slots) = fetch.slots
                 && !slots.is_null()
             {
-                // SAFETY: the host's contract for the fetch. Slot 0 keeps its kernels inside the banks.
+                // SAFETY: the host's contract for the fetch. The host's kernels still run, and slot 0
+                // keeps their reads inside the banks.
                 unsafe { slots.write_bytes(0, fetch.id_count() as usize) };
             }
             self.scheduler.void_all(&[early, ready], cause.clone());

@@ -32,7 +32,7 @@ pub(crate) enum After {
 
 pub(super) enum Task {
     Run(Box<dyn Work>),
-    /// Signal after the job's points: on the GPU if any of them is still there.
+    /// Signal after the job's points: from a queue if the GPU has yet to signal one, else from the CPU.
     Join,
     /// Signal from the CPU once the job's points are reached.
     Signal,
@@ -69,7 +69,8 @@ struct Job {
     after: Vec<Point>,
     /// Its other `after` points.
     watches: Vec<Watch>,
-    /// Those of them that are the host's or a bypass's. They are kept since a bypass's may become void.
+    /// The watched points of the host or of a `Bypass` (a thread that submits without this graph).
+    /// They are kept since a bypass's point may become void, and then this job is void too.
     hosts: Vec<Point>,
     /// The point of an unrelated job that comes before it on its timeline, where the two share one.
     behind: Option<Point>,
@@ -240,7 +241,7 @@ impl Graph {
         Ok(done)
     }
 
-    /// Lets a gate signal its point. See `Scheduler::add_gate`.
+    /// Opens a gate: a job with no work that holds back those after it. See `Scheduler::add_gate`.
     pub fn open_gate(&mut self, gate: Point) {
         let watches = self.unfinished(gate).map(|(_, job)| job.watches.clone());
         self.end_watches(watches.unwrap_or_default());
@@ -254,6 +255,7 @@ impl Graph {
         self.pauses += 1;
     }
 
+    /// Also holds back the jobs from before the pause. Call it once those that could run have ended.
     pub fn hold_everything(&mut self) {
         self.hold_from = 0;
     }
@@ -319,7 +321,8 @@ impl Graph {
         self.unblock(waiting);
     }
 
-    /// The job's work has ended, or has been given up.
+    /// The job's work has ended, or has been given up. If no queue has signalled its point, the job
+    /// goes through `advance` again, which signals it from the CPU.
     pub fn mark_ended(&mut self, id: JobId) {
         self.started -= 1;
         if matches!(self.job(id).phase, Phase::Submitted(_)) {
@@ -426,6 +429,7 @@ impl Graph {
     }
 
     /// Drops the job's work unless it has started. Its point is still signalled, in order.
+    /// The drop happens under the graph's lock, so never use this for a job of `Scheduler::forward`.
     pub fn withdraw(&mut self, point: Point) {
         if let Some((id, _)) = self.unfinished(point).filter(|(_, job)| job.phase == Phase::Blocked)
         {
@@ -443,7 +447,7 @@ impl Graph {
         self.abandoned.extend(watches.filter(|&&watch| self.watches.blocks(watch, |_| false)));
     }
 
-    /// The blocked jobs behind these points, and those that they wait for in turn.
+    /// The blocked jobs that signal these points, and the blocked jobs that they wait for in turn.
     fn blocked_before(&self, points: &[Point]) -> BTreeSet<JobId> {
         let (mut found, mut open) = (BTreeSet::new(), points.to_vec());
         while let Some(point) = open.pop() {

@@ -16,7 +16,7 @@ const PREFETCH_WINDOW: u64 = 128 << 20;
 /// Each submission leaves the link idle for some tens of microseconds, so waiting prefetches go
 /// together, up to this size.
 const MOST_MERGED: u64 = 64 << 20;
-/// A submission costs about as much as a brief kernel, so waiting ones go together too.
+/// A submission costs about as much as a short shader, so this many batches of those may share one.
 const MOST_BRIEF_MERGED: usize = 32;
 
 /// The batches of one submission.
@@ -68,7 +68,8 @@ impl State {
         Some(Group { batches, prefetch_bytes: 0 })
     }
 
-    /// While a bypass may submit an urgent copy at any moment, prefetches go one at a time.
+    /// `expects_copies` says that the expert cache's thread may submit an urgent copy at any moment.
+    /// Prefetches then go one at a time, so that the copy waits behind one at most.
     fn take_prefetches(&mut self, expects_copies: bool) -> Option<Group> {
         if self.prefetch_in_flight >= if expects_copies { 1 } else { PREFETCH_WINDOW } {
             return None;

@@ -33,13 +33,14 @@ struct Timeline {
     last: Point,
     /// Its points that have not been given back.
     in_use: usize,
-    /// Those of the job that signals `last`, while the timeline is busy.
+    /// What can hold up the job that signals `last`. `None` while the timeline is free.
     dependencies: Option<Dependencies>,
-    /// When `last` was handed out, in points of all timelines.
+    /// The value of `Timelines::points_taken` when `last` was handed out, which serves as a clock.
     used_at: u64,
 }
 
 impl Timeline {
+    /// Its keys in `Timelines::busy`, or `None` if it is free.
     fn place(&self) -> Option<(Class, Rank)> {
         let dependencies = self.dependencies.as_ref()?;
         let last = dependencies.conditions().last().copied();

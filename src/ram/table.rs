@@ -12,8 +12,8 @@ use crate::file::{PendingRead, WeightFile};
 
 /// How many entries are compared to find one that gives way.
 const SAMPLE: usize = 16;
-/// A newcomer must have this many more uses. A pass in order, whose entries differ by no more, so
-/// replaces nothing.
+/// An entry only replaces another if it leads by more than this many uses. Passes through the weights
+/// in order keep the counts closer than that, so they never evict what the next pass needs.
 const LEAD: u16 = 2;
 /// All uses are halved once there have been this many for each entry.
 const USES_BEFORE_HALVING: u64 = 16;
@@ -26,7 +26,7 @@ const SURPLUS_SHARE: u64 = 8;
 /// How likely bytes are to be wanted again soon, as the weight of one use.
 #[derive(Clone, Copy)]
 pub(crate) enum Reuse {
-    /// A pass takes them along with most others.
+    /// They are used once in each pass, like most weights, so the use says little.
     InTurn = 1,
     /// A router has chosen them for a few tokens.
     Chosen = 4,
@@ -51,6 +51,7 @@ pub(super) struct Entry {
     pub on_gpus: u8,
 }
 
+/// One kept range of a file's addresses, cut into entries of `entry_size` bytes.
 pub(super) struct Extent {
     pub file: WeightFile,
     pub size: u64,
@@ -64,6 +65,7 @@ pub(super) struct Extent {
 /// The cells of one size.
 #[derive(Default)]
 struct Class {
+    /// How many entries need a cell of this size, whether they have one or not.
     entries: usize,
     free: Vec<Arc<Cell>>,
     filled: Vec<EntryId>,
@@ -151,7 +153,7 @@ impl Table {
     }
 
     /// The entry of the class's current sample that is worth least, by its place in `filled`. One that
-    /// a GPU holds on to is worth nothing, and the others their uses.
+    /// a GPU holds on to is worth `None`, which sorts lowest. The others are worth their uses.
     fn least_worth(&mut self, id: EntryId) -> Option<(Option<u16>, usize)> {
         let (hand, count) = (self.class_of(id).hand, self.class_of(id).filled.len());
         let with_worth = |at: usize| {

@@ -29,9 +29,11 @@ pub(super) struct Transfer {
     pub handovers: Vec<Handover>,
     /// Kept alive for the segments, which name them by handle.
     pub _buffers: Vec<Buffer>,
+    /// Keeps the host memory alive, if Sluice owns it.
     pub _owner: Option<Arc<dyn Any + Send + Sync>>,
     pub ram: RamCache,
     pub stats: Arc<Mutex<TransferStats>>,
+    /// Is set if a file cannot be read, so that the expert cache stops trusting its slots.
     pub has_failed_read: Option<Arc<AtomicBool>>,
 }
 
@@ -134,6 +136,7 @@ impl Piece {
         None
     }
 
+    /// Submits a staged piece. An upload in place is complete here, so it never reaches `retire`.
     fn end_on_cpu(self, guard: Arc<JobGuard>) {
         if self.layout.route == Route::Staged {
             self.submit(guard);
@@ -159,6 +162,8 @@ impl Piece {
         guard.submit(self.transfer.queue, self.transfer.priority, Box::new(self));
     }
 
+    /// The segment's address in the staging slot. A piece in place has no slot, and its `via_offset`
+    /// is already an address in the buffer's mapping.
     fn cpu_side(&self, segment: &Segment) -> *mut u8 {
         let base = self
             .slot

@@ -48,8 +48,8 @@ pub(crate) struct UrgentUploads {
     transfers: Arc<Transfers>,
     spinner: Spinner,
     posted: VecDeque<Posted>,
-    /// How many of the posted copies are from [`Self::send_ahead`], which has promised them the next
-    /// submission, and the number of the submission that they must follow.
+    /// First, how many posted copies are from [`Self::send_ahead`]. They must be the next submission,
+    /// since its caller already has that number. Second, the submission that they must follow.
     ahead: (usize, u64),
     /// What must stay alive for the posted copies.
     held: Held,
@@ -179,7 +179,8 @@ impl UrgentUploads {
         self.queue.wait_until_left(0)
     }
 
-    /// Returns once the uploads are all submitted, and with them `words` for a buffer's offset.
+    /// Returns once the uploads are all submitted. `words` is a buffer, an offset and values to write
+    /// there along with them, such as slot numbers.
     /// A read that fails, also for what was sent ahead, makes the points `dependent_points` void.
     ///
     /// # Safety
@@ -248,6 +249,7 @@ impl UrgentUploads {
                 } else if promised == 0 && ready > 0 && (is_all_ready || ready >= least) {
                     self.submit(ready, words.take(), Ordering { signal: None, ..ordering })?;
                 } else if self.posted.is_empty() {
+                    // All staging memory is in flight, so wait for a submission to free some.
                     self.queue.wait_until_left(self.in_flight().saturating_sub(1))?;
                 } else if !self.staging.as_ref().is_some_and(UrgentStaging::help)
                     && !self.spinner.spin()
@@ -317,7 +319,8 @@ impl UrgentUploads {
                     if staging.posted() + count - freed > staging.capacity() {
                         break;
                     }
-                    // SAFETY: the caller's contract. The cells are free, and `drain` outwaits the read.
+                    // SAFETY: the caller's contract. These staging slots are free, and `finish_posted`
+                    // waits for the read before they are dropped.
                     let (first, read) = unsafe {
                         match source.clone() {
                             None => (staging.post(from, size), None),

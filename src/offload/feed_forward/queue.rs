@@ -13,14 +13,16 @@ use crate::gpu::{Buffer, Point, keep_last};
 use crate::offload::operand::bind;
 use crate::order::{After, Scheduler, StartWhen, Transaction, end_of};
 
-/// The steps of one part in one turn, and the point from which its experts are there.
+/// The steps for some tokens (a part) and for the experts that are in the cache together (a turn),
+/// with the point from which those experts are there.
 type Round = (Vec<Step>, Point);
 
 pub(super) struct Queue {
     pub supply: Supply,
     workspace: Option<Buffer>,
     spare_reports: SpareReports,
-    /// The calls that may be unfinished. One of a single job has the workspace to itself while that runs.
+    /// The calls that may be unfinished. Calls of one job need not wait for each other, since each begins
+    /// with a barrier and leaves nothing in the workspace. A call of several jobs waits for all of them.
     calls: Vec<Point>,
     /// The last call of several jobs, which leaves values in the workspace between them.
     long_call: Point,
@@ -69,6 +71,7 @@ impl Queue {
                     let part = Part { slots, is_first_turn, is_last_turn, ..call.part(tokens) };
                     rounds.push((plan.steps(call, &part)?, ready));
                 }
+                // Turns alternate between two buffers of slot numbers, so the first two name both.
                 buffers.extend(turns.iter().take(2).map(|turn| turn.numbers.clone()));
             }
         }
@@ -107,7 +110,8 @@ impl Queue {
         Ok(ends)
     }
 
-    /// What a call must wait for beside `after`. That is not void, even if an earlier call is.
+    /// The point from which this call may use the workspace. It only orders the calls, so an earlier
+    /// call's failure does not pass through it.
     fn workspace_is_free(
         &mut self,
         scheduler: &Arc<Scheduler>,

@@ -14,11 +14,12 @@ use crate::ring::{ALIGNMENT, locate};
 /// The next router is applied early only to batches this small. Larger ones use most experts anyway.
 const MOST_TOKENS_TO_GUESS_FOR: u32 = 8;
 /// In a larger batch, or with this much in the first tensors, computing on those while the last
-/// arrives gains more than a second cut costs.
+/// arrives gains more than it costs to cut the graph again before the last tensor's matmul.
 const LEAST_EARLY_BYTES: u64 = 32 << 20;
 const INTEGER: u64 = size_of::<i32>() as u64;
 
-/// Shows the scheduler the layers' weights as if they were on their GPUs, until it is dropped.
+/// Shows ggml's scheduler the layers' weights as if they were on their GPUs, so that it plans their
+/// ops there. Dropping it puts the real weights back.
 pub struct StandIns<'a> {
     ggml: &'static Ggml,
     layers: &'a [ExpertLayer],
@@ -76,6 +77,7 @@ pub struct Cut {
     pub tables: Vec<Table>,
     /// A matmul of the next layer's router and this layer's input, and its result's address in host memory.
     pub scores: Option<(Tensor, usize)>,
+    /// How many of the layer's tensors may be used before the rest arrive. With 0, all come together.
     pub early_tensors: usize,
 }
 
@@ -89,7 +91,8 @@ pub struct Reader {
     pub sources: Vec<(usize, Tensor)>,
 }
 
-/// It is only valid for the cache that it was made for, until that is asked for another exchange.
+/// One graph's cuts and readers. It points into its store's `Exchange`, so it is only valid until the
+/// next `Store::reserve_exchange`.
 pub struct Served {
     pub backend: Backend,
     pub cuts: Vec<Cut>,
@@ -114,6 +117,7 @@ impl Served {
         buffers: &Watched,
     ) -> Result<Self> {
         let (gpu, backend) = (store.anchor.gpu.clone(), layers[0].backend);
+        // Each layer takes one tensor for its slot numbers, and three for the matmul of its scores.
         let arena = Arena::with_room(ggml, 4 * layers.len()).ok_or("out of memory")?;
         let layers: Vec<_> = layers.iter().filter(|layer| layer.tokens > 0).collect();
         // SAFETY: the caller's contract.
@@ -184,7 +188,7 @@ impl Served {
             let is_matmul = |&&node: &&Tensor| matches!(ggml.op(node), Op::ExpertMatmul { .. });
             let matmuls = ggml.nodes(graph).iter().filter(is_matmul);
             if !matmuls.filter_map(|node| Some(readers.get(node)?.cut)).is_sorted() {
-                return Err("the experts of two routers are computed in turns".into());
+                return Err("the expert matmuls of two layers are interleaved".into());
             }
             let slots = match gpu.mapping_of(&own.vulkan) {
                 Some(address) => Integers::Mapped(address as *mut i32),
