@@ -1,6 +1,7 @@
 //! The expert cache's handle.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ash::vk::BufferUsageFlags as Usage;
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ use crate::order::{Bypass, Scheduler};
 use crate::ram::KeptInRam;
 use crate::transfer::Transfers;
 
+const STATS_PATIENCE: Duration = Duration::from_secs(1);
+
 /// Tensors of experts in host memory, and a cache of them in GPU memory.
 ///
 /// Dropping it waits for the copies that can finish without the host. Fetches that cannot be
@@ -28,6 +31,7 @@ pub struct Experts {
     /// Locked before `contents`.
     users: Mutex<Users>,
     contents: Arc<Mutex<Contents>>,
+    last_stats: Mutex<ExpertStats>,
     _kept: KeptInRam,
 }
 
@@ -74,20 +78,26 @@ impl Experts {
             .try_for_each(|it| kept.add(it.weight.data, it.weight.size, it.expert_count))?;
         let residents = (kept.has_files() && !config.no_resident)
             .then(|| Residents::new(&transfers.sources.ram, &pools));
+        let contents = Contents::new(&pools, residents);
         Ok(Self {
+            last_stats: Mutex::new(contents.stats),
             transfers: transfers.clone(),
             config: config.clone(),
-            contents: Arc::new(Mutex::new(Contents::new(&pools, residents))),
+            contents: Arc::new(Mutex::new(contents)),
             users: Mutex::new(Users { server: None, loader, unsubmitted: Vec::new() }),
             pools,
             _kept: kept,
         })
     }
 
-    /// What has been sent and saved so far.
+    /// What has been sent and saved so far. While the cache's thread is held up, as by a queue that
+    /// the caller has locked, it gives the last call's figures.
     pub fn stats(&self) -> Result<ExpertStats> {
         self.transfers.scheduler.check_usable()?;
-        Ok(self.contents.lock().stats)
+        let current = self.contents.try_lock_for(STATS_PATIENCE).map(|contents| contents.stats);
+        let mut last = self.last_stats.lock();
+        *last = current.unwrap_or(*last);
+        Ok(*last)
     }
 
     /// Where a tensor's cached experts are. That never changes.

@@ -414,3 +414,24 @@ fn threads_share_a_cache() {
         }
     });
 }
+
+#[test]
+fn statistics_do_not_hang_a_host_that_has_locked_the_queue() {
+    let device = device();
+    let (model, queue) = (small_model(&device), device.info().transfer_queue);
+    let (cache, routing) = (Cache::new(&device, &model, 4), Routing::new(0, &[1, 2]));
+    cache.run(Routing::new(0, &[0]));
+    device.lock_queue(queue).unwrap();
+    let ready = cache.start(&routing, NOW).ready;
+    // The cache's thread now gets as far as the queue's lock.
+    assert!(device.wait(ready, Duration::from_millis(200)).is_err());
+    let (experts, (sender, receiver)) = (&cache.experts, std::sync::mpsc::channel());
+    std::thread::scope(|scope| {
+        scope.spawn(move || sender.send(experts.stats().unwrap().misses));
+        let misses = receiver.recv_timeout(LONG);
+        device.unlock_queue(queue).unwrap();
+        assert_eq!(misses, Ok(1));
+    });
+    cache.check(&routing, ready);
+    assert_eq!(cache.stats().misses, 3);
+}
