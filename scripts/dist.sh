@@ -102,6 +102,7 @@ check_dist() {
     # Its lavapipe, unlike the system's, runs on the old glibc.
     exclusively validation install_validation "$drivers"
     prepare_dist
+    stop_optimising
     build_packages
     quietly cmake --build build
     ! grep 'with cargo' "$outside/log" || die "cargo ran again, though nothing had changed"

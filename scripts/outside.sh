@@ -32,7 +32,7 @@ share_outside_target() {
 # packages unoptimised, which is several times quicker. The dependencies stay as they are built.
 stop_optimising() {
     mkdir -p "$outside/.cargo" "$outside/tmp"
-    printf '[profile.release.package.%s]\nopt-level = 0\n' sluice-vk sluice-cli >"$outside/.cargo/config.toml"
+    printf '[profile.release.package.%s]\nopt-level = 0\n' sluice-{vk,cli,llama} >"$outside/.cargo/config.toml"
     # Cargo looks for that file above the source, which pip puts in a temporary folder.
     export TMPDIR=$outside/tmp
 }

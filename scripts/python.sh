@@ -45,24 +45,18 @@ check_python_package() {
     use_system_lavapipe
     use_python_tools
     leave_checkout
+    stop_optimising
     cp "$sluice_source/integrations/python/examples/stream_matmul.py" .
     printf '%s\n' "${python_versions[@]}" >versions.txt
     # Newer pips read the second for their build environments.
     export PIP_CONSTRAINT=$PWD/versions.txt PIP_BUILD_CONSTRAINT=$PWD/versions.txt
 
-    echo "--- from a wheel"
-    pip_into builder maturin cffi
-    (cd "$sluice_source" && PATH=$outside/builder/bin:$PATH maturin build --release --out ../wheels)
-    expect_untouched "$sluice_source"
-    pip_into from-wheel wheels/*.whl
+    # The stage `dist` installs a release's wheel.
+    pip_into from-git "git+file://$sluice_source"
     # NumPy is not there yet.
-    from-wheel/bin/python -c 'import sluice; sluice.Buffer(sluice.Device(), 1).upload(b"a").wait()'
-    pip_into from-wheel numpy pytest gguf safetensors
-    from-wheel/bin/python stream_matmul.py
-    mypy --strict --cache-dir /dev/null --python-executable from-wheel/bin/python stream_matmul.py
-    from-wheel/bin/pytest -q "$sluice_source/$python_tests" --ignore-glob '*/test_torch.py'
-
-    echo "--- from a git URL"
-    pip_into from-git "git+file://$sluice_source" numpy
+    from-git/bin/python -c 'import sluice; sluice.Buffer(sluice.Device(), 1).upload(b"a").wait()'
+    pip_into from-git numpy pytest gguf safetensors
     from-git/bin/python stream_matmul.py
+    mypy --strict --cache-dir /dev/null --python-executable from-git/bin/python stream_matmul.py
+    from-git/bin/pytest -q "$sluice_source/$python_tests" --ignore-glob '*/test_torch.py'
 }

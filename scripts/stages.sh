@@ -23,7 +23,7 @@ skip() {
     exit "$skipped_status"
 }
 
-# Prints the verdict and the time, and leaves the verdict in a file.
+# Prints the verdict and the times, and leaves the verdict in a file.
 run_stage() {
     local stage=$1 started=$SECONDS status verdict=FAILED
     # Inside `if` or before `||`, bash would ignore the stage's `set -e`.
@@ -50,7 +50,10 @@ run_stage() {
         $is_alone || tail -n 200 "$logs/$stage.log"
     fi
     echo "$verdict" >"$logs/$stage.verdict"
-    printf '=== %-16s %-8s %4d s\n' "$stage" "$verdict" $((SECONDS - started))
+    # Not through a pipe, in whose subshell `times` would have no children.
+    times >"$logs/$stage.times"
+    printf '=== %-16s %-8s %4d s, %4d s of CPU\n' "$stage" "$verdict" $((SECONDS - started)) \
+        "$(awk -F '[ms]' 'END { print int(60 * ($1 + $3) + $2 + $4) }' "$logs/$stage.times")"
 }
 
 # Background jobs ignore Ctrl-C, so it is passed on to each process below $1.

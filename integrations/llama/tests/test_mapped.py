@@ -47,14 +47,25 @@ def test_a_file_that_is_cut_short_fails_the_batch_by_name(llama, model, tmp_path
             session.ask("generate=2")
 
 
-def test_a_file_that_is_deleted_after_loading_is_named_and_still_runs(llama, model, tmp_path):
+@pytest.mark.parametrize("is_deleted_first", [False, True])
+def test_a_deleted_file_still_runs(llama, model, tmp_path, is_deleted_first):
     path = shutil.copy(model("many-experts")[1], tmp_path / "model.gguf")
-    arguments = ["-m", str(path), *EXPERTS_ON_HOST, "-fa", "off"]
     sluice = ["--budget", slots(24), "--expert-cache", "on"]
-    with Session(llama, arguments, sluice, {}, tmp_path / "run") as session:
-        session.ask("batch=32")
-        os.remove(path)
-        session.ask("generate=2")
-        outcome = session.finish()
+    with open(path, "rb") as file:
+        if is_deleted_first:
+            os.remove(path)
+        arguments = [
+            "-m",
+            f"/proc/{os.getpid()}/fd/{file.fileno()}",
+            *EXPERTS_ON_HOST,
+            "-fa",
+            "off",
+        ]
+        with Session(llama, arguments, sluice, {}, tmp_path / "run") as session:
+            session.ask("batch=32")
+            path.unlink(missing_ok=True)
+            session.ask("generate=2")
+            outcome = session.finish()
+    is_named = any("model.gguf (deleted) cannot be opened" in line for line in outcome.lines)
     assert outcome.moved > 0
-    assert any("model.gguf (deleted) cannot be opened" in line for line in outcome.lines)
+    assert (is_named, not outcome.tiers) == (is_deleted_first, is_deleted_first)
