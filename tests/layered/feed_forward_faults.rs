@@ -125,6 +125,22 @@ fn a_batch_beyond_a_binding_goes_in_parts_and_keeps_other_calls_out() {
 }
 
 #[test]
+fn the_first_bad_id_of_a_batch_in_parts_is_named() {
+    under("max_storage_range=160K", |_| {
+        let device = device();
+        let layer = Layer::new(&device, PLAIN, 1);
+        let (block, mut tokens) =
+            (block_of(&device, &[&layer], ALL), Tokens::new(&device, PLAIN, 701, 3, 0));
+        for token in [700, 10] {
+            tokens.ids[3 * token] = 7;
+            tokens.upload(&device);
+            let cause = format!("token {token} names expert 7");
+            refused(tokens.finish(&device, &block, 0), ErrorKind::InvalidArgument, &cause);
+        }
+    });
+}
+
+#[test]
 fn scratch_is_taken_once_and_a_batch_makes_do_with_what_there_is() {
     under("", |session| {
         let device = device();
