@@ -48,6 +48,19 @@ fn a_bad_id_gives_an_error_and_spoils_only_its_token() {
     }
 }
 
+/// Only a barrier keeps them apart in the workspace, which validation checks.
+#[test]
+fn calls_that_do_not_follow_each_other_share_the_workspace() {
+    let device = device();
+    let layer = Layer::new(&device, PLAIN, 1);
+    let (block, gate) = (block_of(&device, &[&layer], ALL), Gate::new(&device));
+    let batches = [40, 2, 2, 40].map(|count| Tokens::new(&device, PLAIN, count, 3, 0));
+    let points = batches.each_ref().map(|it| block.run(&it.batch(0), gate.at(1)).unwrap());
+    gate.open(1);
+    let done = device.join(&points).unwrap();
+    batches.iter().for_each(|tokens| _ = tokens.check(&device, &layer, done));
+}
+
 #[test]
 fn tensors_that_do_not_fit_together_are_refused_by_name() {
     let (device, bytes) = (device(), vec![0; 1 << 20]);

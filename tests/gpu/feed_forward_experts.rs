@@ -38,6 +38,23 @@ fn results_have_the_same_bits_under_any_budget_and_whatever_is_cached() {
 }
 
 #[test]
+fn the_input_is_not_read_before_its_point() {
+    let device = device();
+    let layer = Layer::new(&device, PLAIN, 1);
+    for budget in [ALL, layer.room_for(4)] {
+        let (block, gate) = (block_of(&device, &[&layer], budget), Gate::new(&device));
+        let mut tokens = Tokens::new(&device, PLAIN, 2, 3, 0);
+        let done = block.run(&tokens.batch(0), gate.at(1)).unwrap();
+        assert_pending(&device, done);
+        tokens.ids.iter_mut().for_each(|id| *id = 6 - *id);
+        tokens.x.reverse();
+        tokens.upload(&device);
+        gate.open(1);
+        tokens.check(&device, &layer, done);
+    }
+}
+
+#[test]
 fn a_bad_id_or_an_early_drop_voids_the_call_and_what_follows() {
     let device = device();
     let layer = Layer::new(&device, PLAIN, 1);
