@@ -255,6 +255,54 @@ static void matmuls(void) {
     REFUSES_NULL(sluice_matmul(device, &desc, NULL, NULL), "done");
 }
 
+static void feed_forward_blocks(void) {
+    const uint64_t ones[] = {1, 1};
+    sluice_tensor_info tensor = {.struct_size = sizeof tensor,
+                                 .weight_type = SLUICE_TYPE_F32,
+                                 .dimension_count = COUNT(ones),
+                                 .size = sizeof(float)};
+    sluice_feed_forward_layer layer = {.gate = NULL};
+    sluice_feed_forward_desc desc = {.struct_size = sizeof desc, .layer_count = 1};
+    sluice_feed_forward *block = NULL;
+    REFUSES_NULL(sluice_feed_forward_create(device, &desc, &block), "desc->layers");
+    desc.layers = &layer;
+    REFUSES_NULL(sluice_feed_forward_create(device, &desc, &block), "layers[0].up");
+    layer.gate = layer.up = &tensor;
+    REFUSES_NULL(sluice_feed_forward_create(device, &desc, &block), "layers[0].gate->shape");
+    tensor.shape = ones;
+    REFUSES_NULL(sluice_feed_forward_create(device, &desc, &block), "layers[0].down");
+    layer.down = &tensor;
+    INVALID(sluice_feed_forward_create(device, &desc, &block), "host pointer is NULL");
+    tensor.data = bytes;
+    REFUSES_NULL(sluice_feed_forward_create(NULL, &desc, &block), "device");
+    REFUSES_NULL(sluice_feed_forward_create(device, NULL, &block), "desc");
+    REFUSES_NULL(sluice_feed_forward_create(device, &desc, NULL), "out");
+    CHECK(block == NULL);
+
+    OK(sluice_feed_forward_create(device, &desc, &block));
+    sluice_feed_forward_shape shape = {.struct_size = sizeof shape};
+    sluice_experts_stats stats = {.struct_size = sizeof stats};
+    REFUSES_NULL(sluice_feed_forward_get_shape(NULL, 0, &shape), "feed_forward");
+    REFUSES_NULL(sluice_feed_forward_get_shape(block, 0, NULL), "shape");
+    REFUSES_NULL(sluice_feed_forward_get_stats(NULL, &stats), "feed_forward");
+    REFUSES_NULL(sluice_feed_forward_get_stats(block, NULL), "stats");
+    CHECK(shape.width == 0 && stats.gpu_bytes == 0);
+
+    sluice_feed_forward_batch batch = {.struct_size = sizeof batch, .experts_per_token = 1};
+    REFUSES_NULL(sluice_feed_forward_run(block, &batch, NULL, &done), "batch->ids");
+    batch.ids = buffer;
+    REFUSES_NULL(sluice_feed_forward_run(block, &batch, NULL, &done), "batch->weights");
+    batch.weights = buffer;
+    REFUSES_NULL(sluice_feed_forward_run(block, &batch, NULL, &done), "batch->x");
+    batch.x = buffer;
+    REFUSES_NULL(sluice_feed_forward_run(block, &batch, NULL, &done), "batch->y");
+    batch.y = buffer;
+    REFUSES_NULL(sluice_feed_forward_run(NULL, &batch, NULL, &done), "feed_forward");
+    REFUSES_NULL(sluice_feed_forward_run(block, NULL, NULL, &done), "batch");
+    REFUSES_NULL(sluice_feed_forward_run(block, &batch, NULL, NULL), "done");
+    sluice_feed_forward_destroy(block);
+}
+
 static void measurements(void) {
     sluice_perf *perf;
     REFUSES_NULL(sluice_perf_create(NULL, NULL), "out");
@@ -345,6 +393,7 @@ int main(void) {
     sluice_buffer_destroy(NULL);
     sluice_device_destroy(NULL);
     sluice_event_list_destroy(NULL);
+    sluice_feed_forward_destroy(NULL);
     sluice_file_destroy(NULL);
     sluice_model_destroy(NULL);
     sluice_perf_destroy(NULL);
@@ -364,6 +413,7 @@ int main(void) {
     adoption();
     sharing();
     matmuls();
+    feed_forward_blocks();
     measurements();
     events_and_traces();
     CHECK(done.semaphore == 7 && done.value == 7);
