@@ -165,8 +165,6 @@ class FeedForward(WeightHolder):
             raise InvalidArgumentError(
                 f"activation is {activation!r}; it must be one of {', '.join(_ACTIVATIONS)}"
             )
-        if 0 in (alpha, limit):
-            raise InvalidArgumentError("alpha or limit is 0; leave it out for the default")
         desc = struct(
             "sluice_feed_forward_desc",
             flags=lib.SLUICE_FEED_FORWARD_INTERLEAVED if interleaved else 0,
@@ -175,6 +173,10 @@ class FeedForward(WeightHolder):
             alpha=alpha or 0,
             limit=limit or 0,
         )
+        for name, value in ("alpha", alpha), ("limit", limit):
+            # C takes 0 for the default, and a tiny value rounds to that.
+            if value is not None and getattr(desc, name) == 0:
+                raise InvalidArgumentError(f"{name} is 0 as float32; leave it out for the default")
         super().__init__("feed_forward", device, [])
         with self._closed_on_error():
             if isinstance(layers, Model):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._arrays import like
 from ._buffer import Buffer
-from ._convert import position
+from ._convert import position, setting
 from ._device import Device
 from ._errors import InvalidArgumentError
 from ._handle import Resource
@@ -87,6 +87,12 @@ class Linear(Resource):
             matrices = {f"matrices[{at}]": matrix for at, matrix in enumerate(matrices)}
         found = [_matrix(name, source) for name, source in matrices.items()]
         row_sizes = [it.weight_type.row_size(it.shape[1]) for it in found]
+        for matrix, size in zip(found, row_sizes, strict=True):
+            # The stream knows no names, and would ask for a row size.
+            if 0 < setting("budget", budget) < size:
+                raise InvalidArgumentError(
+                    f"a row of {matrix.name} takes {size} bytes, more than the budget of {budget}"
+                )
         self._stream = Stream(device, matrices.values(), budget=budget, row_sizes=row_sizes)
         self._handle = self._stream._handle
         self._layers = [

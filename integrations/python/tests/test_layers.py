@@ -73,6 +73,8 @@ def test_what_is_no_matrix_is_named(device, model):
     ]:
         with pytest.raises(error, match=message):
             sluice.Linear(device, matrices)
+    with pytest.raises(InvalidArgumentError, match="a row of q takes 256 bytes"):
+        sluice.Linear(device, {"q": W}, budget=255)
 
 
 def test_a_bad_x_names_the_matrix(device):
@@ -193,6 +195,7 @@ def test_bad_layers_are_named(device, model):
         ([TENSORS], {"activation": "relu"}, "one of swiglu"),
         ([TENSORS], {"limit": 7}, "only for the clamped"),
         ([TENSORS], {"activation": "clamped_swiglu", "limit": 0}, "limit is 0"),
+        ([TENSORS], {"activation": "clamped_swiglu", "alpha": 1e-60}, "alpha is 0"),
         ([], {}, "needs a layer"),
     ]:
         with pytest.raises(InvalidArgumentError, match=message):
