@@ -24,7 +24,7 @@ pub(crate) struct Slots {
 
 pub(crate) enum Supply {
     /// The budget holds every expert, so the CPU need not see the ids.
-    Whole(WholeLayers),
+    Whole(Box<WholeLayers>),
     Fetched(Box<Turns>),
 }
 
@@ -43,7 +43,7 @@ impl Supply {
         // SAFETY: the caller's contract.
         unsafe {
             match WholeLayers::new(transfers, &pools) {
-                Some(whole) => Ok(Self::Whole(whole)),
+                Some(whole) => Ok(Self::Whole(Box::new(whole))),
                 None => Ok(Self::Fetched(Box::new(Turns::new(Experts::in_pools(
                     transfers, pools, config,
                 )?)?))),
