@@ -251,12 +251,13 @@ impl Stream {
     fn send(&self, state: &mut State, index: usize, place: Option<Place>) -> Result<LoadedWeight> {
         let Entry { weight: Weight { size, .. }, ref home, .. } = state.entries[index];
         let ready = match (home, place) {
-            // After a failed read it is sent again.
             (&Home::Fixed { ready: Some(ready), .. }, _)
                 if self.transfers.scheduler.why_void(ready).is_none() =>
             {
                 ready
             }
+            // After a failed read it is sent again, behind the failed upload's remaining copies.
+            (&Home::Fixed { ready, .. }, _) => self.upload(state, index, None, ready.as_slice())?,
             (_, None) => self.upload(state, index, None, &[])?,
             (_, Some(place)) => {
                 let hazards: Vec<_> = state.ring.hazards(place, size).flatten().collect();

@@ -1,8 +1,11 @@
 //! A read that fails makes its work void, names the file, and leaves the device usable.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
+
 use sluice::{Device, ErrorKind, Point, StreamConfig, Weight};
 
-use crate::cache::{Cache, Model, Product, Routing};
+use crate::cache::{Cache, Model, Product, Routing, eventually};
 use crate::disk::TestFile;
 use crate::memory::share_machine;
 use crate::support::*;
@@ -70,8 +73,20 @@ fn a_resident_weight_is_read_again() {
     file.spoil(5);
     let weights = [Weight { data: file.source.data(), size: file.source.size() }];
     let stream = unsafe { device.create_stream(&weights, &StreamConfig::default()) }.unwrap();
-    assert_void(&device, stream.acquire(0).unwrap().ready, file.name());
+    // Behind a locked queue, a second try meets the failed one's copies. Validation sees if they race.
+    let (queue, tries) = (device.info().transfer_queue, RefCell::new(HashSet::new()));
+    device.lock_queue(queue).unwrap();
+    eventually(|| {
+        tries.borrow_mut().insert(stream.acquire(0).unwrap().ready);
+        stream.release(0, NOW).unwrap();
+        tries.borrow().len() > 1
+    });
+    std::thread::sleep(BRIEF);
+    device.unlock_queue(queue).unwrap();
+    tries.take().into_iter().for_each(|ready| assert_void(&device, ready, file.name()));
     file.mend();
+    // A prefetch may have read before the mend.
+    _ = device.wait(stream.acquire(0).unwrap().ready, LONG);
     stream.release(0, NOW).unwrap();
     let slot = stream.acquire(0).unwrap();
     assert!(read(&device, &slot.buffer, slot.offset, slot.size, slot.ready) == file.bytes);
