@@ -1155,7 +1155,7 @@ sluice_status sluice_feed_forward_get_shape(const sluice_feed_forward *feed_forw
 // chooses, they take turns. The input must stay as it is until `done`.
 //
 // A call may wait for any earlier one on this handle, so an earlier call's `after` must not depend on
-// it. `sluice_wait` for `done` itself gives the error for an id that names no expert.
+// it. An id that names no expert makes `done` void.
 //
 // The first call for a weight type and a class of shapes compiles pipelines before it returns.
 sluice_status sluice_feed_forward_run(sluice_feed_forward *feed_forward,

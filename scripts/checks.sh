@@ -113,7 +113,7 @@ check_c_starved() {
     build_c plain
     use_validation
     use_test_layer
-    for_each_starvation run_c plain transfers stream matmul offload fetch embedding stream_matmul engine
+    for_each_starvation run_c plain transfers stream matmul offload fetch feed_forward embedding stream_matmul engine
 }
 
 for_each_starvation() {

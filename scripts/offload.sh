@@ -39,6 +39,12 @@ check_all_formats() {
     run_cooperative_formats
 }
 
+check_feed_forward_types() {
+    use_validation
+    use_test_layer
+    validated run_rust_tests --test layered -- --ignored every_type
+}
+
 # With a folder of its own, since it may run beside `drivers`.
 check_other_kernels() {
     local target=$target/other_kernels

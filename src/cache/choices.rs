@@ -89,7 +89,7 @@ impl ChoiceReader {
         let (known_at, fetch) = (Instant::now(), &request.fetch);
         // SAFETY: the caller's contract.
         let (ids, next_scores) = unsafe { (self.ids(urgent, request)?, self.scores(fetch)) };
-        let ((all_uses, fault), allows_padding) = (self.count(fetch, &ids), self.allows_padding);
+        let ((all_uses, fault), allows_padding) = (self.count(request, &ids), self.allows_padding);
         let clip = |rank: usize| rank.min(all_uses.len());
         let share = request.share.as_ref().map(|it| clip(it.ranks.start)..clip(it.ranks.end));
         Ok(Choices { known_at, all_uses, share, fault, next_scores, ids, allows_padding })
@@ -133,7 +133,8 @@ impl ChoiceReader {
         })
     }
 
-    fn count(&mut self, fetch: &ExpertFetch, ids: &[i32]) -> (Vec<(u32, u32)>, Option<Error>) {
+    fn count(&mut self, request: &Request, ids: &[i32]) -> (Vec<(u32, u32)>, Option<Error>) {
+        let Request { fetch, share, .. } = request;
         let experts = self.pools.layers[fetch.layer].experts;
         let (counts, mut uses, mut fault) = (&mut self.counts[..experts as usize], vec![], None);
         for (place, &id) in ids.iter().enumerate() {
@@ -141,7 +142,9 @@ impl ChoiceReader {
                 uses.extend((*count == 0).then_some((id as u32, 0)));
                 *count += 1;
             } else if fault.is_none() && !(id == PADDING_ID && self.allows_padding) {
-                let (token, layer) = (place / fetch.experts_per_token as usize, fetch.layer);
+                let first = share.as_ref().map_or(0, |it| it.first_token as usize);
+                let (token, layer) =
+                    (first + place / fetch.experts_per_token as usize, fetch.layer);
                 fault = Some(error!(
                     InvalidArgument,
                     "token {token} names expert {id}, and layer {layer} has {experts}"

@@ -20,6 +20,8 @@ const MOST_IDS: u64 = 1 << 22;
 pub(super) struct Share {
     /// Their places among those in use, which rise.
     pub ranks: Range<usize>,
+    /// The place of the fetch's first token in the host's batch, for messages.
+    pub first_token: u64,
     /// Whether no further turn of the layer follows at once.
     pub ends_layer: bool,
 }

@@ -16,6 +16,7 @@ static ONLY_EXPERT: i32 = 0;
 /// Some tokens' ids, with no gaps.
 pub(crate) struct Demand<'a> {
     pub ids: (&'a Buffer, u64),
+    pub first_token: u64,
     pub tokens: u32,
     pub experts_per_token: u32,
 }
@@ -83,7 +84,8 @@ impl Turns {
                 server.check(&fetch)?;
                 let (is_first, is_last) = (first == 0, first + each >= most);
                 let ends_layer = is_last && index + 1 == demands.len();
-                let share = Share { ranks: first..first + each, ends_layer };
+                let first_token = demand.as_ref().map_or(0, |it| it.first_token);
+                let share = Share { ranks: first..first + each, first_token, ends_layer };
                 ready = ready.next();
                 turns.push(Turn { demand: index, is_first, is_last, numbers, ready, fetch, share });
             }

@@ -243,7 +243,7 @@ pub unsafe extern "C" fn sluice_feed_forward_get_shape(
 /// chooses, they take turns. The input must stay as it is until `done`.
 ///
 /// A call may wait for any earlier one on this handle, so an earlier call's `after` must not depend on
-/// it. `sluice_wait` for `done` itself gives the error for an id that names no expert.
+/// it. An id that names no expert makes `done` void.
 ///
 /// The first call for a weight type and a class of shapes compiles pipelines before it returns.
 #[unsafe(no_mangle)]

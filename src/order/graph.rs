@@ -179,7 +179,7 @@ impl Graph {
         points.iter().find_map(|point| self.void.get(point)).cloned().map_or(Ok(()), Err)
     }
 
-    /// Makes the point void, and so the work that needs its results. That must not have started.
+    /// Makes the point void, and so the work that needs its results.
     pub fn make_void(&mut self, point: Point, cause: Error) {
         self.void.insert(point, cause);
     }
@@ -321,15 +321,11 @@ impl Graph {
         self.unblock(waiting);
     }
 
-    /// The job's work has ended, or has been given up. If no queue has signalled its point, the job
-    /// goes through `advance` again, which signals it from the CPU.
+    /// The job's work has ended, or has been given up. It goes through `advance` again, and finishes
+    /// after the jobs that it follows: one of those may only turn out void as it ends.
     pub fn mark_ended(&mut self, id: JobId) {
         self.started -= 1;
-        if matches!(self.job(id).phase, Phase::Submitted(_)) {
-            self.finish(id);
-        } else {
-            self.unblocked.push_back(id);
-        }
+        self.unblocked.push_back(id);
     }
 
     fn finish(&mut self, id: JobId) {
@@ -383,7 +379,8 @@ impl Graph {
             let blockers = self.block_on(id, &earlier, StartWhen::Reached);
             self.job(id).blockers = blockers;
             if blockers == 0 {
-                if let Err(cause) = signal(done) {
+                let is_signalled = matches!(self.job(id).phase, Phase::Submitted(_));
+                if !is_signalled && let Err(cause) = signal(done) {
                     self.fail(cause);
                 }
                 self.finish(id);

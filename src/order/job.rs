@@ -135,7 +135,7 @@ impl JobGuard {
     }
 
     /// Marks the job's results as not to be used, while the device goes on. Call it before the job's
-    /// last batch is submitted.
+    /// last batch is submitted if you can, since the jobs that follow it start then.
     pub fn make_void(&self, cause: Error) {
         self.owner.make_void(self.done, cause);
     }

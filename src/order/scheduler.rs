@@ -101,8 +101,8 @@ impl Scheduler {
         self.update(|graph| graph.fail(cause));
     }
 
-    /// Marks a point's work as failed, so that waiting for it gives `cause`. No job that follows it
-    /// may have started.
+    /// Marks a point's work as failed, so that waiting for it gives `cause`. Jobs that need its
+    /// results become void too, and those that have not started never run.
     pub fn make_void(&self, point: Point, cause: Error) {
         self.graph.lock().make_void(point, cause);
         self.has_void_points.store(true, Ordering::SeqCst);

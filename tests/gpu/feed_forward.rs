@@ -37,9 +37,11 @@ fn a_bad_id_gives_an_error_and_spoils_only_its_token() {
         let gate = Gate::new(&device);
         let first = block.run(&tokens.batch(0), gate.at(1)).unwrap();
         let second = block.run(&next.batch(0), first).unwrap();
+        let copy = device.create_buffer(4).unwrap();
+        let copied = device.copy_from((&copy, 0), &device, next.batch(0).y, 4, second).unwrap();
         gate.open(1);
         let cause = format!("token 1 names expert {bad}, and down has 7");
-        for done in [second, first] {
+        for done in [copied, second, first] {
             refused(device.wait(done, LONG), InvalidArgument, &cause);
         }
         for (at, (actual, right)) in tokens.y(&device, NOW).into_iter().zip(right).enumerate() {

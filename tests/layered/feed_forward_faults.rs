@@ -129,13 +129,15 @@ fn the_first_bad_id_of_a_batch_in_parts_is_named() {
     under("max_storage_range=160K", |_| {
         let device = device();
         let layer = Layer::new(&device, PLAIN, 1);
-        let (block, mut tokens) =
-            (block_of(&device, &[&layer], ALL), Tokens::new(&device, PLAIN, 701, 3, 0));
+        let blocks = [ALL, layer.room_for(4)].map(|budget| block_of(&device, &[&layer], budget));
+        let mut tokens = Tokens::new(&device, PLAIN, 701, 3, 0);
         for token in [700, 10] {
             tokens.ids[3 * token] = 7;
             tokens.upload(&device);
             let cause = format!("token {token} names expert 7");
-            refused(tokens.finish(&device, &block, 0), ErrorKind::InvalidArgument, &cause);
+            for block in &blocks {
+                refused(tokens.finish(&device, block, 0), ErrorKind::InvalidArgument, &cause);
+            }
         }
     });
 }

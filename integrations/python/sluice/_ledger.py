@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._errors import DeviceFailedError, FileError, InvalidStateError, check
+from ._errors import DeviceFailedError, FileError, InvalidArgumentError, InvalidStateError, check
 from ._handle import Handle, using
 from ._native import ffi, lib
 
@@ -12,6 +12,8 @@ from ._native import ffi, lib
 WAIT_SLICE_NS = 50_000_000
 # More than one, so that the sweeps go round faster than calls add work.
 UNFINISHED_PER_SWEEP = 2
+# What a wait raises for work that has ended badly. An id that names no expert is an argument.
+_FAILURES = (DeviceFailedError, FileError, InvalidArgumentError)
 
 
 class Work:
@@ -62,7 +64,7 @@ class Ledger:
         try:
             if not work.reached and using([self.device], ask):
                 self._reach(work)
-        except (DeviceFailedError, FileError):
+        except _FAILURES:
             self._release(work)
             raise
         except InvalidStateError:
@@ -75,7 +77,7 @@ class Ledger:
         """Errors are left for whoever waits for the work."""
         try:
             return work not in self.pending or self.wait(work, 0)
-        except (DeviceFailedError, FileError, InvalidStateError):
+        except (*_FAILURES, InvalidStateError):
             return True
 
     def sweep(self) -> None:

@@ -156,6 +156,27 @@ def test_a_started_layer_follows_its_point_and_holds_its_weights(device):
     assert alive() is None
 
 
+@pytest.mark.parametrize("budget", [None, 3 * DOWN[0].nbytes], ids=["resident", "one expert"])
+def test_a_bad_id_on_the_gpu_fails_only_its_own_work(device, budget):
+    down = DOWN.copy()
+    alive = weakref.ref(down)
+    tensors = FeedForwardTensors(gate=GATE, up=UP, down=down)
+    with sluice.FeedForward(device, [tensors], budget=budget) as layers:
+        assert_close(layers[0](X, IDS, WEIGHTS), Y)
+        x, ids, weights = (filled(device, it) for it in (X, np.int32(IDS + 1), WEIGHTS))
+        y, after = sluice.Buffer(device, x.size), stall(device, 0.1)
+        done = layers[0].start(x, y, ids, weights, batch=3, experts_per_token=2, after=after)
+        # The GPU may start a direct copy before the id is found.
+        with sluice.Pinned.allocate(device, 4) as to, pytest.raises(InvalidArgumentError):
+            y.download(to.memory, after=done).wait()
+        with pytest.raises(InvalidArgumentError, match="token 0 names expert 6"):
+            done.wait()
+        assert_close(layers[0](X, IDS, WEIGHTS), Y)
+    del down, tensors
+    gc.collect()
+    assert alive() is None
+
+
 def test_bad_routing_names_the_tensor(device, model):
     layer = sluice.FeedForward(device, model)[0]
     for arguments, message in [

@@ -99,6 +99,7 @@ impl<'a> Call<'a> {
     pub fn demand(&self, tokens: &Range<u64>) -> Option<Demand<'_>> {
         self.routing.as_ref().map(|[ids, _]| Demand {
             ids: (&ids.buffer, ids.offset + tokens.start * self.per_token * 4),
+            first_token: tokens.start,
             tokens: (tokens.end - tokens.start) as u32,
             experts_per_token: self.per_token as u32,
         })

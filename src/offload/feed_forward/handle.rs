@@ -119,7 +119,7 @@ impl FeedForward {
     /// is written. The input must stay as it is until then.
     ///
     /// A call may wait for any earlier one, so an earlier call's `after` must not depend on it.
-    /// Waiting for the point itself gives the error for an id that names no expert.
+    /// An id that names no expert makes the point void.
     pub fn run(&self, batch: &FeedForwardBatch<'_>, after: Point) -> Result<Point> {
         self.scheduler.check_point(after)?;
         let (layer, mut queue) = (self.layer(batch.layer)?, self.queue.lock());

@@ -83,11 +83,10 @@ impl Commands for Submission {
         Ok(())
     }
 
-    /// The next call of a chain has been submitted before a bad id is known, and so inherits it here.
     fn retire(self: Box<Self>, guard: &Arc<JobGuard>) {
-        let inherited = self.call.scheduler.why_void(self.call.after);
         // SAFETY: the call's last submission has run, and the device outlasts its jobs.
-        let own = || self.id_check().and_then(|check| unsafe { check.fault() });
-        inherited.or_else(own).into_iter().for_each(|cause| guard.make_void(cause));
+        if let Some(cause) = self.id_check().and_then(|check| unsafe { check.fault() }) {
+            guard.make_void(cause);
+        }
     }
 }
