@@ -41,7 +41,7 @@ static void choose_experts(void) {
     }
 }
 
-// Further layers, which are never fetched and are a hole in the file, make the model larger than RAM.
+// Further layers, never fetched and a hole in the file, make the model larger than RAM.
 static size_t all_layers(void) {
     const size_t ram = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     return LAYERS + ram / ((size_t)TENSORS * EXPERTS * SLICE);

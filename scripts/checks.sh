@@ -41,7 +41,7 @@ check_python() {
     use_python_tools
     tracked '*.py' | xargs -0 ruff check --no-cache
     tracked '*.py' | xargs -0 ruff format --no-cache --check
-    tracked '*.py' ':!*/tests/*' | xargs -0 mypy --strict --cache-dir "$target/mypy"
+    tracked '*.py' ':!*/tests/*' ':!tests/consumers' | xargs -0 mypy --strict --cache-dir "$target/mypy"
 }
 
 check_rust_tests() {
@@ -103,7 +103,9 @@ check_rust_starved() {
     use_validation
     use_test_layer
     validated run_rust_tests --test layered -- --skip faults:: --skip unvalidated::
-    for_each_starvation run_rust_tests "${gpu_tests[@]}" -- --skip experts::
+    # These are long, and test sizes, not order.
+    for_each_starvation run_rust_tests "${gpu_tests[@]}" -- --skip experts:: \
+        --skip a_ring_past_4_gib --skip a_long_chain_between_devices --skip passes_over_ten_times
     # One binding spans many experts, and the heuristic takes the others among them for read.
     VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=0 \
         for_each_starvation run_rust_tests --test gpu experts::

@@ -135,7 +135,7 @@ prepare_llama_tests() {
 run_llama_tests() { pytest -q -p no:cacheprovider --basetemp "$llama_work/$1" "${@:2}"; }
 
 check_llama() {
-    use_llamas "$newest_llama" "$reference_llama" "${older_llamas[@]}"
+    use_llamas "$newest_llama" "$reference_llama"
     install_llama "$llama_without_vulkan"
     prepare_llama_tests
     build_feed_forward_benchmark
@@ -143,10 +143,10 @@ check_llama() {
         --ignore "$llama_tests/test_hosts.py" -k 'not newest_server' -m 'not slow'
 }
 
-check_llama_cache() {
+check_llama_more() {
     use_llamas "$newest_llama" "$reference_llama" "${older_llamas[@]}"
     prepare_llama_tests
-    run_llama_tests cache "$llama_tests" -m slow -k 'not newest_server'
+    run_llama_tests more "$llama_tests" -m slow -k 'not newest_server'
 }
 
 check_llama_releases() {
@@ -166,7 +166,7 @@ check_llama_hosts() {
     local newest=$llama_home/$newest_llama
     have node || skip "it needs Node"
     have micromamba || skip "it needs micromamba, to install a shader compiler"
-    install_llama "$newest_llama"
+    use_llamas "$newest_llama" "$reference_llama" "${older_llamas[@]}"
     prepare_llama_tests
     export NODE_BINDING=$newest/node PYTHON_BINDING=$llama_home/python-$llama_cpp_python
     fill_once "$NODE_BINDING" install_node_binding "$NODE_BINDING"

@@ -9,34 +9,33 @@ smollm_program=$target/smollm/smollm
 
 run_formats() { python3 tests/formats/check_formats.py "$release/libsluice.so" "$@"; }
 
-# Only conda-forge's lavapipe has cooperative matrices. The arguments go to check_formats.py.
-run_cooperative_formats() {
-    use_validation
-    validated run_formats --require-cooperative --except F32 BF16 "$@"
-    # NVIDIA's GPUs decode in another way and pack x, which this run covers.
-    use_test_layer
-    export SLUICE_TEST_LAYER=vendor=nvidia
-    validated run_formats --require-cooperative "$@"
-}
-
-# Lavapipe takes minutes to compile one type's cooperative kernels, so only one has all shapes here.
+# Lavapipe takes minutes to compile all of one type's kernels, so few types have them all here.
 check_formats() {
-    local thorough=(F32 F16 BF16 Q8_0 Q4_0 Q4_K Q5_K Q6_K MXFP4)
+    local first=(F32 F16 BF16 Q8_0 Q4_0 Q4_K Q5_K Q6_K MXFP4)
     use_python_tools
     build_release
     use_system_lavapipe
-    run_formats --types "${thorough[@]}"
-    run_cooperative_formats --one-shape --types "${thorough[@]}"
-    validated run_formats --require-cooperative --types Q4_K
+    run_formats --types Q4_K
+    run_formats --one-shape --types "${first[@]}" --except Q4_K
+    # Only conda-forge's lavapipe has cooperative matrices.
+    use_validation
+    validated run_formats --require-cooperative --one-shape --types Q4_K
+    # NVIDIA's GPUs decode in another way and pack x.
+    use_test_layer
+    export SLUICE_TEST_LAYER=vendor=nvidia
+    validated run_formats --require-cooperative --one-shape --types F16 Q4_K Q6_K MXFP4
     # Vulkan's least shared memory must have room for code tables. It has none for cooperative kernels.
     export SLUICE_TEST_LAYER=max_shared_memory=16K
-    validated run_formats --one-shape --except "${thorough[@]}"
+    validated run_formats --one-shape --except "${first[@]}"
     validated python3 tests/formats/check_model.py "$release/sluice"
 }
 
 check_all_formats() {
     use_python_tools
-    run_cooperative_formats
+    use_validation
+    validated run_formats --require-cooperative --except F32 BF16
+    use_test_layer
+    SLUICE_TEST_LAYER=vendor=nvidia validated run_formats --require-cooperative
 }
 
 check_feed_forward_types() {

@@ -10,7 +10,7 @@ stages=(
     drivers faults smollm granite planted_bugs c_validated c_sanitized headers abi samples licences
     "${quick_stages[@]}"
 )
-slow_stages=(all_formats feed_forward_types other_kernels llama_cache llama_hosts llama_releases torch)
+slow_stages=(all_formats feed_forward_types other_kernels llama_more llama_hosts llama_releases torch)
 
 skipped_status=77
 logs=$target/logs

@@ -46,7 +46,9 @@ def reference(build):
     return build(MAIN_BUILDS[1])
 
 
-@pytest.fixture(scope="session", params=MAIN_BUILDS)
+@pytest.fixture(
+    scope="session", params=[MAIN_BUILDS[0], pytest.param(MAIN_BUILDS[1], marks=pytest.mark.slow)]
+)
 def each_build(request, build):
     return build(request.param)
 

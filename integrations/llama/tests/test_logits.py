@@ -103,6 +103,7 @@ def test_a_callback_reads_the_weights_that_stock_shows(each_build, model):
     assert digest == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OLDER_BUILDS)
 def test_an_older_build(same_logits, build, name):
     # With all layers in host memory, this model has dense weights to send as well as experts.
