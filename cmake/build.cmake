@@ -21,7 +21,7 @@ function(sluice_add_cargo_rule)
             "-DRUST_TARGET=${SLUICE_RUST_TARGET}" "-DC_COMPILER=${sluice_cross_compiler}"
             "-DARGUMENTS=${rule_ARGUMENTS}" "-DOURS=${rule_OURS}" "-DNOTICES=${rule_NOTICES}"
             "-DNAMES=${rule_NAMES}" "-DOUTPUTS=${rule_OUTPUTS}" -P "${script}"
-        DEPENDS ${sources} Cargo.toml Cargo.lock build.rs "${script}"
+        DEPENDS ${sources} Cargo.toml Cargo.lock build.rs "${script}" cmake/notices.cmake
         WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" COMMENT "${rule_COMMENT}" USES_TERMINAL VERBATIM)
 endfunction()
 

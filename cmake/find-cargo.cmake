@@ -10,7 +10,7 @@ if(NOT SLUICE_CARGO)
     message(FATAL_ERROR "cargo was not found.\n${advice}")
 endif()
 
-# In the build's own folder, since rustup chooses a toolchain by folder.
+# In the source folder, where the build runs it too, since rustup chooses a toolchain by folder.
 execute_process(COMMAND "${SLUICE_CARGO}" --version WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     RESULT_VARIABLE status OUTPUT_VARIABLE answer ERROR_VARIABLE complaint)
 if(NOT status EQUAL 0 OR NOT answer MATCHES "^cargo ([0-9.]+)")

@@ -13,7 +13,7 @@ set(CPACK_SOURCE_IGNORE_FILES "/\\.git/" "^${PROJECT_SOURCE_DIR}/target/" "^${PR
 
 if(SLUICE_VULKAN)
     set(CPACK_PACKAGE_NAME sluice)
-    set(CPACK_PACKAGE_DESCRIPTION "A C library for engines whose weights do not fit in GPU memory.")
+    set(CPACK_PACKAGE_DESCRIPTION "A C library and a llama.cpp plug-in, for models that do not fit in GPU memory.")
     # Debian has an unrelated `sluice`, with which `apt upgrade` would replace a package of that name.
     # It has a /usr/bin/sluice too.
     set(CPACK_DEBIAN_PACKAGE_NAME sluice-vk)

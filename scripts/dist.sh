@@ -38,6 +38,10 @@ prepare_dist() {
 
 # Fills the folder dist. All packages have the binaries of one build.
 build_packages() {
+    # Every user must be able to read what root installs.
+    umask 022
+    # The builder's own flags, such as target-cpu=native, would tie the packages to that machine.
+    local -x CARGO_ENCODED_RUSTFLAGS=
     # Unlike RUSTFLAGS, this wrapper leaves the dependencies alone, so they are not compiled again.
     local -x RUSTC_WORKSPACE_WRAPPER=$outside/rustc-for-old-glibc
     # With -z defs, a function that the old glibc lacks fails the link, and not a user's program.
@@ -53,13 +57,17 @@ END
 }
 
 build_archive() {
+    local name
     quietly cmake -S "$sluice_source" -B build -DCMAKE_INSTALL_PREFIX=/usr -DCMAKE_INSTALL_LIBDIR:PATH=lib
     quietly cmake --build build --parallel "$(nproc)"
     quietly cmake --install build --prefix "$outside/installed"
     [[ -f installed/share/doc/sluice/NOTICES-rust.html ]] ||
         die "this Rust lacks the notices of its standard library; install Rust with rustup"
     quietly cpack --config build/CPackConfig.cmake -B packages -G TGZ
-    mv packages/*.tar.gz dist
+    # CPack records the builder's user number, which would own the files after root unpacks them.
+    name=$(basename packages/*.tar.gz .tar.gz)
+    tar -xf "packages/$name.tar.gz" -C packages
+    tar -czf "dist/$name.tar.gz" --owner=0 --group=0 --numeric-owner --sort=name -C packages "$name"
 }
 
 build_deb() {
@@ -73,7 +81,7 @@ build_deb() {
 # maturin writes the binding and the metadata. It cannot do so without compiling the library, so it
 # does that quickly, and the release's library then takes that one's place.
 build_wheel() {
-    local wheel library data
+    local wheel library data info notice
     printf '%s\n' "${python_versions[@]}" >versions.txt
     pip_into builder --constraint versions.txt maturin cffi wheel==0.45.1
     stop_optimising
@@ -90,7 +98,13 @@ build_wheel() {
     data=$wheel/${wheel##*/}.data
     install -Dt "$data/scripts" installed/bin/sluice
     install -Dt "$data/data/lib/sluice" installed/lib/sluice/libsluice_llama.so
-    install -Dt "$wheel/${wheel##*/}.dist-info/licenses" -m 644 installed/share/doc/sluice/*
+    info=$wheel/${wheel##*/}.dist-info
+    install -Dt "$info/licenses" -m 644 installed/share/doc/sluice/*
+    for notice in "$info"/licenses/NOTICES-*; do
+        sed -i "1a License-File: ${notice##*/}" "$info/METADATA"
+    done
+    # maturin's list of components lacks the program's, and names the temporary folder.
+    rm -rf "$info/sboms"
     quietly builder/bin/wheel pack "$wheel" --dest-dir dist
 }
 
@@ -141,6 +155,11 @@ dist_contents() {
     [[ $(grep -A20 '^==== libloading-' "$notices/NOTICES-library") == *Copyright* ]] ||
         die "the library's notices lack libloading's"
     grep -q '^==== clap-' "$notices/NOTICES-program" || die "the program's notices lack clap's"
+    cmp "$sluice_source/cmake/NOTICES-ggml" "$notices/NOTICES-ggml"
+    for file in "$notices"/*; do
+        grep -qx "License-File: ${file##*/}" "${site[0]}"/sluice_vk-*.dist-info/METADATA ||
+            die "the wheel's metadata does not name ${file##*/}"
+    done
     diff -r "$notices" deb/usr/share/doc/sluice
     diff -r "$notices" "${site[0]}"/sluice_vk-*.dist-info/licenses
     ! grep -hvxFf deb/usr/share/doc/sluice-vk/copyright "$notices"/* || die "the copyright file lacks the lines above"
