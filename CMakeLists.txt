@@ -21,7 +21,7 @@ option(SLUICE_INSTALL "Add Sluice to the install" ${PROJECT_IS_TOP_LEVEL})
 cmake_dependent_option(SLUICE_CPACK "Set CPack up for Sluice's own packages"
     ${PROJECT_IS_TOP_LEVEL} SLUICE_INSTALL OFF)
 
-# The ABI only grows, so this does not follow the version.
+# The ABI only grows, but for the changelog's upgrade steps. So this does not follow the version.
 set(sluice_soname libsluice.so.0)
 set(sluice_shared_name libsluice.so.${PROJECT_VERSION})
 # What Rust's standard library needs, less libc and libgcc, which the compiler adds. With nodelete,

@@ -36,7 +36,8 @@ extern "C" {
 
 // ---- Version ------------------------------------------------------------------------------------
 
-// The release that this header is from. A later release has all that an earlier one has.
+// The release that this header is from. A later release has all that an earlier one has,
+// unless the changelog gives an upgrade step.
 #define SLUICE_VERSION_MAJOR 0
 #define SLUICE_VERSION_MINOR 2
 #define SLUICE_VERSION_PATCH 0

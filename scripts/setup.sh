@@ -95,7 +95,7 @@ install_validation() {
         ! lavapipe_manifest "$1" >/dev/null; then
         have micromamba || skip "it needs micromamba, to install the Vulkan validation layer"
         micromamba create -q -y -p "$1" --override-channels -c conda-forge \
-            mesa-lavapipe vulkan-validation-layers libvulkan-loader
+            mesa-lavapipe vulkan-validation-layers=1.4.341 libvulkan-loader
     fi
 }
 

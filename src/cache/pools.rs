@@ -137,7 +137,9 @@ impl Pools {
                 Ok(ExpertBank { buffer: allocate(size)?, stride, slots: layout.slots })
             };
             let made: Result<_> = layout.bank_sizes().zip(&layout.strides).map(bank).collect();
-            banks.push(made.map_err(|e| e.within("the experts' budget does not fit; lower it"))?);
+            banks.push(made.map_err(|e| {
+                e.within("the experts' budget does not fit in GPU memory; lower it")
+            })?);
         }
         Ok(Self { tensors: tensors.to_vec(), layers, banks })
     }

@@ -1,6 +1,7 @@
 //! The version.
 
-/// The release that this header is from. A later release has all that an earlier one has.
+/// The release that this header is from. A later release has all that an earlier one has,
+/// unless the changelog gives an upgrade step.
 pub const SLUICE_VERSION_MAJOR: u32 = 0;
 pub const SLUICE_VERSION_MINOR: u32 = 2;
 pub const SLUICE_VERSION_PATCH: u32 = 0;

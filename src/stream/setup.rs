@@ -93,7 +93,7 @@ impl Setup {
                 sizes.iter().map(|&size| Buffer::allocate(gpu, size, Placement::DeviceExact));
             buffers
                 .collect::<Result<_>>()
-                .map_err(|e| e.within("the stream's budget does not fit; lower it"))
+                .map_err(|e| e.within("the stream's budget does not fit in GPU memory; lower it"))
         };
         let ring_buffers = if config.ring_buffers.is_empty() {
             allocate(&layout.ring_buffers)?

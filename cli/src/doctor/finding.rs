@@ -14,7 +14,7 @@ pub enum State {
 }
 
 /// The plug-in writes these too, as JSON.
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 pub struct Finding {
     pub subject: String,
     pub state: State,

@@ -45,8 +45,9 @@ pub fn check(mut command: Command, timeout: Duration) -> Result<Vec<Finding>> {
     let (mut findings, status) = loop {
         let status = child.try_wait()?;
         let text = fs::read_to_string(&file)?;
-        let findings: Vec<Finding> =
+        let mut findings: Vec<Finding> =
             text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        findings.dedup();
         let has_verdict = findings.iter().any(|finding| finding.subject == VERDICT);
         let is_interrupted = is_interrupted.load(Ordering::Relaxed);
         if has_verdict || is_interrupted || status.is_some() || started.elapsed() > timeout {

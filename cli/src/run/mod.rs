@@ -27,7 +27,7 @@ pub struct MemoryOptions {
     /// The most pinned RAM for weights from a mapped file, for each GPU; auto takes what is spare
     #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = auto_or(sluice::parse_size))]
     ram: Auto<u64>,
-    /// Keep recently used experts on the GPU; auto does so where that is faster
+    /// Keep the most useful experts on the GPU; auto does so where that is faster
     #[arg(long, value_name = "auto|on|off", default_value = "auto", value_parser = auto_or(sluice::parse_switch))]
     expert_cache: Auto<bool>,
 }

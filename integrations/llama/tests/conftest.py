@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import warnings
 from pathlib import Path
 
@@ -104,8 +105,10 @@ def same_logits(llama, model):
     """
 
     @functools.cache
-    def stock(program, arguments, devices):
-        return program.logits(arguments, None, {"GGML_VK_VISIBLE_DEVICES": devices})[0]
+    def stock(program, arguments, devices, *vendor):
+        # ggml chooses its kernels by the GPU's vendor.
+        variables = layered(*vendor, validated=False) if vendor else {}
+        return program.logits(arguments, None, {"GGML_VK_VISIBLE_DEVICES": devices, **variables})[0]
 
     def check(
         name,
@@ -124,7 +127,8 @@ def same_logits(llama, model):
         sluice = ["--budget", budget, "--expert-cache", cache]
         digest, outcome = program.logits([*options, *also, *steps], sluice, variables)
         own_steps = [step for step in steps if not step.startswith(("hook=", "other=", "devices"))]
-        assert digest == stock(program, (*options, *own_steps), devices), outcome.lines
+        vendor = re.findall(r"vendor=\w+", variables.get("SLUICE_TEST_LAYER", ""))
+        assert digest == stock(program, (*options, *own_steps), devices, *vendor), outcome.lines
         assert complaints(outcome) == []
         return outcome
 

@@ -161,7 +161,7 @@ def test_an_architecture_on_starved_queues(as_resident, name, queue):
 @slow
 @pytest.mark.parametrize(
     ("steps", "budget", "tokens"),
-    [(MIXED, slots(160), MIXED_TOKENS), (["generate=5"], str(2 * (2 * EXPERT + 7680)), (0, 5))],
+    [(MIXED, slots(160), MIXED_TOKENS), (["generate=5"], str(2 * (3 * EXPERT + 7680)), (0, 5))],
     ids=["a layer of each", "a token of each"],
 )
 def test_layers_of_two_shapes(as_resident, steps, budget, tokens):
@@ -204,7 +204,7 @@ def test_prompts_with_few_layers_on_the_gpu(same_on_each_build, layers):
 @slow
 def test_generation_caches_only_for_the_layers_on_the_gpu(as_resident):
     # The output is one of the two.
-    outcome = as_resident("many-experts", ["generate=5"], slots(2), ["-ngl", "2"])
+    outcome = as_resident("many-experts", ["generate=5"], options=["-ngl", "2"])
     assert 0 < outcome.served("generation")[0].moved <= 5 * 2 * EXPERT
 
 

@@ -169,7 +169,8 @@ def test_memory_stays_flat(session):
         status = Path(f"/proc/{session.pid}/status").read_text()
         return session.ask("hook=count")[:2], int(re.search(r"RssAnon:\s+(\d+)", status)[1])
 
-    _, (objects, kibibytes), _, (later_objects, later) = (after_more_tokens() for _ in range(4))
+    _, (objects, kibibytes), *_, (later_objects, later) = (after_more_tokens() for _ in range(68))
     assert later_objects == objects
-    assert later - kibibytes < 512
-    assert tokens_served(session.finish()) == (0, 4 * 153)
+    # The allocator may take one step of a megabyte. This is 200 bytes for each of 10,000 tokens.
+    assert later - kibibytes < 2048
+    assert tokens_served(session.finish()) == (0, 68 * 153)
