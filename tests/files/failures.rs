@@ -1,11 +1,8 @@
 //! A read that fails makes its work void, names the file, and leaves the device usable.
 
-use std::cell::RefCell;
-use std::collections::HashSet;
-
 use sluice::{Device, ErrorKind, Point, StreamConfig, Weight};
 
-use crate::cache::{Cache, Model, Product, Routing, eventually};
+use crate::cache::{Cache, Model, Product, Routing};
 use crate::disk::TestFile;
 use crate::memory::share_machine;
 use crate::support::*;
@@ -72,18 +69,18 @@ fn a_resident_weight_is_read_again() {
     let (device, file) = (device(), TestFile::new(100 * KIB));
     file.spoil(5);
     let weights = [Weight { data: file.source.data(), size: file.source.size() }];
-    let stream = unsafe { device.create_stream(&weights, &StreamConfig::default()) }.unwrap();
     // Behind a locked queue, a second try meets the failed one's copies. Validation sees if they race.
-    let (queue, tries) = (device.info().transfer_queue, RefCell::new(HashSet::new()));
+    let queue = device.info().transfer_queue;
     device.lock_queue(queue).unwrap();
-    eventually(|| {
-        tries.borrow_mut().insert(stream.acquire(0).unwrap().ready);
+    let stream = unsafe { device.create_stream(&weights, &StreamConfig::default()) }.unwrap();
+    let tries = [(); 3].map(|()| {
+        let ready = stream.acquire(0).unwrap().ready;
         stream.release(0, NOW).unwrap();
-        tries.borrow().len() > 1
+        std::thread::sleep(BRIEF);
+        ready
     });
-    std::thread::sleep(BRIEF);
     device.unlock_queue(queue).unwrap();
-    tries.take().into_iter().for_each(|ready| assert_void(&device, ready, file.name()));
+    tries.into_iter().for_each(|ready| assert_void(&device, ready, file.name()));
     file.mend();
     // A prefetch may have read before the mend.
     _ = device.wait(stream.acquire(0).unwrap().ready, LONG);
