@@ -34,6 +34,8 @@ pub(crate) struct Bypasses {
     unsubmitted: AtomicUsize,
     /// Timelines live as long as the device, so those of ended threads are used again.
     spare_timelines: Mutex<Vec<Point>>,
+    /// Spare or not.
+    all_timelines: Mutex<Vec<Point>>,
 }
 
 impl Bypasses {
@@ -67,7 +69,18 @@ impl Bypasses {
 
     /// A timeline, as the point that it has reached.
     pub fn take_timeline(&self, gpu: &Gpu) -> Result<Point> {
-        self.spare_timelines.lock().pop().map_or_else(|| gpu.create_timeline(), Ok)
+        let create = || gpu.create_timeline().inspect(|&it| self.all_timelines.lock().push(it));
+        self.spare_timelines.lock().pop().map_or_else(create, Ok)
+    }
+
+    /// The last point that each timeline has reached, if it has reached any.
+    pub(super) fn last_finished(&self, gpu: &Gpu) -> Result<Vec<Point>> {
+        let mut points = self.all_timelines.lock().clone();
+        for point in &mut points {
+            point.value = gpu.counter(*point)?;
+        }
+        points.retain(|point| point.value > 0);
+        Ok(points)
     }
 
     /// `last` must be reached, and the last point of its timeline.

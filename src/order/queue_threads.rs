@@ -108,6 +108,7 @@ fn submit(
     // validation, which misses a wait on another thread and would report hazards to the host.
     let finished =
         scheduler.queues.iter().map(SubmitQueue::last_finished).filter(|point| point.value > 0);
+    let finished = finished.chain(scheduler.bypasses.last_finished(&scheduler.gpu)?);
     let waits = batches.iter().flat_map(|batch| &batch.guard.waits);
     let waits: Vec<_> =
         waits.map(|&(point, _)| point).filter(|&point| !is_inside(point)).chain(finished).collect();
