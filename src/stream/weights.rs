@@ -258,8 +258,8 @@ impl Stream {
             }
             // After a failed read it is sent again, behind the failed upload's remaining copies.
             (&Home::Fixed { ready, .. }, _) => self.upload(state, index, None, ready.as_slice())?,
-            (_, None) => self.upload(state, index, None, &[])?,
-            (_, Some(place)) => {
+            (Home::Ring, place) => {
+                let place = place.expect("the caller has found room for a weight of the ring");
                 let hazards: Vec<_> = state.ring.hazards(place, size).flatten().collect();
                 let ready = self.upload(state, index, Some(place), &hazards)?;
                 state.ring.hold(place, size);

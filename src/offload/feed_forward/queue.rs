@@ -76,8 +76,8 @@ impl Queue {
             }
         }
         let (scheduler, most_products) = (scheduler.clone(), plan.most_products);
-        let shared = Shared { scheduler, after, most_products, id_check, _buffers: buffers };
-        let ends = self.enqueue(Arc::new(shared), rounds)?;
+        let shared = Shared { scheduler, most_products, id_check, _buffers: buffers };
+        let ends = self.enqueue(Arc::new(shared), rounds, after)?;
         if let Supply::Fetched(cache) = &mut self.supply {
             cache.start(turns, &ends, after)?;
         }
@@ -85,15 +85,20 @@ impl Queue {
     }
 
     /// Gives the point at which each round is done. After a failure, none of them runs.
-    fn enqueue(&mut self, call: Arc<Shared>, rounds: Vec<Round>) -> Result<Vec<Point>> {
+    fn enqueue(
+        &mut self,
+        call: Arc<Shared>,
+        rounds: Vec<Round>,
+        after: Point,
+    ) -> Result<Vec<Point>> {
         let cut = |(steps, ready)| (submission::cut(steps, call.most_products), ready);
         let rounds: Vec<_> = rounds.into_iter().map(cut).collect();
         let mut jobs_left: usize = rounds.iter().map(|(lists, _)| lists.len()).sum();
         let (scheduler, is_long) = (&call.scheduler, jobs_left > 1);
         let mut transaction = is_long.then(|| Transaction::new(scheduler)).transpose()?;
         let gate = transaction.as_ref().map_or(Point::REACHED, |transaction| transaction.gate);
-        let free = self.workspace_is_free(scheduler, is_long, call.after)?;
-        let (mut done, mut ends) = (call.after, Vec::new());
+        let free = self.workspace_is_free(scheduler, is_long, after)?;
+        let (mut done, mut ends) = (after, Vec::new());
         for (lists, ready) in rounds {
             for steps in lists {
                 jobs_left -= 1;

@@ -12,7 +12,6 @@ use crate::order::{Commands, JobGuard, Position, Scheduler, StartWhen, Work};
 /// What a call's submissions share.
 pub(super) struct Shared {
     pub scheduler: Arc<Scheduler>,
-    pub after: Point,
     pub most_products: u64,
     pub id_check: Option<IdCheck>,
     /// Kept alive for the bindings, which name them by handle.
