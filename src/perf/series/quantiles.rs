@@ -12,7 +12,9 @@ const RELATIVE_ERROR: f64 = 0.001;
 const MOST_BINS: u32 = 1 << 15;
 /// Sorting anew costs about as much as this many insertions.
 const MOST_INSERTED: usize = 64;
-const TALLY_BITS: u32 = 8;
+const TALLY_BITS: u32 = 7;
+/// Values go to the tallies in turn, since a count that rises twice in a row waits for itself.
+const TALLIES: usize = 4;
 
 /// The value at `fraction` of the way through `sorted`, between its neighbours. NaN if it is empty.
 pub(in crate::perf) fn quantile(sorted: &[f64], fraction: f64) -> f64 {
@@ -62,7 +64,7 @@ pub(super) struct Sketch {
     bins: DDSketch,
     /// Values that `bins` has yet to get, each with its count. Finding a bin takes a logarithm, which
     /// would slow a timer's start and stop by a fifth, and short runs repeat a few values.
-    tally: [(f64, u64); 1 << TALLY_BITS],
+    tallies: [[(f64, u64); 1 << TALLY_BITS]; TALLIES],
     /// Whether all values are whole numbers, as a count's quantile should be too.
     is_whole: bool,
 }
@@ -76,20 +78,27 @@ impl fmt::Debug for Sketch {
 impl Sketch {
     pub fn of(values: &[f64]) -> Self {
         let bins = DDSketch::new(Config::new(RELATIVE_ERROR, MOST_BINS, f64::MIN_POSITIVE));
-        let mut sketch = Self { bins, tally: [(0.0, 0); _], is_whole: true };
+        let mut sketch = Self { bins, tallies: [[(0.0, 0); _]; _], is_whole: true };
         sketch.extend(values);
         sketch
     }
 
     pub fn extend(&mut self, values: &[f64]) {
-        for &value in values {
-            let hash = value.to_bits().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TALLY_BITS);
-            match &mut self.tally[hash as usize] {
-                (known, count) if *known == value => *count += 1,
-                entry => {
-                    let evicted = std::mem::replace(entry, (value, 1));
-                    self.add(evicted);
-                }
+        let (rounds, rest) = values.as_chunks::<TALLIES>();
+        for round in rounds {
+            (0..TALLIES).for_each(|tally| self.count(tally, round[tally]));
+        }
+        rest.iter().for_each(|&value| self.add((value, 1)));
+    }
+
+    #[inline(always)]
+    fn count(&mut self, tally: usize, value: f64) {
+        let hash = value.to_bits().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TALLY_BITS);
+        match &mut self.tallies[tally][hash as usize] {
+            (known, count) if known.to_bits() == value.to_bits() => *count += 1,
+            entry => {
+                let evicted = std::mem::replace(entry, (value, 1));
+                self.add(evicted);
             }
         }
     }
@@ -103,7 +112,7 @@ impl Sketch {
     }
 
     pub fn quantiles<const N: usize>(mut self, fractions: [f64; N]) -> [f64; N] {
-        self.tally.into_iter().for_each(|entry| self.add(entry));
+        self.tallies.into_iter().flatten().for_each(|entry| self.add(entry));
         fractions.map(|fraction| {
             let found = self.bins.quantile(fraction).ok().flatten().unwrap_or(f64::NAN);
             if self.is_whole { found.round() } else { found }
