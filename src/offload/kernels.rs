@@ -9,6 +9,8 @@ const SHADERS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shaders.rs
 pub(super) const PORTABLE_WORKGROUP: u32 = 128;
 /// Up to this many tokens, reading the weights takes longer than multiplying them in F32.
 const MOST_VECTOR_TOKENS: u64 = 8;
+/// The same for a mean over sorted experts that can have `EXPERT_TILES`.
+const MOST_VECTOR_TOKENS_IF_SORTED: u64 = 2;
 const COOPERATIVE_SUBGROUPS: u32 = 8;
 /// A float for each token of the widest tile.
 const SCALING_SHARED_MEMORY: u32 = 4 * WIDEST_TILE as u32;
@@ -19,9 +21,10 @@ const TILED_SHARED_MEMORY: u32 = (128 + 64) * 80;
 const FEW_WORKGROUPS: u64 = 64;
 /// Rows, tokens and depth, largest first. They count matrices, since registers hold so many of those.
 const PACKED_TILES: [[u32; 3]; 4] = [[4, 16, 4], [4, 8, 4], [2, 8, 8], [2, 4, 8]];
-/// For experts with few tokens each. A subgroup has as much of it as of the smallest of those.
-const NARROW_TILE: [u32; 3] = [4, 2, 8];
-/// In tokens, with the largest matrices. Every other packed tile divides it.
+/// For experts with few tokens each, smallest first: the tile, and the groups that share its rows and its tokens.
+const EXPERT_TILES: [([u32; 3], [u32; 2]); 4] =
+    [([8, 1, 4], [4, 1]), ([8, 2, 4], [4, 1]), ([8, 3, 4], [4, 1]), ([8, 6, 4], [2, 2])];
+/// In tokens, with the largest matrices. Every other of `PACKED_TILES` divides it.
 pub(super) const WIDEST_TILE: u64 = PACKED_TILES[0][1] as u64 * 16;
 /// The packed kernel takes rows of whole steps, the shortest of which has this many columns.
 const LEAST_PACKED_DEPTH: u32 = 64;
@@ -196,13 +199,12 @@ fn packed(gpu: &Gpu, problem: &Problem, shape: MatrixShape) -> Choice {
     // The widest leaves too few registers for the loads of 16-bit weights.
     let tiles = &PACKED_TILES[usize::from(!problem.is_quantised())..];
     let largest = tiles.iter().copied().map(sized).find(|&(tile, _)| fills_gpu(tile));
-    let ((tile, deepest), groups) = match largest {
-        _ if experts > Some(1) && tokens <= sized(NARROW_TILE).0[1].into() => {
-            (sized(NARROW_TILE), [2, 2])
-        }
-        Some(largest) => (largest, [1, 4]),
-        None => (sized(tiles[tiles.len() - 1]), [1, 4]),
-    };
+    // An expert that overflows its tile is decoded twice, so the tile leaves room above the mean.
+    let has_room = |&((tile, _), _): &(([u32; 2], _), _)| 3 * tokens <= 2 * u64::from(tile[1]);
+    let expert_tiles = EXPERT_TILES.map(|(tile, groups)| (sized(tile), groups));
+    let ((tile, deepest), groups) = (expert_tiles.into_iter().find(has_room))
+        .filter(|_| experts > Some(1))
+        .unwrap_or_else(|| (largest.unwrap_or(sized(tiles[tiles.len() - 1])), [1, 4]));
     let depth = problem.depth(gpu, 2 * tile[0], deepest);
     let problem = Problem { is_aligned: [true, w_is_aligned], ..*problem };
     problem.on_matrices(gpu, "packed", shape, tile, groups, depth)
@@ -219,7 +221,12 @@ impl Problem {
 
     /// `None` if the matmul stays in F32.
     pub fn matrix_shape(&self, gpu: &Gpu) -> Option<MatrixShape> {
-        let may_round = self.tokens > MOST_VECTOR_TOKENS && !self.full_precision;
+        let has_expert_tiles = self.is_sorted
+            && self.experts > Some(1)
+            && self.is_quantised()
+            && gpu.limits.quirks.registers == Registers::Many;
+        let most = if has_expert_tiles { MOST_VECTOR_TOKENS_IF_SORTED } else { MOST_VECTOR_TOKENS };
+        let may_round = self.tokens > most && !self.full_precision;
         cooperative_shape(gpu, self.weight_type).filter(|_| may_round)
     }
 

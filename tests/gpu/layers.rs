@@ -272,7 +272,8 @@ impl Tokens {
     pub fn check(&self, device: &Device, layer: &Layer, after: Point) -> Vec<f32> {
         let (y, form, count) = (self.y(device, after), layer.form, self.count);
         let choices = self.per_token.max(1);
-        let may_round = !self.full_precision && count * choices > 8 * form.experts;
+        let most_in_f32 = if form.types.iter().any(|it| it.block_length() > 1) { 2 } else { 8 };
+        let may_round = !self.full_precision && count * choices > most_in_f32 * form.experts;
         let rounded = device.info().cooperative_types;
         let rounded = form.types.into_iter().filter(|kind| may_round && rounded.contains(kind));
         let rounding = rounded.map(|kind| if kind == Bf16 { 2f64.powi(-8) } else { 2f64.powi(-9) });

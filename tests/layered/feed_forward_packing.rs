@@ -17,11 +17,11 @@ fn with_matrices(settings: &str, test: impl FnOnce(&Device)) {
     });
 }
 
-/// The first batch has the narrow tile, and the second the matmul's.
+/// The batches have each of the experts' tiles, and then the matmul's.
 #[test]
 fn sorted_tokens_are_packed() {
     with_matrices("vendor=nvidia", |device| {
-        check_form(device, Form { biases: Some(F32), ..WHOLE_STEPS }, &[30, 90], 3, 0);
+        check_form(device, Form { biases: Some(F32), ..WHOLE_STEPS }, &[7, 22, 30, 70, 90], 3, 0);
     });
 }
 
