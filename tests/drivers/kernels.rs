@@ -4,7 +4,8 @@ use std::io::{Read, Seek};
 use std::os::fd::{AsFd, AsRawFd};
 
 use sluice::{
-    Buffer, Device, ExpertMatmul, ExpertTensor, ExpertsConfig, Matmul, Weight, WeightType, Weights,
+    Buffer, Device, ExpertMatmul, ExpertTensor, ExpertsConfig, FeedForwardBatch, FeedForwardConfig,
+    FeedForwardLayer, FeedForwardTensor, Matmul, Routing, Weight, WeightType, Weights,
 };
 
 use crate::gpus::{self, expected};
@@ -21,7 +22,14 @@ struct Case {
     batch: u64,
     full_precision: bool,
     is_aligned: bool,
-    is_routed: bool,
+    op: Op,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Op {
+    Matmul,
+    ExpertMatmul,
+    FeedForward,
 }
 
 struct Rig {
@@ -37,7 +45,7 @@ impl Rig {
         let device = Device::new(&Default::default()).unwrap();
         let buffers =
             [128 << 20, 32 << 20, 32 << 20].map(|size| device.create_buffer(size).unwrap());
-        Self { device, buffers, expert: vec![0; 1 << 20] }
+        Self { device, buffers, expert: vec![0; 16 << 20] }
     }
 
     /// What the driver prints meanwhile, which is nothing if it has the kernels already.
@@ -60,11 +68,39 @@ impl Rig {
         let Case { weight_type, columns, batch, full_precision, .. } = case;
         let ([w, x, y], offset) = (&self.buffers, if case.is_aligned { 0 } else { 4 });
         let (x, y) = ((x, offset), (y, 0));
-        if !case.is_routed {
-            let (weights, rows) = (Weights::Buffer(w, offset), ROWS);
-            let op = Matmul { weights, weight_type, rows, columns, batch, x, y, full_precision };
-            return self.device.wait(self.device.matmul(&op, NOW)?, LONG);
+        match case.op {
+            Op::Matmul => {
+                let (weights, rows) = (Weights::Buffer(w, offset), ROWS);
+                let op =
+                    Matmul { weights, weight_type, rows, columns, batch, x, y, full_precision };
+                self.device.wait(self.device.matmul(&op, NOW)?, LONG)
+            }
+            Op::ExpertMatmul => self.multiply_by_expert(case, x, y),
+            Op::FeedForward => {
+                let tensor = |shape: [u64; 3]| {
+                    let size = shape[0] * shape[1] * weight_type.row_size(shape[2]).unwrap();
+                    let weight = Weight::from(&self.expert[..size as usize]);
+                    unsafe { FeedForwardTensor::new("tensor", weight, weight_type, &shape) }
+                };
+                let [gate, up] = [(); 2].map(|()| tensor([2, 256, columns]));
+                let layer = FeedForwardLayer::new(gate, up, tensor([2, columns, 256]));
+                let block = self
+                    .device
+                    .create_feed_forward(&[layer], &FeedForwardConfig::with_budget(u64::MAX))?;
+                let routing = Some(Routing { experts_per_token: 2, ids: (w, 0), weights: (w, 0) });
+                let op = FeedForwardBatch { layer: 0, batch, x, routing, y, full_precision };
+                self.device.wait(block.run(&op, NOW)?, LONG)
+            }
         }
+    }
+
+    fn multiply_by_expert(
+        &self,
+        case: Case,
+        x: (&Buffer, u64),
+        y: (&Buffer, u64),
+    ) -> sluice::Result<()> {
+        let Case { weight_type, columns, batch, full_precision, .. } = case;
         let rows = 16;
         let size = rows * weight_type.row_size(columns)?;
         let weight = Weight::from(&self.expert[..size as usize]);
@@ -88,8 +124,8 @@ impl Rig {
 }
 
 fn plain(weight_type: WeightType, batch: u64) -> Case {
-    let (full_precision, is_aligned, is_routed) = (false, true, false);
-    Case { weight_type, columns: 4096, batch, full_precision, is_aligned, is_routed }
+    let (full_precision, is_aligned, op) = (false, true, Op::Matmul);
+    Case { weight_type, columns: 4096, batch, full_precision, is_aligned, op }
 }
 
 /// Each kernel and tile, and the variants that change its steps or how it finds its operands.
@@ -100,7 +136,7 @@ fn cases(weight_type: WeightType) -> Vec<Case> {
     cases.extend([narrow, wide].map(|case| Case { full_precision: true, ..case }));
     cases.extend([256, 1024, 2048].map(|columns| Case { columns, ..vector }));
     for case in [vector, narrow, middle, wide] {
-        cases.extend([Case { is_aligned: false, ..case }, Case { is_routed: true, ..case }]);
+        cases.extend([Case { is_aligned: false, ..case }, Case { op: Op::ExpertMatmul, ..case }]);
         let shorter_steps =
             [4096 - 64, 4096 - 32, 4096 - 16].map(|columns| Case { columns, ..case });
         cases.extend(
@@ -110,15 +146,24 @@ fn cases(weight_type: WeightType) -> Vec<Case> {
     cases
 }
 
+/// The block's kernels for one token, and for sorted tokens in each of the matmul's kernels.
+fn feed_forward_cases(weight_type: WeightType) -> [Case; 4] {
+    [1, 4, 32, 128].map(|batch| Case { op: Op::FeedForward, ..plain(weight_type, batch) })
+}
+
 /// Compiling takes long, so the types after MXFP4 have only the vector kernel that needs the most
-/// registers. The slow stage has the rest of theirs.
+/// registers, and only Q4_K has the block's kernels. The slow stage has the rest.
 fn chosen_cases(weight_type: WeightType) -> Vec<Case> {
     let is_slow_stage = std::env::var_os("SLUICE_TEST_OTHER_KERNELS").is_some();
-    match (weight_type as u32 > WeightType::Mxfp4 as u32, is_slow_stage) {
+    let mut chosen = match (weight_type as u32 > WeightType::Mxfp4 as u32, is_slow_stage) {
         (false, false) | (true, true) => cases(weight_type),
         (true, false) => vec![plain(weight_type, 4)],
         (false, true) => Vec::new(),
+    };
+    if (weight_type == WeightType::Q4_K) != is_slow_stage {
+        chosen.extend(feed_forward_cases(weight_type));
     }
+    chosen
 }
 
 /// The number that `find` gives the beginning of, for each line that has one.

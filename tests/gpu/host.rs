@@ -150,9 +150,18 @@ impl Host {
         unsafe { self.vk.begin_command_buffer(commands[0], &Default::default()) }.unwrap();
         let after = record(commands[0]);
         unsafe { self.vk.end_command_buffer(commands[0]) }.unwrap();
+        self.submit_recorded(after, |_| commands[0])
+    }
 
+    /// Submits the commands that `record` gives for the point that they will signal.
+    pub fn submit_recorded(
+        &self,
+        after: Point,
+        record: impl FnOnce(Point) -> vk::CommandBuffer,
+    ) -> Point {
         let done =
             self.sluice.as_ref().unwrap().1.at(self.submitted.fetch_add(1, Ordering::Relaxed) + 1);
+        let commands = [record(done)];
         let (semaphores, values) = ([after.raw(), done.raw()], [after.value(), done.value()]);
         let waits = usize::from(after != NOW);
         let mut timeline = vk::TimelineSemaphoreSubmitInfo::default()

@@ -20,6 +20,7 @@ mod matmul;
 mod ordering;
 mod pinned;
 mod products;
+mod readback;
 mod stream;
 mod stream_orders;
 mod support;
