@@ -37,6 +37,46 @@ pub struct Budget {
     ceiling: Mutex<u64>,
 }
 
+/// What a new expert cache may take.
+pub struct CacheRoom {
+    pub size: u64,
+    /// The free memory below which the cache is to be evicted.
+    pub least_free: u64,
+    pub bound: Bound,
+}
+
+/// What keeps a cache from being larger.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bound {
+    Budget,
+    /// Much less is free than the user's budget.
+    FreeMemory,
+    Margin,
+    UnknownMemory,
+    Integrated,
+}
+
+impl CacheRoom {
+    /// Why it is no larger, and what the user can do about that.
+    pub fn cause_and_cure(&self) -> (String, &'static str) {
+        const GIVE_SIZE: &str = "give --budget a size to have one";
+        let size = format_size(self.size);
+        match self.bound {
+            Bound::Budget => (format!("the budget leaves it {size}"), "raise --budget"),
+            Bound::FreeMemory => (
+                format!("only {size} of the budget is free"),
+                "keep less of the model on the GPU, as with --cpu-moe",
+            ),
+            Bound::Margin => (
+                format!("{size} is free beyond llama.cpp's margin"),
+                "lower --fit-target or -c, or keep less of the model on the GPU",
+            ),
+            Bound::UnknownMemory => ("the driver does not say what is free".into(), GIVE_SIZE),
+            Bound::Integrated => ("this GPU's memory is the host's own".into(), GIVE_SIZE),
+        }
+    }
+}
+
 /// The ring, for the length of one pass.
 pub struct RingGuard<'a> {
     pub ring: Option<RingBuffers>,
@@ -67,24 +107,27 @@ impl Budget {
         self.limit.map_or(DEFAULT_RING, |limit| limit.saturating_sub(gpu.evictable_bytes()))
     }
 
-    /// The size for a new cache, and the free memory below which it is to be evicted. With
-    /// `needs_ring`, there are other weights that need a ring.
+    /// The room for a new cache. `dense_bytes` are those of the other weights, which need a ring.
     ///
     /// # Safety
     /// The device must be alive, and be `gpu`.
-    pub unsafe fn for_cache(&self, gpu: &Gpu, needs_ring: bool) -> (u64, u64) {
+    pub unsafe fn for_cache(&self, gpu: &Gpu, dense_bytes: u64) -> CacheRoom {
         // SAFETY: the caller's contract.
         let (free, is_known) = unsafe { self.free_memory(gpu) };
         let Some(limit) = self.limit else {
             let margin = self.margin.max(HEADROOM);
-            return (
-                if is_known && !self.is_integrated { free.saturating_sub(margin) } else { 0 },
-                margin / 2,
-            );
+            let (size, bound) = match (self.is_integrated, is_known) {
+                (true, _) => (0, Bound::Integrated),
+                (false, false) => (0, Bound::UnknownMemory),
+                (false, true) => (free.saturating_sub(margin), Bound::Margin),
+            };
+            return CacheRoom { size, least_free: margin / 2, bound };
         };
-        let ring = if needs_ring { DEFAULT_RING.min(limit / 2) } else { 0 };
+        let ring = dense_bytes.min(DEFAULT_RING).min(limit / 2);
         let allowed = limit.saturating_sub(ring + gpu.evictable_bytes());
-        (allowed.min(free.saturating_sub(ring + HEADROOM)), HEADROOM / 2)
+        let size = allowed.min(free.saturating_sub(ring + HEADROOM));
+        let bound = if size < allowed - allowed / 4 { Bound::FreeMemory } else { Bound::Budget };
+        CacheRoom { size, least_free: HEADROOM / 2, bound }
     }
 
     /// Whether `auto` can give a cache any memory.

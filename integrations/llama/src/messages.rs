@@ -162,6 +162,12 @@ pub fn announce(work: &str) {
     tell_doctor(VERDICT, "ok", work, None);
 }
 
+/// For a shortfall that the user can mend.
+pub fn advise(subject: &str, text: &str, cure: &str) {
+    say_once(format_args!("{text}; {cure}"));
+    tell_doctor(subject, "note", text, Some(cure));
+}
+
 /// A cache is only made for the first batch, which a program that the doctor runs may never get.
 pub fn promise_cache() {
     tell_doctor(VERDICT, "ok", "the experts in host memory get a cache with the first batch", None);

@@ -109,13 +109,15 @@ impl Scheduler {
             if layers.is_empty() {
                 return self.plan_offloads(context, graph, why, stock);
             }
-            let is_dense = |used: &WeightUse| ggml.op(used.node) == Op::Matmul;
-            let needs_ring = plan::host_weights(ggml, graph).iter().any(is_dense);
+            let dense_bytes = (plan::host_weights(ggml, graph).iter())
+                .filter(|used| ggml.op(used.node) == Op::Matmul)
+                .map(|used| cache::padded_size(ggml, used.weight))
+                .sum();
             let snapshot = (why == Planning::Allocate)
                 .then(|| Snapshot::take(ggml, self.arguments.scheduler, graph));
             let served = match snapshot {
-                Some(_) => context.caches.select(ggml, cpu, &layers, needs_ring),
-                None => context.caches.foresee(ggml, cpu, &layers, needs_ring),
+                Some(_) => context.caches.select(ggml, cpu, &layers, dense_bytes),
+                None => context.caches.foresee(ggml, cpu, &layers, dense_bytes),
             };
             if !served.is_empty() || context.caches.is_in_use() {
                 context.expect_cache();

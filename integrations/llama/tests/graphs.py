@@ -8,7 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from ctypes import CDLL, CFUNCTYPE, byref, c_bool, c_uint32, c_uint64, c_void_p, cast, sizeof
 from pathlib import Path
 
-from host import Context, arena, fill, ggml, graph_of, new_weights, print_digest
+import numpy as np
+from host import (
+    F32,
+    I32,
+    WEIGHTS,
+    WIDTH,
+    Context,
+    arena,
+    fill,
+    ggml,
+    graph_of,
+    new_weights,
+    print_digest,
+    write,
+)
 
 TASKS = Path("/proc/self/task")
 
@@ -176,6 +190,39 @@ def spinning_cpu_threads_after_a_pass():
     context.run(weights)
     time.sleep(0.5)
     print(int((thread / "stat").read_text().rpartition(")")[2].split()[0] == "R"))
+
+
+def two_schedulers_share_an_expert_cache():
+    """The second has so many more ids that they need a larger buffer than the first's."""
+    context, owner, count = Context(), arena(), 8
+    experts = ggml("new_tensor_3d", owner, F32, WIDTH, WIDTH, count)
+    ggml("set_name", experts, b"blk.0.ffn_up_exps.weight")
+    buffer = ggml("backend_alloc_ctx_tensors_from_buft", owner, ggml("backend_cpu_buffer_type"))
+    ggml("backend_buffer_set_usage", buffer, WEIGHTS)
+    fill(experts)
+
+    def plan(scheduler, tokens):
+        owner = arena()
+        x = ggml("new_tensor_3d", owner, F32, WIDTH, 1, tokens)
+        ids = ggml("new_tensor_2d", owner, I32, 2, tokens)
+        for tensor in (x, ids):
+            ggml("set_input", tensor)
+        y = ggml("mul_mat_id", owner, experts, x, ids)
+        graph = graph_of(owner, y)
+        ggml("backend_sched_alloc_graph", scheduler, graph)
+
+        def run():
+            fill(x)
+            write(ids, np.arange(2 * tokens, dtype=np.int32) * 3 % count)
+            ggml("backend_sched_graph_compute", scheduler, graph)
+            print_digest(y)
+
+        return run
+
+    first = plan(context.scheduler, 32)
+    first()
+    plan(context.new_scheduler(), 1024)()
+    first()
 
 
 def one_pass():

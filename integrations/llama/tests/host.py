@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-WIDTH, BATCH, F32, WEIGHTS, CPU, GPU = 128, 32, 0, 1, 0, 1
+WIDTH, BATCH, F32, I32, WEIGHTS, CPU, GPU = 128, 32, 0, 26, 1, 0, 1
 ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
 # Functions are found as a linked program finds them, with preloaded libraries first.
 library = ctypes.CDLL(None)
@@ -73,8 +73,11 @@ class Context:
         load_backends()
         self.gpu, self.cpu = (ggml("backend_init_by_type", kind, None) for kind in (GPU, CPU))
         self.pinned = ggml("backend_dev_host_buffer_type", ggml("backend_get_device", self.gpu))
+        self.scheduler = self.new_scheduler(pipeline)
+
+    def new_scheduler(self, pipeline=False):
         backends = (c_void_p * 2)(self.gpu, self.cpu)
-        self.scheduler = ggml("backend_sched_new", backends, None, 2, 256, int(pipeline), 1)
+        return ggml("backend_sched_new", backends, None, 2, 256, int(pipeline), 1)
 
     def schedule(self, step, *arguments):
         return ggml(f"backend_sched_{step}", self.scheduler, *arguments)

@@ -47,6 +47,31 @@ def test_auto_leaves_the_margin_free_and_hides_the_cache(generate, own_bytes, ta
     assert shown_free == pytest.approx(margin + cached, abs=3 * EXPERT)
 
 
+@pytest.mark.parametrize(
+    ("budget", "spare", "line"),
+    [
+        (slots(1), ALL_EXPERTS, r"no expert cache, .* 51 KiB: the budget .*; raise --budget"),
+        ("auto", 0, r"no expert cache, .* beyond llama.cpp's margin; lower --fit-target .*"),
+        ("1G", ALL_EXPERTS // 2, r"the expert cache is small: only 2\.\d+ MiB .* --cpu-moe"),
+    ],
+)
+def test_it_says_what_a_missing_or_small_cache_lacks(
+    llama, model, controlled, own_bytes, budget, spare, line
+):
+    layer = f"memory=no_bar,heap_budget={own_bytes + spare + LEAST_MARGIN - MEBIBYTE // 4}"
+    arguments = [*model("many-experts"), *EXPERTS_ON_HOST, *SMALL, "-ub", "32", "-fa", "off"]
+    variables = controlled(layer) | NO_MARGIN
+    lines = llama.run("drive", [*arguments, "generate=2"], ["--budget", budget], variables).lines
+    assert sum(bool(re.fullmatch(f"Vulkan0: {line}", said)) for said in lines) == 1, lines
+
+
+def test_a_small_dense_weight_takes_little_of_the_budget(llama, model):
+    placement = ["-ot", "_exps=CPU", "-ot", "blk.0.ffn_gate_inp=CPU"]
+    arguments = [*model("many-experts"), *placement, *SMALL, "-ub", "32", "-fa", "off"]
+    outcome = llama.run("drive", [*arguments, "generate=2"], ["--budget", slots(96)])
+    assert re.search(r"caches 4[89]% of", outcome.stderr), outcome.lines
+
+
 def test_a_second_context_evicts_the_cache(generate, own_bytes):
     # The context takes more than half of the margin, so no cache can be made beside it.
     layer = f"heap_budget={own_bytes + ALL_EXPERTS + LEAST_MARGIN}"

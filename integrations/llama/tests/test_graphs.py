@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import complaints, layered
+from support import complaints, layered, tokens_served
 
 PASS_BYTES = 12 * 128 * 128 * 4
 
@@ -55,6 +55,12 @@ def test_pinned_weights_with_no_room_to_overlap_are_copied_by_ggml(run_case, que
     outcome = run_case("pinned_and_ordinary_weights", "100K", queues)
     assert outcome.stdout == run_case("pinned_and_ordinary_weights").stdout
     assert (outcome.moved, outcome.pinned) == (PASS_BYTES // 2, 0)
+
+
+def test_a_second_scheduler_leaves_the_first_ones_graph_as_it_is(run_case):
+    outcome = run_case("two_schedulers_share_an_expert_cache", "1M")
+    assert outcome.stdout == run_case("two_schedulers_share_an_expert_cache").stdout
+    assert tokens_served(outcome) == (32 + 1024 + 32, 0)
 
 
 def test_where_that_is_so_of_all_weights_sluice_says_so(run_case):

@@ -140,7 +140,9 @@ def test_where_the_cpu_is_in_use_whole_layers_stay_on_the_gpu(server):
     _, outcome = serve(server.llama, arguments, [], [request], STEADY)
     assert "of experts that Sluice keeps in host memory" in outcome.lines[0]
     assert "on the CPU, which is in use now" in outcome.lines[-1]
-    [served] = outcome.served("generation")
+    assert not outcome.served("generation")
+    [served] = outcome.served("whole layers beside the CPU")
+    assert served.tokens > 0
     assert served.moved > 0
 
 

@@ -61,7 +61,7 @@ class Outcome:
         return self.total(r"(\d+) from pinned memory")
 
     def served(self, kind: str) -> list[Served]:
-        """`kind` is "prompts" or "generation"."""
+        """`kind` is the line's name, such as "prompts" or "generation"."""
         pattern = rf"(\w+): {kind}: (\d+) tokens .* moved (\d+) bytes \((\d+) .*; ([\d.]+)% of the"
         return [
             Served(device, int(tokens), int(moved), int(pinned), float(cached))

@@ -8,7 +8,7 @@ use super::choice::{Choice, Way};
 use super::gpu_cache::GpuCache;
 use super::layers::{ExpertLayer, by_backend, small_batch};
 use super::pages::Pages;
-use super::report::Batches;
+use super::report::{BatchKind, Batches};
 use crate::ggml::{Backend, Ggml};
 use crate::{messages, placement, settings};
 
@@ -80,14 +80,14 @@ impl Caches {
         ggml: &'static Ggml,
         cpu: Backend,
         layers: &[ExpertLayer],
-        needs_ring: bool,
+        dense_bytes: u64,
     ) -> Vec<ExpertLayer> {
         let mut served = Vec::new();
         for (backend, own) in by_backend(layers) {
             // SAFETY: the caller's contract.
             if unsafe {
                 self.usable_on(ggml, backend, cpu)
-                    .is_some_and(|it| it.has_room_for(&own, needs_ring))
+                    .is_some_and(|it| it.has_room_for(&own, dense_bytes))
             } {
                 served.extend(own.into_iter().filter(|layer| layer.may_use_gpu()).cloned());
             }
@@ -104,7 +104,7 @@ impl Caches {
         ggml: &'static Ggml,
         cpu: Backend,
         layers: &[ExpertLayer],
-        needs_ring: bool,
+        dense_bytes: u64,
     ) -> Vec<ExpertLayer> {
         let groups = by_backend(layers);
         for (&backend, own) in &groups {
@@ -112,7 +112,7 @@ impl Caches {
             unsafe {
                 self.usable_on(ggml, backend, cpu)
                     .into_iter()
-                    .for_each(|it| it.provide(own, needs_ring))
+                    .for_each(|it| it.provide(own, dense_bytes))
             };
         }
         let (way, mut served) = (self.way_for(small_batch(layers)), Vec::new());
@@ -164,14 +164,18 @@ impl Caches {
             }
         }
         if settings::get().is_ok_and(|settings| settings.report_interval.is_some()) {
-            let is_on_cpu = conditions.way == Some(Way::Cpu);
             let batch = Batches { tokens: tokens.into(), time };
-            if is_on_cpu {
-                self.on_cpu.add(batch);
-            }
+            let kind = match conditions.way {
+                Some(Way::Cpu) => {
+                    self.on_cpu.add(batch);
+                    BatchKind::BesideCpu
+                }
+                _ if is_small => BatchKind::Generation,
+                _ => BatchKind::Prompt,
+            };
             for gpu in self.gpus.values_mut().filter(|gpu| gpu.made > 0) {
                 let tally = gpu.tally();
-                gpu.report.add(is_small, if is_on_cpu { Batches::default() } else { batch }, tally);
+                gpu.report.add(kind, batch, tally);
             }
         }
     }

@@ -161,8 +161,7 @@ impl<'a> Cuts<'a> {
     /// Hands the router's ids to the cache, and makes the GPU wait for the first experts, or for all.
     /// Gives the point of those that are left.
     fn fetch(&mut self, cut: &Cut, needs_all: bool) -> Result<Option<Point>> {
-        let readback =
-            &mut self.store.exchange.as_mut().ok_or("the cache has no exchange")?.readback;
+        let readback = &mut self.store.exchanges[self.served.exchange].readback;
         // SAFETY: the tables were made for the graph that is running, and the cache's own buffer.
         let routed =
             unsafe { self.store.queue.signal_after(|done| readback.record(&cut.tables, done)) }?;

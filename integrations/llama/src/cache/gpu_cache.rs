@@ -10,6 +10,7 @@ use super::pages::Pages;
 use super::proof;
 use super::report::{GpuReport, Tally};
 use super::store::{Store, StoreCell, padded_size};
+use crate::budget::{Bound, CacheRoom};
 use crate::device::ProvenDevice;
 use crate::ggml::{Backend, Ggml, Location};
 use crate::layer::Evictable;
@@ -24,6 +25,7 @@ pub struct GpuCache {
     device: Arc<ProvenDevice>,
     anchor: Arc<GpuBuffer>,
     pub has_failed: bool,
+    has_explained_size: bool,
     /// How many caches have been made here.
     pub made: u64,
     pub report: GpuReport,
@@ -66,6 +68,7 @@ impl GpuCache {
             device,
             anchor,
             has_failed,
+            has_explained_size: false,
             made,
             report,
             pages: None,
@@ -89,28 +92,58 @@ impl GpuCache {
     ///
     /// # Safety
     /// Their weights must be alive.
-    pub unsafe fn has_room_for(&self, layers: &[&ExpertLayer], needs_ring: bool) -> bool {
-        // SAFETY: the caller's contract, and the anchor keeps the device.
+    pub unsafe fn has_room_for(&mut self, layers: &[&ExpertLayer], dense_bytes: u64) -> bool {
+        // SAFETY: the caller's contract.
         unsafe {
-            let (spare, _) = self.device.budget.for_cache(&self.anchor.gpu, needs_ring);
-            least_size(self.ggml, layers) <= self.cell.bytes() + spare
+            let spare = self.room(layers, dense_bytes).size;
+            least_size(self.ggml, layers, ExpertLayer::most_in_use) <= self.cell.bytes() + spare
         }
+    }
+
+    /// The room for a new cache. Tells the user once if there will be none, or much less than was asked for.
+    ///
+    /// # Safety
+    /// The layers' weights must be alive.
+    unsafe fn room(&mut self, layers: &[&ExpertLayer], dense_bytes: u64) -> CacheRoom {
+        // SAFETY: the caller's contract, and the anchor keeps the device.
+        let (room, least, whole) = unsafe {
+            let weights = layers.iter().flat_map(|layer| &layer.matmuls);
+            (
+                self.device.budget.for_cache(&self.anchor.gpu, dense_bytes),
+                least_size(self.ggml, layers, |layer| layer.experts_per_token),
+                weights.map(|op| padded_size(self.ggml, op.weight)).sum(),
+            )
+        };
+        let is_off = settings::get().is_ok_and(|settings| settings.budget == Some(0));
+        let state = if is_off || self.made > 0 || self.has_explained_size {
+            return room;
+        } else if room.size < least {
+            format!("no expert cache, which needs at least {}", format_size(least))
+        } else if room.bound == Bound::FreeMemory && room.size < whole {
+            "the expert cache is small".to_owned()
+        } else {
+            return room;
+        };
+        let (cause, cure) = room.cause_and_cure();
+        messages::advise("expert cache", &format!("{}: {state}: {cause}", self.name), cure);
+        self.has_explained_size = true;
+        room
     }
 
     /// Makes the cache for these layers, if there is none and it could serve their batch.
     ///
     /// # Safety
     /// The backend must be in no other use, and the weights outlive the context's graphs.
-    pub unsafe fn provide(&mut self, layers: &[&ExpertLayer], needs_ring: bool) {
+    pub unsafe fn provide(&mut self, layers: &[&ExpertLayer], dense_bytes: u64) {
         let (ggml, backend) = (self.ggml, self.backend);
         if self.cell.bytes() > 0 || !layers.iter().any(|layer| layer.may_use_gpu()) {
             return;
         }
         // SAFETY: the caller's contract, and the anchor keeps the device.
         let (made, least_free) = unsafe {
-            let (size, least_free) = self.device.budget.for_cache(&self.anchor.gpu, needs_ring);
+            let CacheRoom { size, least_free, .. } = self.room(layers, dense_bytes);
             let weights = layers.iter().flat_map(|layer| &layer.matmuls).map(|op| op.weight);
-            if size < least_size(ggml, layers)
+            if size < least_size(ggml, layers, ExpertLayer::most_in_use)
                 || self.device.reveal_pinned_memory(backend, weights.clone()).is_err()
             {
                 return;
@@ -172,17 +205,17 @@ impl Drop for GpuCache {
     }
 }
 
-/// The GPU memory that it takes to serve this batch at all: one layer's worth of each shape.
+/// The GPU memory that it takes to serve a batch at all: for each shape, the experts that a layer has `in_use`.
 ///
 /// # Safety
 /// The layers' weights must be alive.
-unsafe fn least_size(ggml: &Ggml, layers: &[&ExpertLayer]) -> u64 {
+unsafe fn least_size(ggml: &Ggml, layers: &[&ExpertLayer], in_use: fn(&ExpertLayer) -> u32) -> u64 {
     let (mut largest, mut biases) = (HashMap::new(), 0);
     for layer in layers {
         // SAFETY: the caller's contract.
         unsafe {
             let sizes = layer.expert_sizes(ggml);
-            let bytes = sizes.iter().sum::<u64>() * u64::from(layer.most_in_use().max(1));
+            let bytes = sizes.iter().sum::<u64>() * u64::from(in_use(layer).max(1));
             largest
                 .entry(sizes)
                 .and_modify(|most: &mut u64| *most = bytes.max(*most))

@@ -21,3 +21,4 @@ pub use gpu_cache::can_be_served;
 pub use layers::{ExpertLayer, find_layers, small_batch};
 pub use planned::Planned;
 pub use served::StandIns;
+pub use store::padded_size;

@@ -88,25 +88,34 @@ impl fmt::Display for Batches {
     }
 }
 
+/// The batches that have a line of their own.
+#[derive(Clone, Copy)]
+pub enum BatchKind {
+    Prompt,
+    Generation,
+    /// `auto` has left it to the CPU, but for the whole layers that stay on the GPU.
+    BesideCpu,
+}
+
+const KIND_NAMES: [&str; 3] = ["prompts", "generation", "whole layers beside the CPU"];
+
 /// One GPU's prompts and generation since the last report.
 #[derive(Default)]
 pub struct GpuReport {
-    kinds: [(Batches, Tally); 2],
+    kinds: [(Batches, Tally); KIND_NAMES.len()],
     /// The tally after the last pass.
     counted: Tally,
 }
 
 impl GpuReport {
-    pub fn add(&mut self, is_generation: bool, batch: Batches, tally: Tally) {
-        let (batches, sum) = &mut self.kinds[usize::from(is_generation)];
+    pub fn add(&mut self, kind: BatchKind, batch: Batches, tally: Tally) {
+        let (batches, sum) = &mut self.kinds[kind as usize];
         batches.add(batch);
         sum.add_between(&std::mem::replace(&mut self.counted, tally), &tally);
     }
 
     pub fn say(&mut self, name: &str, ram: Option<&RamTier>) {
-        for (kind, (batches, tally)) in
-            ["prompts", "generation"].iter().zip(std::mem::take(&mut self.kinds))
-        {
+        for (kind, (batches, tally)) in KIND_NAMES.iter().zip(std::mem::take(&mut self.kinds)) {
             if tally.hits + tally.misses > 0 {
                 let waited = batches.milliseconds_each(tally.waited);
                 messages::say(format_args!(

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use sluice::{Integers, Table};
 
 use super::layers::{ExpertLayer, ExpertOp};
-use super::store::Store;
+use super::store::{Exchange, Store};
 use crate::failure::Result;
 use crate::ggml::{Arena, BIAS_SOURCE, Backend, CHOICES_SOURCE, Ggml, Graph, Location, Op, Tensor};
 use crate::layer::Watched;
@@ -91,12 +91,13 @@ pub struct Reader {
     pub sources: Vec<(usize, Tensor)>,
 }
 
-/// One graph's cuts and readers. It points into its store's `Exchange`, so it is only valid until the
-/// next `Store::reserve_exchange`.
+/// One graph's cuts and readers. It points into its store, and is only valid while that lives.
 pub struct Served {
     pub backend: Backend,
     pub cuts: Vec<Cut>,
     pub readers: HashMap<Tensor, Reader>,
+    /// Its number in [`Store::exchanges`].
+    pub exchange: usize,
     /// Where the cache is to write slot numbers, and where it finds ids.
     pub slots: Integers,
     pub ids: Integers,
@@ -128,9 +129,9 @@ impl Served {
             let most_experts =
                 layers.iter().map(|layer| u64::from(layer.experts)).max().unwrap_or(0);
             let scores_size = INTEGER * most_experts * u64::from(MOST_TOKENS_TO_GUESS_FOR);
-            store.reserve_exchange(scores_at + scores_size + ALIGNMENT)?;
-            let (store, exchange) = (&*store, store.exchange.as_ref().ok_or("no exchange")?);
-            let (host, own) = (exchange.readback.data(), &exchange.buffer);
+            let exchange = store.reserve_exchange(scores_at + scores_size + ALIGNMENT)?;
+            let Exchange { readback, buffer: own } = &store.exchanges[exchange];
+            let host = readback.data();
             let wrapped = gpu.wrap(&own.vulkan, &store.device)?;
 
             let (mut cuts, mut readers) = (Vec::new(), HashMap::new());
@@ -195,7 +196,7 @@ impl Served {
                 None => Integers::Buffer(wrapped, 0),
             };
             let ids = Integers::Mapped(host.cast());
-            Ok(Self { backend, cuts, readers, slots, ids, _tensors: arena })
+            Ok(Self { backend, cuts, readers, exchange, slots, ids, _tensors: arena })
         }
     }
 }

@@ -42,7 +42,8 @@ pub struct Exchange {
 pub struct Store {
     pub experts: Experts,
     _pinned: Vec<Pinned>,
-    pub exchange: Option<Exchange>,
+    /// Each is at least twice as large as the last, which a graph of another scheduler may still use.
+    pub exchanges: Vec<Exchange>,
     pub timer: Option<SplitTimer>,
     pub device: sluice::Device,
     pub queue: ComputeQueue,
@@ -127,7 +128,7 @@ impl Store {
             Ok(Self {
                 experts,
                 _pinned: pinned,
-                exchange: None,
+                exchanges: Vec::new(),
                 timer: None,
                 device,
                 queue,
@@ -163,26 +164,19 @@ impl Store {
         (has_all && layer.most_in_use() <= place.slots).then_some(place)
     }
 
-    /// Makes each part of the exchange at least this large. Nothing that was served before stays valid.
-    pub fn reserve_exchange(&mut self, size: u64) -> Result<&Exchange> {
-        // SAFETY: the anchor keeps the device. The last pass may still be reading its slot numbers.
-        self.exchange
-            .iter()
-            .filter(|it| it.buffer.vulkan.size < size)
-            .for_each(|_| unsafe { self.anchor.gpu.wait_for_compute_queue() });
-        let exchange = match self.exchange.take().filter(|it| it.buffer.vulkan.size >= size) {
-            Some(exchange) => exchange,
-            None => {
-                let size = size.next_power_of_two();
-                // SAFETY: the anchor keeps the device.
-                let buffer = unsafe { GpuBuffer::allocate(self.ggml, self.ggml_device, size) };
-                let buffer = buffer.ok_or("there is no GPU memory for slot numbers")?;
-                // After a void fetch, the kernels read what was here before.
-                buffer.clear();
-                Exchange { readback: self.device.create_readback((size / 4).try_into()?)?, buffer }
-            }
-        };
-        Ok(self.exchange.insert(exchange))
+    /// The number of an exchange whose parts are each at least this large.
+    pub fn reserve_exchange(&mut self, size: u64) -> Result<usize> {
+        if self.exchanges.last().is_none_or(|it| it.buffer.vulkan.size < size) {
+            let size = size.next_power_of_two();
+            // SAFETY: the anchor keeps the device.
+            let buffer = unsafe { GpuBuffer::allocate(self.ggml, self.ggml_device, size) };
+            let buffer = buffer.ok_or("there is no GPU memory for slot numbers")?;
+            // After a void fetch, the kernels read what was here before.
+            buffer.clear();
+            let readback = self.device.create_readback((size / 4).try_into()?)?;
+            self.exchanges.push(Exchange { readback, buffer });
+        }
+        Ok(self.exchanges.len() - 1)
     }
 }
 
