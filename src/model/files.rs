@@ -1,6 +1,8 @@
 //! Finds and opens the files of a model in either format.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -40,8 +42,17 @@ pub(super) fn list(folder: &Path) -> Result<BTreeSet<PathBuf>> {
     paths.map_err(|cause| cannot_open(folder, &cause))
 }
 
+pub(super) fn name_bytes(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+/// For comparing, not for opening: bytes that are not UTF-8 are spelt out, so that names stay distinct.
 pub(super) fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    let spell = |chunk: std::str::Utf8Chunk<'_>| match chunk.invalid() {
+        [] => chunk.valid().to_owned(),
+        bytes => format!("{}{bytes:x?}", chunk.valid()),
+    };
+    name_bytes(path).utf8_chunks().map(spell).collect()
 }
 
 pub(super) fn has_suffix(path: &Path, suffix: &str) -> bool {
@@ -54,38 +65,44 @@ pub(super) fn missing_part(number: u64, count: u64, path: &Path) -> Error {
     error!(Io, "part {number} of {count} is missing: {}", path.display())
 }
 
-/// A name like `model-00001-of-00003.gguf`.
+/// A name like `model-00001-of-00003.gguf`, which need not be UTF-8.
 pub(super) struct Numbered<'a> {
-    pub before: &'a str,
-    number: &'a str,
+    pub before: &'a [u8],
+    number: &'a [u8],
     pub count: u64,
     /// All that follows the number.
-    rest: &'a str,
+    pub rest: &'a [u8],
     /// All that follows the count.
-    pub after: &'a str,
+    pub after: &'a [u8],
 }
 
 impl<'a> Numbered<'a> {
-    pub fn parse(name: &'a str) -> Option<Self> {
-        const OF: &str = "-of-";
-        let is_digit = |c: char| c.is_ascii_digit();
-        let (left, rest) = name.split_at(name.to_ascii_lowercase().rfind(OF)?);
+    pub fn parse(name: &'a [u8]) -> Option<Self> {
+        const OF: &[u8] = b"-of-";
+        let is_digit = |byte: &&u8| byte.is_ascii_digit();
+        let value = |digits| str::from_utf8(digits).ok()?.parse::<u64>().ok();
+        let (left, rest) =
+            name.split_at(name.windows(OF.len()).rposition(|it| it.eq_ignore_ascii_case(OF))?);
         let right = &rest[OF.len()..];
-        let (before, after) = (left.trim_end_matches(is_digit), right.trim_start_matches(is_digit));
-        let (number, count) =
-            (&left[before.len()..], right[..right.len() - after.len()].parse().ok()?);
-        (number.parse::<u64>().ok()? <= count).then_some(Self {
-            before,
-            number,
-            count,
-            rest,
-            after,
-        })
+        let (before, number) =
+            left.split_at(left.len() - left.iter().rev().take_while(is_digit).count());
+        let (count, after) = right.split_at(right.iter().take_while(is_digit).count());
+        let count = value(count)?;
+        (value(number)? <= count).then_some(Self { before, number, count, rest, after })
     }
 
-    /// The name of another part.
-    pub fn with_number(&self, number: u64) -> String {
-        let width = if self.number.starts_with('0') { self.number.len() } else { 1 };
-        format!("{}{number:0width$}{}", self.before, self.rest)
+    /// Gives the path of each part by its number. `file` is the part with this name.
+    pub fn parts_beside(&self, file: &Path) -> impl Fn(u64) -> PathBuf {
+        let part = move |number: u64, width: usize| {
+            let name = [self.before, format!("{number:0width$}").as_bytes(), self.rest].concat();
+            file.with_file_name(OsStr::from_bytes(&name))
+        };
+        // `10-of-12` does not show whether the first part is `01` or `1`.
+        let is_in_use = |&width: &usize| (0..10).any(|number| part(number, width).exists());
+        let width = match self.number {
+            [b'0', ..] => self.number.len(),
+            _ => (2..=self.number.len()).rfind(is_in_use).unwrap_or(1),
+        };
+        move |number| part(number, width)
     }
 }

@@ -94,7 +94,7 @@ fn the_parts_of_a_split_model_may_be_links_in_upper_case() {
     let paths = [(0, &EVERY_KIND[..5]), (1, &EVERY_KIND[5..])].map(|(number, tensors)| {
         let file = write(&[("split.no", number), ("split.count", 2)], tensors);
         let link = snapshot.path().join(format!("M-0000{}-OF-00002.GGUF", number + 1));
-        std::os::unix::fs::symlink(blobs.add(&format!("blob{number}"), file), &link).unwrap();
+        std::os::unix::fs::symlink(blobs.add(format!("blob{number}"), file), &link).unwrap();
         link
     });
     for path in [&paths[1], snapshot.path()] {

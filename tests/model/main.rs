@@ -6,5 +6,6 @@ mod gguf_writer;
 mod limits;
 mod mutations;
 mod on_device;
+mod parts;
 mod safetensors;
 mod support;

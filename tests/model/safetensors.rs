@@ -13,7 +13,7 @@ pub fn encode(header: &Value, data: &[u8]) -> Vec<u8> {
 }
 
 /// Each tensor is one byte.
-fn shard(tensors: &[(&str, u8)]) -> Vec<u8> {
+pub fn shard(tensors: &[(&str, u8)]) -> Vec<u8> {
     let entry = |(at, &(name, _)): (usize, &(&str, u8))| {
         (name.to_owned(), json!({"dtype": "U8", "shape": [], "data_offsets": [at, at + 1]}))
     };
@@ -68,8 +68,18 @@ fn a_bad_index_is_named_with_its_fault() {
     let index = folder.add(INDEX, "version https://git-lfs.github.com/spec/v1\n");
     refuses(folder.path(), ErrorKind::Io, "index.json: it is a Git LFS pointer");
     refuses(&folder.add(INDEX, b"\xff\xfe{\0"), ErrorKind::Io, "not in UTF-8");
+    refuses(&folder.add(INDEX, r#"{"weight_map": {}}"#), ErrorKind::Io, "lists no tensor");
     resize(&index, 1 << 40);
     refuses(&index, ErrorKind::Unsupported, "the most is 100000000");
+}
+
+#[test]
+fn an_unknown_type_is_named_with_its_tensor() {
+    let (folder, mut header) = (Folder::new(), json!({"__metadata__": {"dtype": "mixed"}}));
+    header["b"] = json!({"dtype": "U3", "shape": [8], "data_offsets": [0, 3]});
+    refuses(&folder.add("m", encode(&header, b"012")), ErrorKind::Unsupported, "b has the type U3");
+    header["b"]["dtype"] = "U8".into();
+    refuses(&folder.add("m", encode(&header, b"012")), ErrorKind::Io, "malformed");
 }
 
 #[test]

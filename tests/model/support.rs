@@ -19,7 +19,7 @@ impl Folder {
         self.0.path()
     }
 
-    pub fn add(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    pub fn add(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path().join(name);
         std::fs::write(&path, contents).map(|()| path).unwrap()
     }

@@ -26,7 +26,7 @@ fn a_cut_off_file() {
 fn a_malformed_header() {
     for header in [
         r#"{"w": oops"#,
-        r#"{"w": {"dtype": "F33", "shape": [2, 2], "data_offsets": [0, 16]}}"#,
+        r#"{"w": {"dtype": 32, "shape": [2, 2], "data_offsets": [0, 16]}}"#,
         r#"{"w": {"dtype": "F32", "shape": [9, 9], "data_offsets": [0, 16]}}"#,
         r#"{"w": {"dtype": "F32", "shape": [2, 2], "data_offsets": [16, 0]}}"#,
         r#"{"w": {"dtype": "F32", "shape": [4294967296, 4294967296], "data_offsets": [0, 16]}}"#,

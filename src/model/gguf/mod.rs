@@ -3,10 +3,11 @@
 mod header;
 mod types;
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::files::{self, Numbered, file_name, has_suffix, missing_part};
+use super::files::{self, Numbered, has_suffix, missing_part, name_bytes};
 use super::header::{Header, Part};
 use crate::error::{Result, ensure, error};
 use crate::file::WeightFile;
@@ -21,12 +22,13 @@ pub(super) fn in_folder(folder: &Path) -> Result<Option<PathBuf>> {
     if all.iter().any(|file| has_suffix(file, ".safetensors")) {
         return Ok(None);
     }
-    let mut models: Vec<_> = all.into_iter().filter(|file| has_suffix(file, ".gguf")).collect();
-    models.dedup_by_key(|file| {
-        let name = file_name(file);
-        Numbered::parse(&name).map(|part| part.with_number(1)).unwrap_or(name)
+    let mut split_models = BTreeSet::new();
+    let mut models: Vec<_> = all.iter().filter(|file| has_suffix(file, ".gguf")).collect();
+    models.retain(|&file| {
+        let numbered = Numbered::parse(name_bytes(file));
+        numbered.is_none_or(|part| split_models.insert((part.before, part.rest)))
     });
-    if let [first, second, ..] = &models[..] {
+    if let [first, second, ..] = models[..] {
         let [folder, first, second] = [folder, first, second].map(Path::display);
         return Err(error!(
             InvalidArgument,
@@ -34,7 +36,7 @@ pub(super) fn in_folder(folder: &Path) -> Result<Option<PathBuf>> {
             models.len()
         ));
     }
-    Ok(models.pop())
+    Ok(models.pop().cloned())
 }
 
 /// `path` may be any of the parts.
@@ -45,15 +47,16 @@ pub(super) fn read(path: &Path) -> Result<Vec<Part>> {
         return Ok(vec![given]);
     };
     drop(given);
-    let (name, shown) = (file_name(path), path.display());
-    let numbered = Numbered::parse(&name).filter(|it| it.count == count).ok_or_else(|| {
+    let (name, shown) = (name_bytes(path), path.display());
+    let numbered = Numbered::parse(name).filter(|it| it.count == count).ok_or_else(|| {
         error!(
             Io,
             "{shown}: it is one of {count} parts, but is not named like NAME-00001-of-{count:05}.gguf"
         )
     })?;
+    let path_of = numbered.parts_beside(path);
     let read_part = |number| {
-        let path = path.with_file_name(numbered.with_number(number));
+        let path = path_of(number);
         if !path.exists() {
             return Err(missing_part(number, count, &path));
         }

@@ -5,12 +5,13 @@ mod shards;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::{Dtype, Metadata, TensorInfo};
+use serde_json::value::RawValue;
 
 use super::files;
 use super::header::{Header, Part, TensorEntry, malformed};
 use super::metadata::Array;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::file::WeightFile;
 use shards::{LARGEST_JSON, Shards};
 
@@ -52,7 +53,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<Part>> {
 
 fn parse(file: &WeightFile) -> Result<Header> {
     let json = read_json(file)?;
-    let parsed: Metadata = serde_json::from_slice(&json).map_err(malformed)?;
+    let parsed: Metadata = serde_json::from_slice(&json)
+        .map_err(|cause| unknown_type(&json).unwrap_or_else(|| malformed(cause)))?;
     let data_start = JSON_START + json.len() as u64;
     let entry = |(name, info): (String, &TensorInfo)| TensorEntry {
         name,
@@ -73,6 +75,26 @@ fn parse(file: &WeightFile) -> Result<Header> {
         "it has {added} bytes more than its header describes; download it again"
     );
     Ok(header)
+}
+
+/// The error for a header that the parser has refused because a type is newer than it is.
+fn unknown_type(json: &[u8]) -> Option<Error> {
+    #[derive(serde::Deserialize)]
+    struct Typed {
+        dtype: String,
+    }
+    let mut tensors: BTreeMap<String, &RawValue> = serde_json::from_slice(json).ok()?;
+    tensors.remove("__metadata__");
+    tensors.into_iter().find_map(|(name, tensor)| {
+        let Typed { dtype } = serde_json::from_str(tensor.get()).ok()?;
+        let is_unknown = serde_json::from_value::<Dtype>(dtype.as_str().into()).is_err();
+        is_unknown.then(|| {
+            error!(
+                Unsupported,
+                "{name} has the type {dtype}, which this release of Sluice does not know"
+            )
+        })
+    })
 }
 
 fn read_json(file: &WeightFile) -> Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Result, ensure, error};
-use crate::model::files::{self, Numbered, file_name, has_suffix, missing_part};
+use crate::model::files::{self, Numbered, file_name, has_suffix, missing_part, name_bytes};
 
 /// The format's own limit on a header. Sluice applies it to an index too.
 pub(super) const LARGEST_JSON: u64 = 100_000_000;
@@ -58,6 +58,12 @@ fn from_index(index: &Path) -> Result<Shards> {
         .map_err(|cause| {
             error!(Io, "{}: the shard index is malformed: {cause}", index.display())
         })?;
+    ensure!(
+        !parsed.weight_map.is_empty(),
+        Io,
+        "{}: the shard index lists no tensor",
+        index.display()
+    );
     let locate = |(tensor, name)| (tensor, index.with_file_name(name));
     let listed: BTreeMap<_, _> = parsed.weight_map.into_iter().map(locate).collect();
     let (mut files, mut seen) = (BTreeSet::from_iter(listed.values().cloned()), BTreeSet::new());
@@ -75,9 +81,9 @@ fn with_siblings(file: &Path) -> Result<Shards> {
     // A folder may let its files be opened, and not be listed.
     let siblings = files::list(&file.with_file_name(".")).unwrap_or_default();
     if let Some(index) = siblings.iter().find(lists_it) {
-        return from_index(&file.with_file_name(file_name(index)));
+        return from_index(&file.with_file_name(index.file_name().unwrap_or_default()));
     }
-    let files = match Numbered::parse(&file_name(file)) {
+    let files = match Numbered::parse(name_bytes(file)) {
         Some(numbered) => all_beside(file, &numbered)?,
         None => [file.to_owned()].into(),
     };
@@ -85,7 +91,7 @@ fn with_siblings(file: &Path) -> Result<Shards> {
 }
 
 fn all_beside(file: &Path, numbered: &Numbered<'_>) -> Result<BTreeSet<PathBuf>> {
-    let shard = |number| file.with_file_name(numbered.with_number(number));
+    let shard = numbered.parts_beside(file);
     // Some models count from 0, and of those, some end at the count and some before it.
     let (first, last) = (u64::from(!shard(0).exists()), numbered.count);
     let mut files = BTreeSet::new();
@@ -120,7 +126,9 @@ impl Candidate {
         let name = file_name(file).to_lowercase();
         let (name, form) = if is_index(file) {
             (name.trim_end_matches(".json").replace(".safetensors.index", ""), Form::Index)
-        } else if let Some(Numbered { before, count, after, .. }) = Numbered::parse(&name) {
+        } else if let Some(Numbered { before, count, after, .. }) = Numbered::parse(name.as_bytes())
+        {
+            let [before, after] = [before, after].map(String::from_utf8_lossy);
             let before = before.trim_end_matches(['-', '_', '.']);
             (format!("{before}{after}"), Form::Numbered(count))
         } else {
