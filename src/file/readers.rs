@@ -12,8 +12,8 @@ use memmap2::MmapMut;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{PendingRead, WeightFile};
-use crate::error::{Result, error};
-use crate::os::{self, DIRECT_ALIGNMENT};
+use crate::error::{Error, Result, error};
+use crate::os::{self, DIRECT_ALIGNMENT, PagedIn};
 use crate::panics;
 use crate::trace::{Activity, SpanKind};
 
@@ -34,9 +34,11 @@ pub(crate) enum Urgency {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
-    /// Through the page cache.
+    /// From the page cache, which is thought to have most of the bytes.
+    Cached,
+    /// From the disk, through the page cache.
     Buffered,
-    /// What the page cache lacks is read past it, by way of the thread's own aligned memory.
+    /// Pieces that the page cache mostly lacks are read past it, by way of the thread's own aligned memory.
     Direct,
     /// The same, straight to the destination. That is ordinary memory, lies in its page as the bytes
     /// do in theirs, and owns the rest of its first and last page.
@@ -66,7 +68,9 @@ struct State {
     running: [usize; 3],
     /// Background reads take cores from the host, so they get few.
     most_in_background: usize,
-    last_wanted: Option<Instant>,
+    /// How many reads for transfers are using the disk, and when the last such read has ended.
+    using_disk: usize,
+    last_disk_use: Option<Instant>,
     threads: Vec<JoinHandle<()>>,
     is_closed: bool,
 }
@@ -98,8 +102,8 @@ impl Read {
             (file.offset_of(from), Activity::begin(SpanKind::Staging, c"read", size));
         // SAFETY: the caller's contract, which for a read in place covers the whole pages.
         let memory = |at: usize, size| unsafe { std::slice::from_raw_parts_mut(at as _, size) };
-        if access == Access::Buffered
-            || file.file().is_in_page_cache(from..from + size as usize) == Some(true)
+        if matches!(access, Access::Cached | Access::Buffered)
+            || file.file().paged_in(from..from + size as usize) >= Some(PagedIn::Most)
         {
             return file.check_read(
                 offset,
@@ -138,25 +142,28 @@ impl Readers {
     pub unsafe fn start(self: &Arc<Self>, read: &Read, urgency: Urgency) -> Arc<PendingRead> {
         let pending_read = PendingRead::of_pieces(read.pieces().count());
         let mut state = self.state.lock();
-        if state.threads.is_empty() {
+        let refuse = |cause: Error| {
+            read.pieces().for_each(|_| pending_read.end_piece(Err(cause.clone())));
+            pending_read.clone()
+        };
+        if state.is_closed {
+            return refuse(error!(InvalidState, "the device has been destroyed"));
+        } else if state.threads.is_empty() {
             state.most_in_background = (os::usable_cpus() / 4).clamp(2, 4);
         }
         state.waiting[urgency as usize].extend(read.pieces().map(|it| (it, pending_read.clone())));
         let busy = state.startable().iter().chain(&state.running).sum::<usize>();
-        let mut refusal = error!(InvalidState, "the device has been destroyed");
-        while !state.is_closed && state.threads.len() < busy.min(MOST_THREADS) {
+        while state.threads.len() < busy.min(MOST_THREADS) {
             let readers = self.clone();
             match os::spawn("sluice-read", move || readers.work()) {
                 Ok(thread) => state.threads.push(thread),
-                Err(cause) => {
-                    refusal = cause;
-                    break;
+                // With no thread, no earlier read has been left waiting.
+                Err(cause) if state.threads.is_empty() => {
+                    state.waiting[urgency as usize].clear();
+                    return refuse(cause);
                 }
+                Err(_) => break,
             }
-        }
-        if state.threads.is_empty() {
-            let refused = std::mem::take(&mut state.waiting[urgency as usize]);
-            refused.iter().for_each(|_| pending_read.end_piece(Err(refusal.clone())));
         }
         read.pieces().for_each(|_| _ = self.has_reads.notify_one());
         pending_read
@@ -173,7 +180,10 @@ impl Readers {
                 continue;
             };
             let (read, pending_read) = state.waiting[urgency].pop_front().expect("one can start");
+            let uses_disk =
+                urgency != Urgency::Background as usize && read.access != Access::Cached;
             state.running[urgency] += 1;
+            state.using_disk += usize::from(uses_disk);
             MutexGuard::unlocked(&mut state, || {
                 // SAFETY: the contract of `start`.
                 let outcome = panics::catch(|| unsafe { read.run(&mut aligned) }).flatten();
@@ -181,8 +191,9 @@ impl Readers {
                 _ = panics::catch(move || pending_read.end_piece(outcome));
             });
             state.running[urgency] -= 1;
-            if urgency != Urgency::Background as usize {
-                state.last_wanted = Some(Instant::now());
+            if uses_disk {
+                state.using_disk -= 1;
+                state.last_disk_use = Some(Instant::now());
             }
             // This thread may turn to a more urgent read, and leave one that it had held up.
             if state.startable().iter().sum::<usize>() > 1 {
@@ -191,10 +202,10 @@ impl Readers {
         }
     }
 
-    /// Whether there have been only background reads for this long.
-    pub fn have_rested_for(&self, time: Duration) -> bool {
+    /// Whether only background reads have used the disk for this long.
+    pub fn has_disk_rested_for(&self, time: Duration) -> bool {
         let state = self.state.lock();
-        state.running[..2] == [0, 0] && state.last_wanted.is_none_or(|last| last.elapsed() >= time)
+        state.using_disk == 0 && state.last_disk_use.is_none_or(|last| last.elapsed() >= time)
     }
 
     /// Finishes the reads, and ends the threads.
@@ -205,5 +216,29 @@ impl Readers {
         drop(state);
         self.has_reads.notify_all();
         threads.into_iter().for_each(|thread| _ = thread.join());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    #[test]
+    fn a_read_that_starts_during_a_close_is_refused_and_leaves_the_others() {
+        let file = WeightFile::open(std::env::current_exe().unwrap()).unwrap();
+        let (readers, mut bytes) = (Arc::new(Readers::default()), [0u8; 4]);
+        let (from, to) = (file.data() as usize, bytes.as_mut_ptr() as usize);
+        let (read, earlier) =
+            (Read { file, from, to, size: 4, access: Access::Buffered }, PendingRead::of_pieces(1));
+        readers.state.lock().waiting[0].push_back((read.clone(), earlier.clone()));
+        readers.close();
+        // SAFETY: the bytes outlive both reads, and only this thread runs them.
+        let late = unsafe { readers.start(&read, Urgency::Demand) };
+        // This stands for a thread that the close is still waiting for.
+        readers.work();
+        assert!(earlier.has_ended() && late.has_ended());
+        assert_eq!(late.failure().map(Error::kind), Some(ErrorKind::InvalidState));
+        assert_eq!((earlier.failure(), &bytes), (None, b"\x7fELF"));
     }
 }

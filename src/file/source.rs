@@ -155,6 +155,23 @@ impl WeightFile {
         })
     }
 
+    /// The source that Sluice itself has mapped at `address`, and how many bytes it has from there on.
+    /// That is 0 in the rest of its last page, which may lie past the file's end.
+    pub(crate) fn own_mapping_at(address: usize) -> Option<(Self, u64)> {
+        let (file, left) = without_fork(|| {
+            let sources = locked(SOURCES.read());
+            let (&start, (end, source)) = sources.range(..=address).next_back()?;
+            let source = os::whole_pages(start..end + 1).contains(&address).then_some(source)?;
+            Some((Self(source.upgrade()?), end.saturating_sub(address) as u64))
+        })?;
+        (!file.is_mapped_by_host()).then_some((file, left))
+    }
+
+    /// Whether the file still has the bytes before this address.
+    pub(crate) fn reaches(&self, end: usize) -> bool {
+        self.0.file.plain.metadata().is_ok_and(|about| about.len() >= self.offset_of(end))
+    }
+
     pub(crate) fn is_mapped_by_host(&self) -> bool {
         self.0.mapping.is_none()
     }

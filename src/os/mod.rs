@@ -35,7 +35,7 @@ pub(crate) use {
     mappings::{MappedFile, why_not_pinnable},
     memory::spare_memory,
     pages::Pages,
-    reads::{DIRECT_ALIGNMENT, OpenFile, name_of, open_to_read},
+    reads::{DIRECT_ALIGNMENT, OpenFile, PagedIn, name_of, open_to_read, whole_pages},
 };
 
 /// The CPUs that this thread's affinity and the cgroup quota leave to it.

@@ -20,6 +20,14 @@ use crate::locks::locked;
 /// A direct read's address, offset and size are multiples of this, which suits every disk.
 pub(crate) const DIRECT_ALIGNMENT: u64 = 4096;
 
+/// How many of a range's pages are in the page cache.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum PagedIn {
+    HalfAtMost,
+    Most,
+    All,
+}
+
 /// A regular file. All who open the same one share its two descriptors.
 pub(crate) struct OpenFile {
     pub plain: File,
@@ -122,9 +130,16 @@ impl OpenFile {
         Ok(done + self.read(&mut bytes[done..], offset + done as u64)?)
     }
 
-    /// Whether all of its bytes that are mapped at these addresses are in the page cache, if that is known.
-    pub fn is_in_page_cache(&self, addresses: Range<usize>) -> Option<bool> {
-        self.shows_page_cache.then(|| are_resident(addresses)).or(self.lives_in_ram.then_some(true))
+    /// For its bytes that are mapped at these addresses, if that is known.
+    pub fn paged_in(&self, addresses: Range<usize>) -> Option<PagedIn> {
+        let found = self.shows_page_cache.then(|| paged_in(addresses));
+        found.or(self.lives_in_ram.then_some(PagedIn::All))
+    }
+
+    /// Whether the kernel may drop its pages at these addresses, and so counts them as available memory.
+    pub fn has_droppable_pages(&self, addresses: Range<usize>) -> bool {
+        // One end alone may share its page with a locked neighbour.
+        !(self.lives_in_ram || (is_locked(addresses.start) && is_locked(addresses.end - 1)))
     }
 
     /// Asks the kernel to drop a range from the page cache. It is mapped at `addresses`.
@@ -139,9 +154,17 @@ impl OpenFile {
     }
 }
 
-fn whole_pages(addresses: Range<usize>) -> Range<usize> {
+pub(crate) fn whole_pages(addresses: Range<usize>) -> Range<usize> {
     let page = rustix::param::page_size();
     addresses.start / page * page..addresses.end.next_multiple_of(page)
+}
+
+/// Whether the process has locked this page in RAM, as with `mlock`.
+fn is_locked(address: usize) -> bool {
+    let page = whole_pages(address..address + 1);
+    // SAFETY: with this flag alone Linux changes nothing. It only refuses a page that is locked.
+    let is_refused = unsafe { libc::msync(page.start as _, page.len(), libc::MS_INVALIDATE) } != 0;
+    is_refused && io::Error::last_os_error().raw_os_error() == Some(libc::EBUSY)
 }
 
 /// Where the kernel hides it, it calls every page resident, even one far past the end.
@@ -149,18 +172,25 @@ fn shows_page_cache(file: &File, length: u64) -> bool {
     // SAFETY: the mapping is never read.
     let mapped =
         unsafe { MmapOptions::new().offset(length + (1 << 30)).len(1).map_copy_read_only(file) };
-    mapped.is_ok_and(|page| !are_resident(page.as_ptr() as usize..page.as_ptr() as usize + 1))
+    mapped.is_ok_and(|page| {
+        paged_in(page.as_ptr() as usize..page.as_ptr() as usize + 1) != PagedIn::All
+    })
 }
 
-fn are_resident(addresses: Range<usize>) -> bool {
+fn paged_in(addresses: Range<usize>) -> PagedIn {
     let (page, pages, mut states) =
         (rustix::param::page_size(), whole_pages(addresses), [0u8; 1024]);
-    pages.clone().step_by(states.len() * page).all(|start| {
+    let mut missing = 0;
+    for start in pages.clone().step_by(states.len() * page) {
         let size = (pages.end - start).min(states.len() * page);
         // SAFETY: there is a byte for each page, and the kernel checks the addresses.
         let is_known = unsafe { libc::mincore(start as _, size, states.as_mut_ptr()) } == 0;
-        is_known && states[..size / page].iter().all(|state| state & 1 == 1)
-    })
+        missing += states[..size / page].iter().filter(|&state| state & 1 == 0).count();
+        if !is_known || 2 * missing >= pages.len() / page {
+            return PagedIn::HalfAtMost;
+        }
+    }
+    if missing == 0 { PagedIn::All } else { PagedIn::Most }
 }
 
 #[cfg(test)]

@@ -1,15 +1,19 @@
 //! How much of the machine's memory a RAM cache may hold.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use crate::os;
 
+/// How often the machine's memory is looked at, while the cache wants or holds any.
+pub(super) const WATCH: Duration = Duration::from_millis(100);
 /// One part in this many of the memory that could be had is left to others, within these bounds.
 const MARGIN_SHARE: u64 = 8;
 const LEAST_MARGIN: u64 = 256 << 20;
 const LARGEST_MARGIN: u64 = 4 << 30;
 
-/// For all caches together, the bytes of files that the host's CPU needs in the page cache.
+/// For all caches together, the bytes of files that the host's CPU needs in the page cache, and that
+/// count as available memory.
 pub(super) static READ_BY_HOST: AtomicU64 = AtomicU64::new(0);
 
 /// The bytes of RAM that this process could still take without paging: free memory and page cache,

@@ -35,9 +35,16 @@ impl RamCache {
         // An integrated GPU has no link to fill, and needs the same memory for its own buffers.
         let is_integrated = gpu.adapter.kind == AdapterKind::Integrated;
         let limit = limit.unwrap_or(if is_integrated { 0 } else { u64::MAX });
-        let (table, readers, is_short, pages_fit, signals, filler) = Default::default();
-        let contents =
-            Arc::new(Contents { table, readers, is_short, pages_fit, has_cells: limit > 0 });
+        let (table, readers, is_short, pages_fit, largest_fitting_file) = Default::default();
+        let (signals, filler) = Default::default();
+        let contents = Arc::new(Contents {
+            table,
+            readers,
+            is_short,
+            pages_fit,
+            largest_fitting_file,
+            has_cells: limit > 0,
+        });
         Self(Arc::new(Shared { gpu: gpu.clone(), limit, contents, signals, filler }))
     }
 

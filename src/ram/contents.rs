@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::budget::{Allowance, WATCH};
 use super::slab::Cell;
 use super::table::{Content, EntryId, Reuse, Table};
 use crate::file::{Access, PendingRead, Read, Readers, Urgency, WeightFile};
 use crate::gpu::Buffer;
-use crate::os::DIRECT_ALIGNMENT;
+use crate::os::{DIRECT_ALIGNMENT, PagedIn};
 
 /// What a RAM cache has taken and holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +71,9 @@ pub(super) struct Contents {
     pub is_short: AtomicBool,
     /// Whether the page cache has room for what this cache lacks, as under a small limit.
     pub pages_fit: AtomicBool,
+    /// The size of the largest file that counts as fitting in RAM, and when that was found.
+    /// Locked before the table.
+    pub largest_fitting_file: Mutex<Option<(u64, Instant)>>,
 }
 
 fn lease(table: &mut Table, id: EntryId, address: usize) -> Option<Lease> {
@@ -84,8 +89,8 @@ impl Contents {
 
     /// Where the kernel does not say, the bytes are taken to be there unless this cache has crowded them out.
     pub fn is_in_page_cache(&self, file: &WeightFile, part: Range<usize>) -> bool {
-        let known = file.file().is_in_page_cache(part.clone());
-        known.unwrap_or_else(|| self.is_likely_paged_in(part.start))
+        let known = file.file().paged_in(part.clone());
+        known.map_or_else(|| self.is_likely_paged_in(part.start), |it| it == PagedIn::All)
     }
 
     fn is_likely_paged_in(&self, address: usize) -> bool {
@@ -117,17 +122,23 @@ impl Contents {
         part: Range<usize>,
         urgency: Urgency,
     ) -> (Supply, Tier) {
-        let known = file.file().is_in_page_cache(part.clone());
-        // On a mere guess, a file that has been cut short would be a SIGBUS.
-        if known == Some(true) && file.is_mapped_by_host() {
+        let known = file.file().paged_in(part.clone());
+        // On a mere guess, a file that has been cut short would be a SIGBUS. The page with the cut
+        // stays in the page cache, and has zeros for the lost bytes.
+        if known == Some(PagedIn::All) && file.is_mapped_by_host() && file.reaches(part.end) {
             return (Supply::Mapping, Tier::PageCache);
         }
-        let is_paged_in = known.unwrap_or_else(|| self.is_likely_paged_in(part.start));
+        let is_paged_in =
+            known.map_or_else(|| self.is_likely_paged_in(part.start), |it| it >= PagedIn::Most);
         let tier = if is_paged_in { Tier::PageCache } else { Tier::Disk };
         let mut table = self.table.lock();
         let id = table.find(part.start).filter(|&id| part.end <= table.addresses_of(id).end);
         let Some(id) = id else {
-            return (Supply::Read(self.access(&table, None, is_paged_in)), tier);
+            let access = self.access(&table, None, is_paged_in);
+            drop(table);
+            // No cell will hold these bytes, so only the page cache can save the next read of them.
+            let stays = access == Access::Direct && self.fits_in_ram(file);
+            return (Supply::Read(if stays { Access::Buffered } else { access }), tier);
         };
         let has_failed = |it: &Content| it.pending_read.failure().is_some();
         if table.entry(id).content.as_ref().is_some_and(has_failed) {
@@ -145,15 +156,32 @@ impl Contents {
         (supply.unwrap_or(read), tier)
     }
 
+    /// Whether there is room for all of the file, and for all that this cache wants. It looks for
+    /// itself, since the cache's thread only watches the memory while something is kept.
+    fn fits_in_ram(&self, file: &WeightFile) -> bool {
+        let mut last = self.largest_fitting_file.lock();
+        last.take_if(|(_, time)| time.elapsed() >= WATCH);
+        let (largest, _) = last.get_or_insert_with(|| {
+            let table = self.table.lock();
+            let (held, wanted) = (table.size(), table.wanted_bytes());
+            drop(table);
+            let Allowance { may_take, pages_fit, .. } = Allowance::now(held, wanted);
+            (if pages_fit && may_take > 0 { held + may_take } else { 0 }, Instant::now())
+        });
+        file.size() <= *largest
+    }
+
     /// Bytes that will be wanted again stay in the page cache, if that has room.
     fn access_without_cell(&self, table: &Table, id: Option<EntryId>, is_paged_in: bool) -> Access {
         let stays = id.is_some() && self.is_short() && self.pages_fit.load(Ordering::Relaxed);
-        if stays { Access::Buffered } else { self.access(table, id, is_paged_in) }
+        if stays && !is_paged_in { Access::Buffered } else { self.access(table, id, is_paged_in) }
     }
 
     fn access(&self, table: &Table, id: Option<EntryId>, is_paged_in: bool) -> Access {
         let is_read_by_host = id.is_some_and(|(start, _)| table.extents[&start].host_readers > 0);
-        if self.has_cells && !is_read_by_host && !is_paged_in {
+        if is_paged_in {
+            Access::Cached
+        } else if self.has_cells && !is_read_by_host {
             Access::Direct
         } else {
             Access::Buffered

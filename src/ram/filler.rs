@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::budget::Allowance;
+use super::budget::{Allowance, WATCH};
 use super::contents::{Contents, RamInfo};
 use super::slab::{LARGEST_SLAB, Slab};
 use crate::file::{PendingRead, Urgency, WeightFile};
@@ -15,9 +15,7 @@ use crate::gpu::Gpu;
 use crate::log::LogLevel;
 use crate::settings::format_size;
 
-/// How often the machine's memory is looked at, while the cache wants or holds any.
-const WATCH: Duration = Duration::from_millis(100);
-/// The disk is left to transfers until they have not read for this long.
+/// The disk is left to transfers until they have not read from it for this long.
 const DISK_REST: Duration = Duration::from_millis(50);
 /// A transfer that begins to read has at most this much, and one entry, ahead of it.
 const MOST_IN_FLIGHT: usize = 4 << 20;
@@ -172,12 +170,22 @@ impl Filler {
         }
     }
 
+    fn largest_slab(&self) -> u64 {
+        LARGEST_SLAB.min(self.gpu.limits.max_import)
+    }
+
+    /// Whether free cells are running out, and more may be had.
+    fn should_grow(&self) -> bool {
+        !self.contents.is_short()
+            && !self.contents.table.lock().cells_to_add(self.largest_slab()).is_empty()
+    }
+
     fn grow(&mut self, held: u64, may_take: u64) {
         let is_pausing = self.failure.is_some_and(|(time, pause)| time.elapsed() < pause);
         // Memory that frees up bit by bit must not become thousands of allocations.
         let may_take =
             if is_pausing || (held > 0 && may_take < LARGEST_SLAB) { 0 } else { may_take };
-        let largest = LARGEST_SLAB.min(self.gpu.limits.max_import);
+        let largest = self.largest_slab();
         let room = largest.min(may_take).min(self.limit.saturating_sub(held));
         let table = self.contents.table.lock();
         let sizes = table.cells_to_add(room);
@@ -245,11 +253,17 @@ impl Filler {
         if !is_paged_in && !reads_disk {
             return Ok(());
         }
-        while !is_paged_in && !self.contents.readers.have_rested_for(DISK_REST) {
+        while !is_paged_in && !self.contents.readers.has_disk_rested_for(DISK_REST) {
             self.finish_fills();
             // Transfers fill cells meanwhile, and must not run out of them.
-            self.watch()?;
-            self.signals.changed.wait_for(&mut self.signals.flags.lock(), DISK_REST / 10);
+            if self.last_watch.elapsed() >= WATCH || self.should_grow() {
+                self.watch()?;
+            }
+            let mut flags = self.signals.flags.lock();
+            if flags.is_closing {
+                return Err(Closing);
+            }
+            self.signals.changed.wait_for(&mut flags, DISK_REST / 10);
         }
         if !self.start_fill(address, is_paged_in) && !self.contents.is_short() {
             self.finish_fills();

@@ -8,6 +8,7 @@ use super::budget::READ_BY_HOST;
 use super::slab::LARGEST_SLAB;
 use crate::error::Result;
 use crate::file::WeightFile;
+use crate::os::PagedIn;
 
 /// Each entry is a copy of its own, which leaves the link idle for some microseconds.
 const LARGEST_ENTRY: u64 = LARGEST_SLAB / 8;
@@ -112,7 +113,7 @@ impl KeptInRam {
             let table = self.cache.0.contents.table.lock();
             let (file, size) = (table.extents[&start].file.clone(), table.extents[&start].size);
             drop(table);
-            file.file().is_in_page_cache(start..start + size as usize) == Some(true)
+            file.file().paged_in(start..start + size as usize) == Some(PagedIn::All)
         })
     }
 
@@ -123,8 +124,13 @@ impl KeptInRam {
             let before = extent.host_readers;
             extent.host_readers = before.wrapping_add_signed(change);
             match (before, extent.host_readers) {
-                (0, _) => _ = READ_BY_HOST.fetch_add(extent.size, Ordering::Relaxed),
-                (_, 0) => _ = READ_BY_HOST.fetch_sub(extent.size, Ordering::Relaxed),
+                (0, _) => {
+                    let addresses = start..start + extent.size as usize;
+                    let is_droppable = extent.file.file().has_droppable_pages(addresses);
+                    extent.left_to_host = if is_droppable { extent.size } else { 0 };
+                    READ_BY_HOST.fetch_add(extent.left_to_host, Ordering::Relaxed);
+                }
+                (_, 0) => _ = READ_BY_HOST.fetch_sub(extent.left_to_host, Ordering::Relaxed),
                 _ => {}
             }
         }

@@ -60,6 +60,8 @@ pub(super) struct Extent {
     /// How many keep it, and how many of them say that the host's CPU reads it too.
     pub keepers: usize,
     pub host_readers: usize,
+    /// The available memory that is left alone for their sake.
+    pub left_to_host: u64,
 }
 
 /// The cells of one size.
@@ -100,7 +102,15 @@ impl Table {
         self.classes.entry(cell_size(entry_size)).or_default().entries += count;
         self.entries += count as u64;
         let entries = vec![Entry::default(); count];
-        let extent = Extent { file, size, entry_size, entries, keepers: 0, host_readers: 0 };
+        let extent = Extent {
+            file,
+            size,
+            entry_size,
+            entries,
+            keepers: 0,
+            host_readers: 0,
+            left_to_host: 0,
+        };
         self.extents.insert(range.start, extent);
     }
 

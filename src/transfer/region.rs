@@ -32,9 +32,9 @@ pub(crate) fn host_range(data: *const u8, size: u64) -> Result<Range<usize>> {
     ensure!(!data.is_null() || size == 0, InvalidArgument, "the host pointer is NULL");
     let end = usize::try_from(size).ok().and_then(|size| (data as usize).checked_add(size));
     ensure!(end.is_some(), InvalidArgument, "{size} bytes at {data:p} overflow the address space");
-    if let (inside, Some(file)) = WeightFile::first_stretch(data as usize, size) {
+    if let Some((file, inside)) = WeightFile::own_mapping_at(data as usize) {
         ensure!(
-            inside == size || file.is_mapped_by_host(),
+            size <= inside,
             InvalidArgument,
             "{size} bytes run past the end of what was opened of {}, which has {inside} from there on",
             file.path().display()

@@ -34,6 +34,8 @@ pub struct Disk {
     addresses: Range<usize>,
     script: RwLock<Script>,
     pub is_paged_in: AtomicBool,
+    /// Whether the first page of each range that is asked about is missing even so.
+    pub lacks_a_page: AtomicBool,
     /// While it is set, reads do not return.
     pub is_stalled: AtomicBool,
     pub calls: AtomicU64,
@@ -66,6 +68,7 @@ impl TestFile {
             addresses: source.data() as usize..source.data() as usize + bytes.len(),
             script: RwLock::new(Arc::new(|_| Answer::Whole)),
             is_paged_in: false.into(),
+            lacks_a_page: false.into(),
             is_stalled: false.into(),
             calls: 0.into(),
             direct_calls: 0.into(),
@@ -159,8 +162,11 @@ unsafe extern "C" fn pread64(file: c_int, to: *mut c_void, size: usize, offset: 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mincore(start: *mut c_void, size: usize, states: *mut u8) -> c_int {
     let disk = find(|disk| disk.addresses.contains(&(start as usize)));
-    let is_paged_in = disk.is_some_and(|disk| disk.is_paged_in.load(SeqCst));
+    let is_paged_in = disk.as_ref().is_some_and(|disk| disk.is_paged_in.load(SeqCst));
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     unsafe { states.write_bytes(is_paged_in.into(), size.div_ceil(page)) };
+    if disk.is_some_and(|disk| disk.lacks_a_page.load(SeqCst)) {
+        unsafe { states.write(0) };
+    }
     0
 }

@@ -5,9 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub const PLENTY: u64 = 8 << 30;
+/// Just under the least margin. Lavapipe takes its budget from the same figure, so it cannot be 0.
+pub const NONE_TO_SPARE: u64 = 255 << 20;
 
 static AVAILABLE: AtomicU64 = AtomicU64::new(PLENTY);
 static REFUSES_SLABS: AtomicBool = AtomicBool::new(false);
+static LOOKS: AtomicU64 = AtomicU64::new(0);
 static MACHINE: RwLock<()> = RwLock::new(());
 
 /// For a test that needs memory to stay plentiful.
@@ -27,6 +30,11 @@ impl Machine {
         AVAILABLE.store(bytes, SeqCst);
     }
 
+    /// How often a RAM cache's thread has read what is available.
+    pub fn looks(&self) -> u64 {
+        LOOKS.load(SeqCst)
+    }
+
     /// Whether the RAM cache's thread is refused memory.
     pub fn refuse_slabs(&self, refuses: bool) {
         REFUSES_SLABS.store(refuses, SeqCst);
@@ -40,12 +48,19 @@ impl Drop for Machine {
     }
 }
 
+fn is_ram_caches_thread() -> bool {
+    let mut thread = [0u8; 16];
+    unsafe { libc::prctl(libc::PR_GET_NAME, thread.as_mut_ptr()) };
+    thread.starts_with(b"sluice-fill")
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
     unsafe {
         if CStr::from_ptr(path) != c"/proc/meminfo" {
             return libc::openat(libc::AT_FDCWD, path, flags, mode);
         }
+        LOOKS.fetch_add(is_ram_caches_thread().into(), SeqCst);
         let text = format!("MemFree: {0} kB\nMemAvailable: {0} kB\n", AVAILABLE.load(SeqCst) >> 10);
         let file = libc::memfd_create(c"meminfo".as_ptr(), libc::MFD_CLOEXEC);
         libc::pwrite(file, text.as_ptr().cast(), text.len(), 0);
@@ -63,9 +78,7 @@ unsafe extern "C" fn mmap(
     offset: i64,
 ) -> *mut c_void {
     unsafe {
-        let mut thread = [0u8; 16];
-        libc::prctl(libc::PR_GET_NAME, thread.as_mut_ptr());
-        if REFUSES_SLABS.load(SeqCst) && thread.starts_with(b"sluice-fill") {
+        if REFUSES_SLABS.load(SeqCst) && is_ram_caches_thread() {
             *libc::__errno_location() = libc::ENOMEM;
             return libc::MAP_FAILED;
         }

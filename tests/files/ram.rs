@@ -1,13 +1,16 @@
 //! What the RAM cache holds, and how much memory it takes.
 
+use std::fs::File;
+use std::os::fd::{AsFd, FromRawFd};
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sluice::KeptInRam;
+use sluice::{Device, KeptInRam, WeightFile};
 
 use crate::cache::{Cache, Routing, eventually};
 use crate::disk::TestFile;
 use crate::memory::{Machine, PLENTY, share_machine};
+use crate::support::{LONG, NOW, upload};
 use crate::users::*;
 
 #[test]
@@ -176,5 +179,56 @@ fn weights_that_go_while_their_memory_is_being_taken_leave_none() {
         std::thread::sleep(Duration::from_micros(pause));
         drop(kept);
         assert_eq!(settled(&device).pinned_bytes, 0);
+    }
+}
+
+fn keep(device: &Device, source: &WeightFile, is_read_by_host: bool) -> KeptInRam {
+    let mut kept = KeptInRam::new(device.ram_cache(), is_read_by_host);
+    kept.add(source.data(), source.size(), 8).map(|()| kept).unwrap()
+}
+
+#[test]
+fn room_is_left_only_for_those_pages_of_the_hosts_that_count_as_available() {
+    let machine = Machine::take();
+    // Beyond the least margin, this is room for 2 MiB once, and not twice.
+    machine.set_available(259 << 20);
+    let [on_disk, locked] = [(); 2].map(|()| TestFile::new(2 * MIB));
+    assert_eq!(unsafe { libc::mlock(locked.source.data().cast(), 2 * MIB) }, 0);
+    let in_ram = unsafe { File::from_raw_fd(libc::memfd_create(c"weights".as_ptr(), 0)) };
+    in_ram.set_len(2 * MIB as u64).unwrap();
+    let on_tmpfs = WeightFile::new(in_ram.as_fd(), 0, None).unwrap();
+    let is_held_whole = |source: &WeightFile| {
+        let device = device_with_ram(None);
+        let _kept = keep(&device, source, true);
+        settled(&device).cached_bytes == source.size()
+    };
+    assert_eq!(
+        [&on_disk.source, &locked.source, &on_tmpfs].map(is_held_whole),
+        [false, true, true]
+    );
+}
+
+#[test]
+fn the_fill_waits_only_for_reads_from_the_disk_and_seldom_looks_at_memory_meanwhile() {
+    let machine = Machine::take();
+    for is_paged_in in [true, false] {
+        let (device, [busy, wanted]) =
+            (device_with_ram(None), [(); 2].map(|()| TestFile::new(MIB)));
+        busy.disk.is_paged_in.store(is_paged_in, SeqCst);
+        let (buffer, stall) = (device.create_buffer(99).unwrap(), busy.stall());
+        let uploaded = upload(&device, &buffer, 0, busy.at(0..99), NOW);
+        eventually(|| busy.disk.calls.load(SeqCst) > 0);
+        let (start, looks) = (Instant::now(), machine.looks());
+        let _kept = keep(&device, &wanted.source, false);
+        if is_paged_in {
+            assert_eq!(settled(&device).cached_bytes, MIB as u64);
+        } else {
+            eventually(|| machine.looks() >= looks + 5);
+            assert!(start.elapsed() >= Duration::from_millis(200));
+            assert_eq!(wanted.bytes_read(), 0);
+        }
+        drop(stall);
+        device.wait(uploaded, LONG).unwrap();
+        assert_eq!(settled(&device).cached_bytes, MIB as u64);
     }
 }

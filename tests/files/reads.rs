@@ -7,7 +7,7 @@ use sluice::{Device, ErrorKind, WeightFile};
 
 use crate::cache::{Cache, Routing, eventually};
 use crate::disk::{Answer, TestFile};
-use crate::memory::{Machine, share_machine};
+use crate::memory::{Machine, NONE_TO_SPARE, PLENTY, share_machine};
 use crate::support::*;
 use crate::users::*;
 
@@ -26,8 +26,12 @@ fn check_uploads(device: &Device, file: &TestFile) -> u64 {
 
 /// Every way by which a file's bytes reach the GPU.
 fn check_all_users(script: impl Fn(&TestFile)) {
-    let _machine = share_machine();
-    for ram in [Some(0), Some(MIB), None] {
+    let machine = Machine::take();
+    // With no memory to spare, every read goes past the page cache.
+    for (ram, available) in
+        [(Some(0), PLENTY), (Some(MIB), PLENTY), (None, PLENTY), (None, NONE_TO_SPARE)]
+    {
+        machine.set_available(available);
         let (device, file) = (device_with_ram(ram), TestFile::new(HEADER + 6 * 500_001));
         script(&file);
         check_uploads(&device, &file);
@@ -77,6 +81,46 @@ fn what_is_in_the_page_cache_is_not_read_from_the_disk() {
     file.disk.is_paged_in.store(false, SeqCst);
     check_uploads(&device, &file);
     assert_eq!(device.stats().from_disk.bytes, sent);
+}
+
+#[test]
+fn a_missing_page_does_not_send_the_rest_to_the_disk() {
+    let machine = Machine::take();
+    for available in [NONE_TO_SPARE, PLENTY] {
+        machine.set_available(available);
+        let (device, file) = (device_with_ram(None), TestFile::new(HEADER + 4 * MIB));
+        file.disk.is_paged_in.store(true, SeqCst);
+        file.disk.lacks_a_page.store(true, SeqCst);
+        let pass = Pass::new(&device, &file, MIB / 2, 2);
+        settled(&device);
+        pass.run();
+        assert_eq!((device.stats().from_disk.bytes, file.disk.direct_calls.load(SeqCst)), (0, 0));
+    }
+}
+
+#[test]
+fn bytes_that_no_cache_keeps_go_through_the_page_cache_if_their_file_fits() {
+    let machine = Machine::take();
+    // The least margin is 256 MiB.
+    for (available, is_direct) in [(PLENTY, false), (257 << 20, true)] {
+        machine.set_available(available);
+        let (device, file) = (device_with_ram(None), TestFile::new(2 * MIB + 5));
+        let sent = check_uploads(&device, &file);
+        assert_eq!(device.stats().from_disk.bytes, sent);
+        assert_eq!(file.disk.direct_calls.load(SeqCst) > 0, is_direct);
+    }
+}
+
+#[test]
+fn an_upload_that_starts_at_the_end_of_a_source_or_just_past_it_is_refused() {
+    let device = device();
+    let buffer = device.create_buffer(16).unwrap();
+    for (size, start) in [(1 << 16, 1 << 16), (1 << 16, (1 << 16) + 100), (5000, 5000)] {
+        let file = TestFile::new(size);
+        let past = unsafe { device.upload(&[region(&buffer, 0, file.at(start..start + 16))], NOW) };
+        refused(past, ErrorKind::InvalidArgument, file.name());
+        device.wait(upload(&device, &buffer, 0, file.at(size..size), NOW), LONG).unwrap();
+    }
 }
 
 #[test]
