@@ -8,13 +8,19 @@
 //! orders that on the GPU, so between two splits that take in nothing but weights it leaves the
 //! wait out as well. The thread then goes on recording while the GPU computes.
 
+use std::error::Error;
 use std::ffi::c_int;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use sluice::ErrorKind;
+
 use crate::chosen::Chosen;
 use crate::failure::{Result, guarded, root_cause};
-use crate::ggml::{self, Backend, Ggml, Graph, Hooks, Location, STATUS_SUCCESS, Tensor};
+use crate::ggml::{
+    self, Backend, Ggml, Graph, Hooks, Location, STATUS_FAILED, STATUS_SUCCESS, Tensor,
+};
+use crate::messages;
 use crate::plan::{Experts, Offload, OffloadPlan, WeightUse};
 use crate::uploads::Uploads;
 
@@ -47,6 +53,9 @@ struct Pass<'a> {
     is_copying: bool,
     /// The last router that was read.
     router: Option<(Tensor, Chosen)>,
+    /// Why a weight could not be read from its file. That fails the batch, since ggml's own copy from
+    /// the mapping would be a SIGBUS. For the same reason Sluice does not step aside for later batches.
+    failed_read: Option<String>,
     outcome: Outcome,
 }
 
@@ -134,6 +143,7 @@ pub unsafe fn run<'a>(
         waits: Waits::Needed,
         is_copying: false,
         router: None,
+        failed_read: None,
         outcome,
     };
     // SAFETY: the caller's contract. The uploads end with this function.
@@ -151,11 +161,15 @@ pub unsafe fn run<'a>(
 impl<'a> Pass<'a> {
     /// After one step has failed, no other runs.
     fn attempt<T>(&mut self, step: impl FnOnce(&mut Uploads<'a>) -> Result<T>) -> Option<T> {
-        if self.outcome.failure.is_some() {
+        if self.outcome.failure.is_some() || self.failed_read.is_some() {
             return None;
         }
         let outcome = guarded(|| step(&mut self.uploads));
-        outcome.map_err(|cause| self.outcome.failure = Some(root_cause(&*cause))).ok()
+        let note = |cause: Box<dyn Error>| match cause.downcast_ref().map(sluice::Error::kind) {
+            Some(ErrorKind::Io) => self.failed_read = Some(root_cause(&*cause)),
+            _ => self.outcome.failure = Some(root_cause(&*cause)),
+        };
+        outcome.map_err(note).ok()
     }
 
     fn timed<T>(&mut self, wait: impl FnOnce(&mut Uploads<'a>) -> T) -> T {
@@ -233,11 +247,12 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Gets the weights of `nodes` on their way, and makes the GPU wait for them.
+    /// Gets the weights of `nodes` on their way, and makes the GPU wait for them. The error is why one
+    /// cannot be read.
     ///
     /// # Safety
     /// The nodes must be the next that the backend computes.
-    unsafe fn supply(&mut self, nodes: &[Tensor]) -> Vec<Placed> {
+    unsafe fn supply(&mut self, nodes: &[Tensor]) -> Result<Vec<Placed>, String> {
         let (ggml, plan) = (self.ggml, self.plan);
         let mut places = Vec::new();
         for (at, &node) in nodes.iter().enumerate() {
@@ -259,13 +274,16 @@ impl<'a> Pass<'a> {
             }
         }
         if places.is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let start = Instant::now();
         let is_ordered = self.attempt(Uploads::order_next_graph).is_some();
         self.outcome.waited += start.elapsed();
         if !is_ordered {
             self.uploads.finish();
+        }
+        if let Some(cause) = &self.failed_read {
+            return Err(cause.clone());
         }
         // SAFETY: the caller's contract.
         let place = |(offload, runs, location): (_, Vec<_>, Option<Location>)| unsafe {
@@ -275,7 +293,23 @@ impl<'a> Pass<'a> {
             }
             Placed::new(ggml, offload, location)
         };
-        places.into_iter().map(place).collect()
+        Ok(places.into_iter().map(place).collect())
+    }
+
+    /// Gives the status with which the scheduler ends the batch.
+    ///
+    /// # Safety
+    /// The backend must be alive.
+    unsafe fn fail(&mut self, cause: &str) -> c_int {
+        // SAFETY: the caller's contract.
+        let name = unsafe {
+            self.wait_for_gpu();
+            self.ggml.name_of(self.backend)
+        };
+        messages::say_once(format_args!(
+            "{name}: a batch is lost, since a transfer failed: {cause}"
+        ));
+        STATUS_FAILED
     }
 }
 
@@ -301,7 +335,10 @@ impl Hooks for Pass<'_> {
         let (ggml, backend) = (self.ggml, self.backend);
         // SAFETY: the scheduler is computing this graph on the backend.
         let status = unsafe {
-            let _placed = self.supply(ggml.nodes(graph));
+            let _placed = match self.supply(ggml.nodes(graph)) {
+                Ok(placed) => placed,
+                Err(cause) => return Some(self.fail(&cause)),
+            };
             let compute = || (ggml.backend_graph_compute_async)(backend, graph);
             let status = self.compute.as_mut().and_then(|hooks| hooks.compute(graph));
             status.unwrap_or_else(|| match &mut self.uploads.uploader.timer {

@@ -47,6 +47,33 @@ def test_a_file_that_is_cut_short_fails_the_batch_by_name(llama, model, tmp_path
             session.ask("generate=2")
 
 
+@pytest.mark.parametrize(
+    ("name", "on_host", "loses_one_byte"),
+    [
+        ("llama", ALL_LAYERS_ON_HOST, False),
+        # The page with the cut stays in the page cache, and the mapping gives a zero there.
+        ("llama", ALL_LAYERS_ON_HOST, True),
+        ("many-experts", EXPERTS_ON_HOST, False),
+    ],
+    ids=["dense", "last-page", "experts"],
+)
+def test_a_cut_fails_the_batch_without_the_expert_cache_too(
+    llama, model, tmp_path, name, on_host, loses_one_byte
+):
+    path = shutil.copy(model(name)[1], tmp_path / "model.gguf")
+    tensors = gguf.GGUFReader(path).tensors
+    start, size = max((it.data_offset, it.n_bytes) for it in tensors if "ffn_down" in it.name)
+    del tensors
+    arguments = ["-m", str(path), *on_host, "-fa", "off"]
+    sluice = ["--budget", "4M", "--expert-cache", "off", "--ram", "0"]
+    with Session(llama, arguments, sluice, {}, tmp_path / "run") as session:
+        session.ask("logits=32")
+        os.truncate(path, start + size - 1 if loses_one_byte else start)
+        with pytest.raises(RuntimeError, match=r"(?s)ended with 1:.*model.gguf has been cut short"):
+            session.ask("logits=32")
+    assert "goes on without Sluice" not in session.log.read_text()
+
+
 @pytest.mark.parametrize("is_deleted_first", [False, True])
 def test_a_deleted_file_still_runs(llama, model, tmp_path, is_deleted_first):
     path = shutil.copy(model("many-experts")[1], tmp_path / "model.gguf")
