@@ -77,6 +77,11 @@ impl Batch {
     }
 }
 
+/// Whether this thread is inside [`Batch::join`].
+pub(super) fn is_joining() -> bool {
+    JOINING.try_with(|joining| joining.borrow().is_some()).unwrap_or(false)
+}
+
 /// Must come before each of ggml's uses of a queue. `work` is what it submits, if that has no fence.
 /// Gives whether the batch has taken that over.
 ///

@@ -21,6 +21,7 @@ pub fn device_function(name: &CStr) -> Option<*const ()> {
         b"vkFreeMemory" => free_memory as _,
         b"vkMapMemory" => map_memory as _,
         b"vkUnmapMemory" => unmap_memory as _,
+        b"vkCmdFillBuffer" => fill_buffer as _,
         b"vkQueueSubmit" => queue_submit as _,
         b"vkQueueSubmit2" => queue_submit2::<false> as _,
         b"vkQueueSubmit2KHR" => queue_submit2::<true> as _,
@@ -164,6 +165,28 @@ unsafe fn submit(
             false => gpu.submitting(queue, || call(gpu)),
         }
     })
+}
+
+/// ggml begins each graph with a small fill, and the cuts make each layer a graph. While the link is busy,
+/// a fill holds NVIDIA's compute queue up for some 30 microseconds, and an update of the same bytes does not.
+unsafe extern "system" fn fill_buffer(
+    commands: vk::CommandBuffer,
+    buffer: vk::Buffer,
+    offset: u64,
+    size: u64,
+    word: u32,
+) {
+    const LARGEST_UPDATE: u64 = 4096;
+    // SAFETY: Vulkan's contract for this call. An update has the same conditions and the same stage.
+    unsafe {
+        let functions = &DEVICES.get(commands).functions;
+        if size <= LARGEST_UPDATE && batch::is_joining() {
+            let bytes = word.to_ne_bytes().repeat(size as usize / 4);
+            functions.cmd_update_buffer(commands, buffer, offset, &bytes);
+        } else {
+            functions.cmd_fill_buffer(commands, buffer, offset, size, word);
+        }
+    }
 }
 
 unsafe extern "system" fn queue_submit(
