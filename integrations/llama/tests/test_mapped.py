@@ -38,7 +38,8 @@ def test_a_file_that_is_cut_short_fails_the_batch_by_name(llama, model, tmp_path
     tensors = gguf.GGUFReader(path).tensors
     end = min(tensor.data_offset for tensor in tensors if "_exps" in tensor.name)
     del tensors
-    arguments = ["-m", str(path), *EXPERTS_ON_HOST, "-fa", "off"]
+    # The second try must fail in the same way, and not by a signal.
+    arguments = ["-m", str(path), *EXPERTS_ON_HOST, "-fa", "off", "--retry"]
     sluice = ["--budget", slots(2), "--expert-cache", "on", "--ram", "0"]
     with Session(llama, arguments, sluice, {}, tmp_path / "run") as session:
         session.ask("generate=2")

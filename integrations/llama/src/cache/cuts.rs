@@ -4,7 +4,7 @@ use std::error::Error;
 use std::ffi::c_int;
 use std::time::Duration;
 
-use sluice::{ExpertFetch, Fetched, Point};
+use sluice::{ErrorKind, ExpertFetch, Fetched, Point};
 
 use super::served::{Cut, Served};
 use super::store::Store;
@@ -26,7 +26,21 @@ pub struct Cuts<'a> {
     current: Option<(usize, Option<Point>)>,
     fetched: Vec<Point>,
     needs_flush: bool,
-    failure: Option<String>,
+    failure: Option<Failure>,
+}
+
+/// Why a pass's results are void.
+pub struct Failure {
+    pub cause: String,
+    /// Whether an expert could not be read from its file, which leaves the cache usable.
+    pub is_failed_read: bool,
+}
+
+impl Failure {
+    fn of(cause: &(dyn Error + 'static)) -> Self {
+        let kind = cause.downcast_ref().map(sluice::Error::kind);
+        Self { cause: root_cause(cause), is_failed_read: kind == Some(ErrorKind::Io) }
+    }
 }
 
 /// Makes ops read the cache, until it is dropped. At other times they name the weights in host
@@ -133,8 +147,8 @@ impl<'a> Cuts<'a> {
         }
     }
 
-    fn fail(&mut self, cause: &dyn Error) -> c_int {
-        self.failure = Some(root_cause(cause));
+    fn fail(&mut self, cause: &(dyn Error + 'static)) -> c_int {
+        self.failure = Some(Failure::of(cause));
         STATUS_FAILED
     }
 
@@ -197,8 +211,8 @@ impl<'a> Cuts<'a> {
         unsafe { self.store.queue.wait_for(&[point]) }
     }
 
-    /// Returns once every fetch has been submitted. An error means that the pass's results are void.
-    pub fn finish(mut self) -> Result<(), String> {
+    /// Returns once every fetch has been submitted.
+    pub fn finish(mut self) -> Result<(), Failure> {
         // After a failure, some of ggml's work may be left.
         if let Err(cause) = self.store.queue.flush() {
             self.fail(&*cause);
@@ -207,7 +221,7 @@ impl<'a> Cuts<'a> {
         let flush = |&point: &Point| self.store.device.flush(point, Duration::MAX).err();
         let causes: Vec<_> = self.fetched.iter().rev().filter_map(flush).collect();
         self.store.timer.iter_mut().for_each(|timer| timer.publish());
-        self.failure.or(causes.last().map(|cause| root_cause(cause))).map_or(Ok(()), Err)
+        self.failure.or(causes.last().map(|cause| Failure::of(cause))).map_or(Ok(()), Err)
     }
 }
 

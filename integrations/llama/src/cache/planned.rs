@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::caches::{Caches, Conditions};
-use super::cuts::Cuts;
+use super::cuts::{Cuts, Failure};
 use super::layers::{ExpertLayer, by_backend, small_batch};
 use super::served::Served;
 use super::store::StoreCell;
 use crate::ggml::{self, Backend, Ggml, Hooks, Snapshot};
 use crate::layer::Watched;
+use crate::messages;
 
 pub struct Planned {
     pub snapshot: Snapshot,
@@ -101,8 +102,13 @@ impl Planned {
             self.small_batch.is_some(),
             start.elapsed(),
         );
-        for (backend, cause) in &failures {
-            caches.give_up(*backend, &format!("a batch is lost, since a transfer failed: {cause}"));
+        for (backend, Failure { cause, is_failed_read }) in &failures {
+            let loss = format!("a batch is lost, since a transfer failed: {cause}");
+            match caches.on(*backend).filter(|_| *is_failed_read) {
+                // Without the cache, llama.cpp would read those bytes from its mapping, which is a SIGBUS.
+                Some(gpu) => _ = messages::say_once(format_args!("{}: {loss}", gpu.name)),
+                None => caches.give_up(*backend, &loss),
+            }
         }
         Some(failures.is_empty())
     }

@@ -118,7 +118,7 @@ unsafe fn run(
         let served = Served::new(ggml, graph, &each, &mut store, &buffers)?;
         let mut cuts = Cuts::new(ggml, &served, &mut store, None);
         let cached = ggml::intercept(ggml, backend, &mut cuts, compute);
-        cuts.finish()?;
+        cuts.finish().map_err(|failure| failure.cause)?;
         snapshot.plan_again(allocate).then_some(()).ok_or(NO_MEMORY)?;
         if cached? != compute()? {
             return Err("it gives other bytes through the cache".into());
