@@ -45,6 +45,17 @@ pub(crate) enum Access {
     DirectInPlace,
 }
 
+impl Access {
+    /// For a destination that starts a page, and may take direct reads: the way to read, and how far
+    /// into that page the bytes from this offset of the file then begin.
+    pub fn into_pages(self, takes_direct_reads: bool, offset: u64) -> (Self, u64) {
+        match self {
+            Self::Direct if takes_direct_reads => (Self::DirectInPlace, offset % DIRECT_ALIGNMENT),
+            other => (other, 0),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Read {
     pub file: WeightFile,

@@ -12,7 +12,7 @@ use super::slab::Cell;
 use super::table::{Content, EntryId, Reuse, Table};
 use crate::file::{Access, PendingRead, Read, Readers, Urgency, WeightFile};
 use crate::gpu::Buffer;
-use crate::os::{DIRECT_ALIGNMENT, PagedIn};
+use crate::os::PagedIn;
 
 /// What a RAM cache has taken and holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -197,12 +197,8 @@ impl Contents {
         urgency: Urgency,
     ) -> Arc<PendingRead> {
         let (file, whole) = (table.extents[&id.0].file.clone(), table.addresses_of(id));
-        let (access, lead) = match self.access(table, Some(id), is_paged_in) {
-            Access::Direct if cell.slab.takes_direct_reads => {
-                (Access::DirectInPlace, file.offset_of(whole.start) % DIRECT_ALIGNMENT)
-            }
-            other => (other, 0),
-        };
+        let (access, lead) = (self.access(table, Some(id), is_paged_in))
+            .into_pages(cell.slab.takes_direct_reads, file.offset_of(whole.start));
         let to = cell.slab.address + (cell.offset + lead) as usize;
         let read = Read { file, from: whole.start, to, size: whole.len() as u64, access };
         // SAFETY: the cell has room for the entry's whole pages, and nothing else has it. The table's

@@ -13,4 +13,5 @@ pub use cache::RamCache;
 pub use contents::RamInfo;
 pub(crate) use contents::{Lease, Supply, Tier};
 pub use kept::KeptInRam;
+pub(crate) use slab::Slab;
 pub(crate) use table::Reuse;

@@ -9,7 +9,8 @@ use crate::os::DIRECT_ALIGNMENT;
 /// Memory is taken and given back in steps of this size, each short enough not to hold the driver up.
 pub(super) const LARGEST_SLAB: u64 = 128 << 20;
 
-pub(super) struct Slab {
+/// Pinned memory that direct reads can reach, where the driver allows that.
+pub(crate) struct Slab {
     pub buffer: Buffer,
     pub address: usize,
     /// A direct read cannot reach memory that the driver has mapped.

@@ -10,8 +10,9 @@ use std::thread::{self, JoinHandle};
 use super::CopyKernel;
 use super::spin::Spinner;
 use crate::error::Result;
-use crate::gpu::{Buffer, Gpu, Placement};
+use crate::gpu::{Buffer, Gpu};
 use crate::os;
+use crate::ram::Slab;
 
 /// Small enough that all threads share one expert.
 pub(super) const CHUNK: u64 = 128 << 10;
@@ -27,8 +28,7 @@ struct ChunkSlot {
 }
 
 struct Shared {
-    buffer: Buffer,
-    address: usize,
+    memory: Arc<Slab>,
     kernel: CopyKernel,
     slots: Vec<ChunkSlot>,
     /// The number of chunks that have been posted, and of those that a thread has claimed.
@@ -56,7 +56,7 @@ impl Shared {
         let claim = |next| (next < self.posted.load(SeqCst)).then_some(next + 1);
         let Ok(chunk) = self.claimed.fetch_update(SeqCst, SeqCst, claim) else { return false };
         let index = self.slot_of(chunk);
-        let (slot, to) = (&self.slots[index], self.address + index * CHUNK as usize);
+        let (slot, to) = (&self.slots[index], self.memory.address + index * CHUNK as usize);
         // SAFETY: the contract of `post`, and the claim has made the slot this thread's.
         unsafe {
             self.kernel.copy(slot.source.load(SeqCst) as _, to as _, slot.size.load(SeqCst) as _);
@@ -85,13 +85,12 @@ impl UrgentStaging {
     /// The caller is one of the `copiers`.
     pub fn start(gpu: &Arc<Gpu>, size: u64, kernel: CopyKernel, copiers: usize) -> Result<Self> {
         let slots = (size / CHUNK).max(2);
-        let buffer = Buffer::allocate(gpu, slots * CHUNK, Placement::Host)
-            .map_err(|cause| cause.within("staging memory"))?;
+        let memory =
+            Slab::allocate(gpu, slots * CHUNK).map_err(|cause| cause.within("staging memory"))?;
         let (posted, claimed, sleepers, stopping) = Default::default();
         let shared = Arc::new(Shared {
-            address: buffer.mapped().expect("host memory is mapped"),
             slots: (0..slots).map(|_| ChunkSlot::default()).collect(),
-            buffer,
+            memory,
             kernel,
             posted,
             claimed,
@@ -110,13 +109,17 @@ impl UrgentStaging {
         self.shared.slots.len() as u64
     }
 
+    pub fn takes_direct_reads(&self) -> bool {
+        self.shared.memory.takes_direct_reads
+    }
+
     pub fn posted(&self) -> u64 {
         self.shared.posted.load(SeqCst)
     }
 
     /// Where a chunk is staged.
     pub fn place_of(&self, chunk: u64) -> (&Buffer, u64) {
-        (&self.shared.buffer, self.shared.slot_of(chunk) as u64 * CHUNK)
+        (&self.shared.memory.buffer, self.shared.slot_of(chunk) as u64 * CHUNK)
     }
 
     /// Has up to [`CHUNK`] bytes staged, and gives the chunk's number.
@@ -137,7 +140,7 @@ impl UrgentStaging {
     /// They must be free, and lie [side by side](Self::side_by_side).
     pub fn reserve(&mut self, count: u64) -> (u64, usize) {
         let first = self.posted();
-        let address = self.shared.address + self.place_of(first).1 as usize;
+        let address = self.shared.memory.address + self.place_of(first).1 as usize;
         // SAFETY: no byte is copied.
         (0..count).for_each(|_| _ = unsafe { self.post(address, 0) });
         (first, address)

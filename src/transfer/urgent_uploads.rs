@@ -311,38 +311,40 @@ impl UrgentUploads {
                     upload.size
                 }
                 CopySource::Staged(source) => {
-                    let staging = self.staging()?;
-                    let most =
-                        source.as_ref().map_or(1, |_| staging.side_by_side().min(CHUNKS_IN_READ));
-                    let (size, from) = (upload.size.min(most * CHUNK), upload.host as usize);
-                    let count = size.div_ceil(CHUNK);
+                    let (staging, from) = (self.staging()?, upload.host as usize);
+                    let reading = source.clone().map(|(file, access)| {
+                        (
+                            access.into_pages(staging.takes_direct_reads(), file.offset_of(from)),
+                            file,
+                        )
+                    });
+                    // The bytes begin `lead` into their first chunk.
+                    let (lead, most) = reading.as_ref().map_or((0, 1), |&((_, lead), _)| {
+                        (lead, staging.side_by_side().min(CHUNKS_IN_READ))
+                    });
+                    let size = upload.size.min(most * CHUNK - lead);
+                    let count = (lead + size).div_ceil(CHUNK);
                     if staging.posted() + count - freed > staging.capacity() {
                         break;
                     }
-                    // SAFETY: the caller's contract. These staging slots are free, and `finish_posted`
-                    // waits for the read before they are dropped.
+                    // SAFETY: the caller's contract. These staging slots are free and are whole pages, and
+                    // `finish_posted` waits for the read before they are dropped.
                     let (first, read) = unsafe {
-                        match source.clone() {
+                        match reading {
                             None => (staging.post(from, size), None),
-                            Some((file, access)) => {
-                                let (first, to) = staging.reserve(count);
-                                let read = Read { file, from, to, size, access };
-                                (
-                                    first,
-                                    Some(
-                                        self.transfers
-                                            .sources
-                                            .ram
-                                            .readers()
-                                            .start(&read, Urgency::Demand),
-                                    ),
-                                )
+                            Some(((access, _), file)) => {
+                                let (first, start) = staging.reserve(count);
+                                let read =
+                                    Read { file, from, to: start + lead as usize, size, access };
+                                let readers = self.transfers.sources.ram.readers();
+                                (first, Some(readers.start(&read, Urgency::Demand)))
                             }
                         }
                     };
-                    for (chunk, at) in (first..).zip((0..size).step_by(CHUNK as usize)) {
+                    for (chunk, at) in (first..).zip((0..lead + size).step_by(CHUNK as usize)) {
                         let (buffer, offset) = self.staging()?.place_of(chunk);
-                        let copy = copy(buffer, offset, at, CHUNK.min(size - at));
+                        let (start, end) = (at.max(lead), (at + CHUNK).min(lead + size));
+                        let copy = copy(buffer, offset + start - at, start - lead, end - start);
                         let (chunk, read) = (Some(chunk), read.clone());
                         self.posted.push_back(Posted { copy, chunk, read, lease: None });
                     }

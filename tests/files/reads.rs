@@ -198,3 +198,19 @@ fn scattered_experts_cost_little_more_than_their_bytes() {
     assert!((24..=32).contains(&(wanted / model.expert_size())));
     assert!((wanted..=wanted * 11 / 10).contains(&read), "{read} bytes for {wanted}");
 }
+
+/// Each takes several chunks of staging, and starts somewhere inside a page. Together they wrap around its end.
+#[test]
+fn large_experts_that_are_read_straight_into_staging_are_right() {
+    let machine = Machine::take();
+    machine.set_available(260 << 20);
+    let device = device_with_ram(Some(1));
+    let (model, file) = experts_in_a_file(&device, [1, 8], &[1_300_004, 128 << 10]);
+    let cache = Cache::new(&device, &model, 4);
+    settled(&device);
+    let before = file.bytes_read();
+    for _ in 0..8 {
+        [[1, 7, 4, 2], [0, 5, 3, 6]].iter().for_each(|ids| _ = cache.run(Routing::new(0, ids)));
+    }
+    assert!(file.bytes_read() - before >= 64 * model.expert_size(), "the reads were not direct");
+}
