@@ -47,13 +47,13 @@ static void figures_are_for_one_call_without_the_setup(void) {
 }
 
 static int32_t touch_one_page_less(void *user, uint64_t calls) {
-    return touch_pages(&(work){0, ((const work *)user)->pages - 1}, calls);
+    return touch_pages(&(work){2, ((const work *)user)->pages - 1}, calls);
 }
 
-static void an_interpreters_loop_is_taken_off(void) {
+static void an_interpreters_loop_is_taken_off_as_well_as_the_setup(void) {
     sluice_perf *perf;
     OK(bench_one((sluice_bench_desc){.events = "page-faults", .empty_loop = touch_one_page_less},
-                 (sluice_bench_variant){.function = touch_pages, .user = &(work){0, 4}}, &perf));
+                 (sluice_bench_variant){.function = touch_pages, .user = &(work){7, 4}}, &perf));
     EQUAL(statistics(perf, "page-faults").median, 1);
     sluice_perf_destroy(perf);
 }
@@ -146,6 +146,34 @@ static void a_function_that_is_slow_throughout_the_warm_up_still_gets_long_runs(
     sluice_perf_destroy(perf);
 }
 
+// In memory that forked children share.
+static unsigned long long *latest_id;
+
+static void bench_with_a_new_id(void) {
+    sluice_perf *perf;
+    const char *json;
+    OK(bench_one((sluice_bench_desc){.events = ""},
+                 (sluice_bench_variant){.function = touch_pages, .user = &(work){0, 1}}, &perf));
+    OK(sluice_perf_report(&perf, 1, SLUICE_REPORT_JSON, &json));
+    const char *const field = strstr(json, "\"id\":");
+    CHECK(field);
+    const unsigned long long id = strtoull(field + strlen("\"id\":"), NULL, 10);
+    CHECK(id != *latest_id);
+    *latest_id = id;
+    sluice_perf_destroy(perf);
+}
+
+// Results with one id are compared as if they had taken turns.
+static void forked_children_do_not_share_an_id(void) {
+    latest_id =
+        mmap(NULL, sizeof *latest_id, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(latest_id != MAP_FAILED);
+    bench_with_a_new_id();
+    CHECK(passes_in_child(bench_with_a_new_id));
+    CHECK(passes_in_child(bench_with_a_new_id));
+    munmap(latest_id, sizeof *latest_id);
+}
+
 enum { BREAKPOINTS = 9 };
 
 static int32_t write_words(void *user, uint64_t calls) {
@@ -232,10 +260,11 @@ static void a_sink_keeps_the_work(void) {
 
 int main(void) {
     figures_are_for_one_call_without_the_setup();
-    an_interpreters_loop_is_taken_off();
+    an_interpreters_loop_is_taken_off_as_well_as_the_setup();
     variants_are_compared_round_by_round();
     a_variant_does_not_pay_for_what_another_has_evicted();
     a_function_that_is_slow_throughout_the_warm_up_still_gets_long_runs();
+    forked_children_do_not_share_an_id();
     what_cannot_be_measured_is_refused();
     a_sink_keeps_the_work();
     more_events_than_registers_are_counted_exactly();

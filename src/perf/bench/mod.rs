@@ -7,6 +7,9 @@ mod calibration;
 mod pass;
 mod variant;
 
+use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
+
 use calibration::{Batch, calibrate, time_for_rounds};
 use pass::{Column, Pass, Rounds, Runs};
 pub use variant::{Loop, Variant};
@@ -46,7 +49,7 @@ pub fn bench(config: &BenchConfig, mut variants: Vec<Variant<'_>>) -> Result<Vec
     variant::prepare(&mut variants)?;
     let events = parse_events(config.events.as_deref())?;
     let passes = plan_passes(&events)?;
-    let first_pass = time_for_rounds(seconds).mul_f64(variants.len() as f64 / passes.len() as f64);
+    let pass_count = passes.len();
 
     let (mut batches, mut times) = (Vec::new(), Vec::<Vec<f64>>::new());
     let mut opened = vec![Err(String::new()); events.len()];
@@ -57,8 +60,8 @@ pub fn bench(config: &BenchConfig, mut variants: Vec<Variant<'_>>) -> Result<Vec
         if let Some(first) = times.first() {
             measured = pass.measure(&mut variants, &batches, Rounds::Exactly(first.len()))?;
         } else {
-            let rounds = Rounds::Lasting(first_pass);
-            (batches, measured) = warm_up_and_measure(&mut pass, &mut variants, seconds, rounds)?;
+            (batches, measured) =
+                warm_up_and_measure(&mut pass, &mut variants, seconds, pass_count)?;
             times = measured.iter().map(|runs| runs.seconds.clone()).collect();
         }
         for (counts, measured) in counts.iter_mut().zip(measured) {
@@ -67,8 +70,7 @@ pub fn bench(config: &BenchConfig, mut variants: Vec<Variant<'_>>) -> Result<Vec
         indices.iter().zip(pass.opened).for_each(|(&index, counter)| opened[index] = counter);
     }
 
-    // Any reader of JSON can hold 53 bits.
-    let id = fastrand::u64(..1 << 53);
+    let id = new_id();
     let finish = |(index, variant): (usize, &Variant<'_>)| {
         let results = collect(variant, &events, &opened, &times[index], &counts[index])?;
         let runs = BenchRuns { id, calls: batches[index].calls };
@@ -77,15 +79,23 @@ pub fn bench(config: &BenchConfig, mut variants: Vec<Variant<'_>>) -> Result<Vec
     variants.iter().enumerate().map(finish).collect()
 }
 
+/// Of 53 bits, which any reader of JSON can hold.
+fn new_id() -> u64 {
+    // Forked children inherit the state of every generator, so chance alone would give them one id.
+    RandomState::new().hash_one((std::process::id(), SystemTime::now())) >> (64 - 53)
+}
+
 /// The pass's counters are on during the warm-up, since breakpoints and tracepoints slow the work.
 fn warm_up_and_measure(
     pass: &mut Pass,
     variants: &mut [Variant<'_>],
     seconds: f64,
-    rounds: Rounds,
+    passes: usize,
 ) -> Result<(Vec<Batch>, Vec<Runs>)> {
+    let rounds =
+        Rounds::Lasting(time_for_rounds(seconds).mul_f64(variants.len() as f64 / passes as f64));
     let mut attempt = || -> Result<(Vec<Batch>, Vec<Runs>)> {
-        let batches = calibrate(variants, seconds)?;
+        let batches = calibrate(variants, seconds, passes)?;
         let measured = pass.measure(variants, &batches, rounds)?;
         Ok((batches, measured))
     };

@@ -2,16 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::calibration::Batch;
+use super::calibration::{Batch, LEAST_ROUNDS};
 use super::variant::{Loop, Variant};
 use crate::error::Result;
 use crate::os::{self, Process};
 use crate::perf::counter::{Claim, Counters, Edge, Opened, Reading, Rise, Scope};
 use crate::perf::event::Event;
 use crate::perf::series::{MOST_KEPT, median};
-
-/// With fewer than eight, no comparison could reach its confidence.
-const LEAST_ROUNDS: usize = 10;
 
 /// An event's value in each run, or why it had none.
 pub(super) type Column = Vec<Result<Rise, &'static str>>;
@@ -27,6 +24,15 @@ pub(super) enum Rounds {
 pub(super) struct Runs {
     pub seconds: Vec<f64>,
     pub events: Vec<Column>,
+}
+
+/// A variant's runs with the work, and those that show what else is in them.
+#[derive(Clone)]
+struct Turns {
+    full: Runs,
+    without_calls: Runs,
+    empty_loop: Runs,
+    empty_loop_without_calls: Runs,
 }
 
 pub(super) struct Pass {
@@ -53,7 +59,13 @@ impl Pass {
         rounds: Rounds,
     ) -> Result<Vec<Runs>> {
         let none = Runs { seconds: Vec::new(), events: vec![Vec::new(); self.opened.len()] };
-        let mut measured = vec![(none.clone(), none); variants.len()];
+        let none = Turns {
+            full: none.clone(),
+            without_calls: none.clone(),
+            empty_loop: none.clone(),
+            empty_loop_without_calls: none,
+        };
+        let mut measured = vec![none; variants.len()];
         let (mut order, began) = ((0..variants.len()).collect::<Vec<_>>(), Instant::now());
         let goes_on = |&round: &usize| match rounds {
             Rounds::Lasting(time) => round < LEAST_ROUNDS || began.elapsed() < time,
@@ -63,31 +75,31 @@ impl Pass {
             // In any fixed order, something periodic could keep striking the same variant.
             fastrand::shuffle(&mut order);
             for &index in &order {
-                let (variant, (full, empty)) = (&mut variants[index], &mut measured[index]);
-                self.take_turn(variant, batches[index], full, empty)
+                let variant = &mut variants[index];
+                self.take_turn(variant, batches[index], &mut measured[index])
                     .map_err(|cause| cause.within(&variant.name))?;
             }
         }
         let each = measured.into_iter().zip(batches);
-        Ok(each.map(|((full, empty), batch)| full.for_one_call(&empty, batch.calls)).collect())
+        Ok(each.map(|(turns, batch)| turns.for_one_call(batch.calls)).collect())
     }
 
-    /// A variant's part of a round: a run without the work, and one with it.
+    /// A variant's part of a round: runs without the work, and one with it.
     fn take_turn(
         &mut self,
         Variant { function, empty_loop, .. }: &mut Variant<'_>,
         batch: Batch,
-        full: &mut Runs,
-        empty: &mut Runs,
+        turns: &mut Turns,
     ) -> Result<()> {
-        if batch.is_primed {
-            function(1)?;
+        if batch.priming_calls > 0 {
+            function(batch.priming_calls)?;
         }
-        match empty_loop {
-            Some(empty_loop) => self.run(empty_loop, batch.calls, empty)?,
-            None => self.run(function, 0, empty)?,
+        if let Some(empty_loop) = empty_loop {
+            self.run(empty_loop, batch.calls, &mut turns.empty_loop)?;
+            self.run(empty_loop, 0, &mut turns.empty_loop_without_calls)?;
         }
-        self.run(function, batch.calls, full)
+        self.run(function, 0, &mut turns.without_calls)?;
+        self.run(function, batch.calls, &mut turns.full)
     }
 
     /// Not inlined, so that full and empty runs pass through the very same instructions.
@@ -107,17 +119,43 @@ impl Pass {
     }
 }
 
-impl Runs {
-    /// Takes off the median of the empty runs, since a single one may have been interrupted.
-    fn for_one_call(mut self, empty: &Self, calls: u64) -> Self {
+impl Turns {
+    /// Takes off medians, since a single run may have been interrupted.
+    fn for_one_call(self, calls: u64) -> Runs {
+        let Self { mut full, without_calls, empty_loop, empty_loop_without_calls } = self;
+        let cost_by = |median_of: &dyn Fn(&Runs) -> f64| {
+            // Both functions' runs have the cost of measuring, which must go only once.
+            let looping = median_of(&empty_loop) - median_of(&empty_loop_without_calls);
+            // The median of no values is NaN, for which nothing is taken off.
+            median_of(&without_calls).max(0.0) + looping.max(0.0)
+        };
         let net = |value: &mut f64, cost: f64| *value = (*value - cost).max(0.0) / calls as f64;
-        let cost = median(empty.seconds.iter().copied());
-        self.seconds.iter_mut().for_each(|seconds| net(seconds, cost));
-        for (column, empty) in self.events.iter_mut().zip(&empty.events) {
-            // If no empty run had a value this is NaN, and then nothing is taken off.
-            let cost = median(empty.iter().flatten().map(|rise| rise.value)).max(0.0);
+        let cost = cost_by(&|runs| median(runs.seconds.iter().copied()));
+        full.seconds.iter_mut().for_each(|seconds| net(seconds, cost));
+        for (event, column) in full.events.iter_mut().enumerate() {
+            let cost =
+                cost_by(&|runs| median(runs.events[event].iter().flatten().map(|rise| rise.value)));
             column.iter_mut().flatten().for_each(|rise| net(&mut rise.value, cost));
         }
-        self
+        full
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_starts_with_all_its_priming_calls() {
+        let mut asked = Vec::new();
+        let function = Box::new(|calls| {
+            asked.push(calls);
+            Ok(())
+        });
+        let variant = Variant { function, ..Variant::new("walk", || ()) };
+        let batch = Batch { calls: 9, priming_calls: 7 };
+        let mut pass = Pass::open([].iter(), Scope::Thread).unwrap();
+        pass.measure(&mut [variant], &[batch], Rounds::Exactly(2)).unwrap();
+        assert_eq!(asked, [7, 0, 9, 7, 0, 9]);
     }
 }
