@@ -157,12 +157,25 @@ impl Libpfm {
 
     /// The events of this CPU's cores, as `EVENT` or `EVENT.MASK`.
     pub fn core_events(&self) -> Vec<String> {
+        self.names(|pmu| pmu.flags & IS_PRESENT != 0, |_| true)
+    }
+
+    /// The names that `event` has, in that form, on all the CPUs that libpfm4 knows.
+    pub fn on_any_cpu(&self, event: &str) -> Vec<String> {
+        self.names(|_| true, |name| name.eq_ignore_ascii_case(event))
+    }
+
+    fn names(
+        &self,
+        wants_pmu: fn(&PmuInfo) -> bool,
+        wants_event: impl Fn(&str) -> bool,
+    ) -> Vec<String> {
         let (_guard, mut names) = (self.lock(), Vec::new());
         // SAFETY: each struct is integers and pointers, in the layout of its first version. The
         // calls refuse numbers that are out of range, and the names are static.
         unsafe {
             let pmus = (0..MOST_PMUS).filter_map(|pmu| query(|info| (self.pmu_info)(pmu, info)));
-            for pmu in pmus.filter(|pmu| pmu.kind == CORE_PMU && pmu.flags & IS_PRESENT != 0) {
+            for pmu in pmus.filter(|pmu| pmu.kind == CORE_PMU && wants_pmu(pmu)) {
                 let mut index = pmu.first_event;
                 while let Some(event) = query(|info| (self.event_info)(index, FOR_PMU_ALONE, info))
                 {
@@ -171,8 +184,10 @@ impl Libpfm {
                     let attributes = (0..event.attribute_count).filter_map(attribute);
                     let masks = attributes.filter(|attribute| attribute.kind == UNIT_MASK);
                     let (name, before) = (text(event.name), names.len());
-                    names.extend(masks.map(|mask| format!("{name}.{}", text(mask.name))));
-                    names.extend((names.len() == before).then_some(name));
+                    if wants_event(&name) {
+                        names.extend(masks.map(|mask| format!("{name}.{}", text(mask.name))));
+                        names.extend((names.len() == before).then_some(name));
+                    }
                     index = (self.next_event)(index);
                 }
             }

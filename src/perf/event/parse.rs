@@ -111,9 +111,9 @@ impl Event {
             let (terms, suffix) = rest.split_once('/').ok_or("its terms lack the closing slash")?;
             let suffix = (!suffix.is_empty()).then(|| suffix.strip_prefix(':').unwrap_or(suffix));
             (pmu_event(pmu, terms, &mut label)?, suffix)
-        } else if is_libpfm_syntax(text) {
-            let split = text.rsplit_once(':').filter(|(_, last)| modes(last).is_some());
-            let (name, suffix) = split.map_or((text, None), |(name, last)| (name, Some(last)));
+        } else if let (name, suffix) = split_modes(text)
+            && is_libpfm_syntax(name)
+        {
             (Target::Alias(name.to_owned()), suffix)
         } else {
             let (head, rest) = split_field(text);
@@ -139,11 +139,17 @@ impl Event {
     }
 }
 
-/// Whether it names a PMU or sets a field in libpfm4's way, as `icl::uops_issued.any:c=1` does.
+fn split_modes(text: &str) -> (&str, Option<&str>) {
+    let split = text.rsplit_once(':').filter(|(_, last)| modes(last).is_some());
+    split.map_or((text, None), |(name, last)| (name, Some(last)))
+}
+
+/// Whether it has a PMU or fields in libpfm4's way, as `icl::uops_issued.any:c=1` and
+/// `uops_issued:any:i` do. Two plain words may be a tracepoint, which only the machine can tell.
 fn is_libpfm_syntax(text: &str) -> bool {
     let event = text.split_once("::").filter(|(pmu, _)| is_word(pmu)).map(|(_, event)| event);
     let (name, fields) = split_field(event.unwrap_or(text));
-    (event.is_some() || text.contains('='))
+    (event.is_some() || fields.is_some_and(|it| name.contains('.') || it.contains([':', '='])))
         && matches!(simple(name), Ok(Target::Alias(_)))
         && fields.is_none_or(|fields| fields.split([':', '=']).all(is_word))
 }

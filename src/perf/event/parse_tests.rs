@@ -34,6 +34,18 @@ fn short_forms_have_perfs_defaults() {
 }
 
 #[test]
+fn a_vendors_fields_are_neither_a_tracepoint_nor_modifiers() {
+    for name in ["uops_issued.any:i", "uops_issued:any:i", "uops_issued:any:c=1:e"] {
+        for typed in [name.to_owned(), format!("{name}:u")] {
+            assert_eq!(Event::parse(&typed).unwrap().target, Target::Alias(name.to_owned()));
+            assert_eq!(canonical(&typed), typed);
+        }
+    }
+    let tracepoint = Event::parse("sched:sched_switch:k").unwrap();
+    assert!(matches!(tracepoint.target, Target::Tracepoint { .. }));
+}
+
+#[test]
 fn a_list_splits_outside_terms_and_hands_modifiers_down() {
     let items = split_list(" ,{cycles, cpu/a=1,b/}:u,mem:0x8/8:w,,cs").unwrap();
     assert_eq!(items, ["cycles:u", "cpu/a=1,b/:u", "mem:0x8/8:w", "cs"]);

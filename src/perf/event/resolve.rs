@@ -70,10 +70,14 @@ impl Machine {
                 if !matches!(found, Ok(Some(_))) && self.is_vendor_event(group) {
                     return self.by_vendor_name(&format!("{group}.{name}"), Vec::new());
                 }
-                let found = found.map_err(no_tracefs)?.ok_or_else(|| {
-                    let hint = nearest(&event.to_string(), self.tracepoints().unwrap_or_default());
-                    error!(InvalidArgument, "there is no tracepoint {group}:{name}{hint}")
-                })?;
+                let found = found.map_err(no_tracefs).and_then(|found| {
+                    found.ok_or_else(|| {
+                        let hint =
+                            nearest(&event.to_string(), self.tracepoints().unwrap_or_default());
+                        error!(InvalidArgument, "there is no tracepoint {group}:{name}{hint}")
+                    })
+                });
+                let found = found.map_err(|cause| self.unless_vendors(cause))?;
                 // Those of system calls are charged to the caller's mode.
                 let is_kernel_only = group != "syscalls";
                 Ok(Recipe { is_kernel_only, ..software(TYPE_TRACEPOINT, found) })

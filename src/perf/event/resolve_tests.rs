@@ -87,6 +87,10 @@ fn a_wrong_name_is_told_from_one_that_cannot_be_counted_here() {
         (&bare, "slots", ErrorKind::Unavailable, "lacks that top-down metric"),
         (&bare, "topdown-retring", ErrorKind::InvalidArgument, "mean topdown-retiring?"),
         (&bare, "MEM_LOAD_RETIRED.L3_MISS", ErrorKind::Unavailable, "install libpfm4"),
+        (&bare, "MEM_LOAD_RETIRED:L3_MISS", ErrorKind::Unavailable, "install libpfm4"),
+        (&machine, "UOPS_ISSUED.ANY:i", ErrorKind::Unavailable, "install libpfm4"),
+        (&machine, "UOPS_ISSUED:ANY:i", ErrorKind::InvalidArgument, "install libpfm4"),
+        (&machine, "sched:sched_switch:p", ErrorKind::InvalidArgument, "not :p"),
         (&bare, "cache.misses", ErrorKind::InvalidArgument, "mean cache-misses?"),
     ] {
         let failure = resolve(machine, name).unwrap_err();
@@ -112,6 +116,19 @@ fn a_name_comes_with_what_it_counts_on_this_make_of_cpu() {
     assert_eq!(meaning(Cpu::Zen, "PAPI_L2_TCM"), "cache-misses: misses in L2");
     assert!(meaning(Cpu::Intel, "papi_l3_tcm").starts_with("cache-misses"));
     assert_eq!(meaning(Cpu::Zen, "PAPI_TOT_CYC"), "");
+}
+
+#[test]
+fn intels_fixed_counters_fall_back_to_generic_events() {
+    let machine = bare(Cpu::Intel);
+    for (name, generic) in [
+        ("CPU_CLK_UNHALTED.THREAD", "cycles"),
+        ("INST_RETIRED.ANY", "instructions"),
+        ("CPU_CLK_UNHALTED.REF_TSC", "ref-cycles"),
+    ] {
+        let [found, right] = [name, generic].map(|name| resolve(&machine, name).unwrap());
+        assert_eq!((found.parts, found.meaning.as_deref()), (right.parts, Some(generic)));
+    }
 }
 
 /// The files are as Linux publishes them for Alder Lake, whose large cores have Ice Lake's register

@@ -3,8 +3,16 @@
 use super::libpfm::Encoding;
 use super::machine::{Machine, unreadable};
 use super::names::{nearest, squashed};
+use super::parse::Event;
 use super::recipe::{Part, Pool, Recipe, TYPE_BREAKPOINT, TYPE_RAW, check_counts_threads, pool_of};
 use crate::error::{Error, Result, ensure, error};
+
+/// Intel's names for its fixed counters, which libpfm4 has for only some generations.
+const FIXED_COUNTERS: [(&str, &str); 3] = [
+    ("CPU_CLK_UNHALTED.THREAD", "cycles"),
+    ("INST_RETIRED.ANY", "instructions"),
+    ("CPU_CLK_UNHALTED.REF_TSC", "ref-cycles"),
+];
 
 impl Machine {
     /// Those of this CPU's cores, each with one unit mask.
@@ -12,22 +20,31 @@ impl Machine {
         (self.libpfm)().map(|libpfm| libpfm.core_events()).unwrap_or_default()
     }
 
-    /// Whether `name` is such an event without its unit mask.
+    /// Whether `name` is an event of some CPU's, without its unit mask.
     pub(super) fn is_vendor_event(&self, name: &str) -> bool {
-        let is_its = |known: &String| {
-            known.split('.').next().is_some_and(|event| event.eq_ignore_ascii_case(name))
-        };
-        self.vendor_names().iter().any(is_its)
+        (self.libpfm)().is_some_and(|libpfm| !libpfm.on_any_cpu(name).is_empty())
+    }
+
+    /// For the fault of a name that was taken for a tracepoint's, which without libpfm4 is a guess.
+    pub(super) fn unless_vendors(&self, cause: Error) -> Error {
+        if (self.libpfm)().is_some() {
+            return cause;
+        }
+        Error::new(cause.kind(), format!("{cause} (if it is a vendor's name, install libpfm4)"))
     }
 
     /// The last resort for a name. `others` are the names that it might be a slip for.
     pub(super) fn by_vendor_name(&self, name: &str, others: Vec<String>) -> Result<Recipe> {
-        let Encoding { kind, config, leaves_out_a_mode } =
-            match (self.libpfm)().map(|libpfm| libpfm.encode(name)) {
-                Some(Ok(encoding)) => encoding,
-                Some(Err(fault)) => return Err(self.refusal(name, fault, others)),
-                None => return Err(self.refusal(name, None, others)),
-            };
+        let encoded = (self.libpfm)().map_or(Err(None), |libpfm| libpfm.encode(name));
+        let fixed = FIXED_COUNTERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let Encoding { kind, config, leaves_out_a_mode } = match (encoded, fixed) {
+            (Ok(encoding), _) => encoding,
+            (Err(_), Some(&(_, generic))) => {
+                let recipe = self.resolve(&Event::parse(generic)?)?;
+                return Ok(Recipe { meaning: Some(generic.to_owned()), ..recipe });
+            }
+            (Err(fault), None) => return Err(self.refusal(name, fault, others)),
+        };
         ensure!(!leaves_out_a_mode, InvalidArgument, "to choose a mode, end {name} in :u or :k");
         let all = self.pmus().map_err(unreadable)?;
         let pool = match all.iter().find(|pmu| pmu.number == kind) {
@@ -44,8 +61,25 @@ impl Machine {
         Ok(Recipe { meaning, ..Recipe::of(vec![Part { config, ..Part::new(kind, 0, pool) }]) })
     }
 
+    /// Whether the event and the first mask of `name` are not among this CPU's, but another's.
+    fn is_of_another_cpu(&self, name: &str, of_this_cpu: &[String]) -> bool {
+        let mut words = name.split(['.', ':']);
+        let (Some(event), Some(mask)) = (words.next(), words.next()) else { return false };
+        let wanted = format!("{event}.{mask}");
+        let is_among = |names: &[String]| names.iter().any(|it| it.eq_ignore_ascii_case(&wanted));
+        !is_among(of_this_cpu) && (self.libpfm)().is_some_and(|it| is_among(&it.on_any_cpu(event)))
+    }
+
     /// `fault` is what libpfm4 found wrong with an event that it has.
     fn refusal(&self, name: &str, fault: Option<String>, others: Vec<String>) -> Error {
+        if let [group, _, modes] = name.splitn(3, ':').collect::<Vec<_>>()[..]
+            && !(name.contains(['.', '=']) || name.contains("::") || self.is_vendor_event(group))
+        {
+            return self.unless_vendors(error!(
+                InvalidArgument,
+                "{name:?} is not an event: a tracepoint's modifiers are :u, :k and :h, not :{modes}"
+            ));
+        }
         let vendors = self.vendor_names();
         let lack = match (self.libpfm)() {
             None => Some("vendors' names are looked up in libpfm4; install libpfm4"),
@@ -53,8 +87,13 @@ impl Machine {
             Some(_) => None,
         };
         let is_vendors = name.contains(['.', ':']);
+        let is_anothers = self.is_of_another_cpu(name, &vendors);
         let hint = nearest(name, others.into_iter().chain(vendors));
         match (fault, lack) {
+            // A program that names it for another CPU should still run on this one.
+            (_, None) if is_anothers => {
+                error!(Unavailable, "this CPU has no event of that name{hint}")
+            }
             (Some(fault), _) => error!(InvalidArgument, "libpfm4 refuses {name:?}: {fault}{hint}"),
             _ if !hint.is_empty() => error!(InvalidArgument, "there is no event {name:?}{hint}"),
             _ if squashed(name).starts_with("papi") => {
@@ -62,7 +101,7 @@ impl Machine {
             }
             (_, Some(lack)) if is_vendors => error!(Unavailable, "{lack}"),
             (_, Some(lack)) => error!(InvalidArgument, "there is no event {name:?}; {lack}"),
-            // A program that names it for another CPU should still run on this one.
+            // It may be for a CPU that is newer than libpfm4.
             _ if is_vendors => error!(Unavailable, "this CPU has no event of that name"),
             _ => error!(InvalidArgument, "there is no event {name:?}"),
         }
