@@ -150,14 +150,15 @@ fn stretches(values: &[f64], count: usize) -> impl Iterator<Item = &[f64]> {
 
 /// A counter's value for one call, in each stretch of a benchmark's rounds.
 fn summed(perf: &Perf, name: &str) -> Option<Vec<f64>> {
-    let means = |name| {
+    let means = |name: &str| {
         let runs = stretches(perf.counter(name).ok()?.values(), SUMMED_STRETCHES);
         Some(runs.map(|runs| runs.iter().sum::<f64>() / runs.len() as f64))
     };
     // In a mean of rates, a long run would weigh no more than a short one.
-    Some(match rates::all().find(|rate| rate.name == name) {
-        Some(rate) => {
-            let terms = means(rate.numerator)?.zip(means(rate.denominator)?);
+    Some(match rates::named(name) {
+        Some((rate, modes)) => {
+            let (_, [numerator, denominator]) = rate.in_modes(modes);
+            let terms = means(&numerator)?.zip(means(&denominator)?);
             terms.map(|(above, below)| above / below * rate.scale).collect()
         }
         None => means(name)?.collect(),

@@ -2,11 +2,27 @@
 
 use super::event::{TIMER, TOTALS, squashed};
 
+/// As events' names end. A rate's name without any finds the first of these that a handle has.
+const MODES: [&str; 8] = ["", ":u", ":k", ":uk", ":h", ":uh", ":kh", ":ukh"];
+
 pub(super) struct KnownRate {
     pub name: &'static str,
     pub numerator: &'static str,
     pub denominator: &'static str,
     pub scale: f64,
+}
+
+impl KnownRate {
+    /// Its name, and those of its terms, with `modes` such as `:u`.
+    pub fn in_modes(&self, modes: &str) -> (String, [String; 2]) {
+        let with_modes = |name| format!("{name}{modes}");
+        (with_modes(self.name), [self.numerator, self.denominator].map(with_modes))
+    }
+
+    pub fn in_all_modes(&self) -> impl Iterator<Item = (String, [String; 2])> {
+        let count = if self.denominator == TIMER { 1 } else { MODES.len() };
+        MODES[..count].iter().map(|modes| self.in_modes(modes))
+    }
 }
 
 const fn ratio(
@@ -42,17 +58,20 @@ pub(super) fn all() -> impl Iterator<Item = &'static KnownRate> {
     OF_EVENTS.iter().chain(&OF_AMOUNTS)
 }
 
+/// The rate that `name` stands for, and the modes that follow it.
+pub(super) fn named(name: &str) -> Option<(&'static KnownRate, &str)> {
+    let (name, modes) = name.split_at(name.find(':').unwrap_or(name.len()));
+    all().find(|rate| squashed(rate.name) == squashed(name)).map(|rate| (rate, modes))
+}
+
 pub(super) fn names() -> impl Iterator<Item = String> {
     OF_EVENTS.iter().map(|rate| rate.name.to_owned())
 }
 
 /// The events that an item of a list stands for: a rate's two terms, or else itself.
 pub(super) fn terms_of(item: &str) -> Vec<String> {
-    let (name, modes) = item.split_at(item.find(':').unwrap_or(item.len()));
-    match OF_EVENTS.iter().find(|rate| squashed(rate.name) == squashed(name)) {
-        Some(rate) => {
-            [rate.numerator, rate.denominator].map(|term| format!("{term}{modes}")).into()
-        }
+    match named(item).filter(|(rate, _)| rate.denominator != TIMER) {
+        Some((rate, modes)) => rate.in_modes(modes).1.into(),
         None => vec![item.to_owned()],
     }
 }

@@ -104,6 +104,20 @@ impl Quantity {
         }
     }
 
+    /// Whether it is an event that may be counted in some of the processor's modes alone.
+    fn takes_modes(&self) -> bool {
+        self.event().is_some_and(|event| !matches!(event.target, Target::Total(_)))
+    }
+
+    /// How the meaning of a rate speaks of it.
+    fn as_term(&self) -> String {
+        match (&self.meaning, self.event().and_then(|event| event.modes)) {
+            (Some(meaning), Some(_)) => format!("{}: {meaning}", self.name),
+            (Some(meaning), None) => meaning.clone(),
+            (None, _) => self.name.clone(),
+        }
+    }
+
     #[inline(always)]
     fn end_run(&mut self, rise: Result<Rise, &'static str>, is_kept: bool) {
         self.latest = rise;
@@ -141,9 +155,12 @@ impl Results {
             Origin::Rate { numerator, denominator, .. } => {
                 let terms @ [above, below] =
                     [numerator, denominator].map(|at| &self.quantities[at]);
-                let meaning = terms.iter().any(|term| term.meaning.is_some()).then(|| {
-                    terms.map(|term| &**term.meaning.as_ref().unwrap_or(&term.name)).join(" / ")
-                });
+                // A name of the host's choosing does not say which events or modes it stands for.
+                let is_hosts = rates::named(name).is_none();
+                let is_unsaid =
+                    |term: &&Quantity| term.meaning.is_some() || (is_hosts && term.takes_modes());
+                let meaning =
+                    terms.iter().any(is_unsaid).then(|| terms.map(Quantity::as_term).join(" / "));
                 (above.is_user_only || below.is_user_only, meaning)
             }
             _ => (false, None),
@@ -162,16 +179,13 @@ impl Results {
 
     fn add_known_rates(&mut self) {
         for rate in rates::all() {
-            let modes = ["", ":u", ":k", ":uk"].into_iter();
-            let terms = modes.map(|modes| {
-                [rate.numerator, rate.denominator]
-                    .map(|term| self.position(&format!("{term}{modes}")))
-            });
-            let terms = terms.filter_map(|[above, below]| above.zip(below)).next();
-            if let Some((numerator, denominator)) =
-                terms.filter(|_| self.position(rate.name).is_none())
-            {
-                self.push(rate.name, Origin::Rate { numerator, denominator, scale: rate.scale });
+            for (name, [above, below]) in rate.in_all_modes() {
+                if let Some(numerator) = self.position(&above)
+                    && let Some(denominator) = self.position(&below)
+                    && self.position(&name).is_none()
+                {
+                    self.push(&name, Origin::Rate { numerator, denominator, scale: rate.scale });
+                }
             }
         }
     }
@@ -188,12 +202,26 @@ impl Results {
         })
     }
 
-    /// As `position`, where `cycles` also finds `cycles:u` if that is the only one.
+    /// As `position`, where `cycles` also finds `cycles:u` if that is the only one, and `ipc` the first
+    /// of `ipc:u` and `ipc:k`.
     pub fn find(&self, name: &str) -> Result<usize> {
         if let Some(found) = self.position(name) {
             return Ok(found);
         }
         let event = Event::parse(name);
+        if let Some((rate, modes)) = rates::named(name.trim()) {
+            let found = match &event {
+                // That spells the modes as the rate's name does.
+                Ok(event) if event.modes.is_some() => self.position(&event.to_string()),
+                _ if modes.is_empty() => {
+                    rate.in_all_modes().find_map(|(name, _)| self.position(&name))
+                }
+                _ => None,
+            };
+            let (name, [above, below]) = rate.in_modes(modes);
+            return found
+                .ok_or_else(|| error!(NotEnabled, "{name} needs both {above} and {below}"));
+        }
         let has_target = |known: &Quantity| match (known.event(), &event) {
             (Some(known), Ok(event)) => event.modes.is_none() && known.target == event.target,
             _ => false,
@@ -204,10 +232,6 @@ impl Results {
             return Ok(found);
         }
         let name = name.trim();
-        if let Some(rate) = rates::all().find(|rate| squashed(rate.name) == squashed(name)) {
-            let (above, below) = (rate.numerator, rate.denominator);
-            return Err(error!(NotEnabled, "{name} needs both {above} and {below}"));
-        }
         match event.and_then(|event| Machine::default().resolve(&event)) {
             Err(cause) if cause.kind() == ErrorKind::InvalidArgument => {
                 let hint = nearest(name, self.quantities.iter().map(|known| known.name.clone()));
@@ -260,12 +284,25 @@ impl Results {
         Ok(())
     }
 
+    fn has_rate(&self, name: &str, terms: [&str; 2], wanted_scale: f64) -> bool {
+        self.position(name).is_some_and(|index| match self.quantities[index].origin {
+            Origin::Rate { numerator, denominator, scale } => {
+                terms.map(|term| self.find(term).ok()) == [Some(numerator), Some(denominator)]
+                    && scale == wanted_scale
+            }
+            _ => false,
+        })
+    }
+
     pub fn define_rate(&mut self, name: &str, terms: [&str; 2], scale: f64) -> Result<()> {
         ensure!(
             scale.is_finite() && scale != 0.0,
             InvalidArgument,
             "the scale of {name} is {scale}"
         );
+        if self.has_rate(name, terms, scale) {
+            return Ok(());
+        }
         self.check_new_name(name)?;
         for term in terms {
             if let Err(cause) = self.find(term) {
@@ -399,4 +436,41 @@ fn quotient(
     let value = numerator.value / denominator.value * scale;
     let share = numerator.share.min(denominator.share);
     value.is_finite().then_some(Rise { value, share }).ok_or("its denominator was 0")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perf::event_list::parse_events;
+
+    fn results(events: &str) -> Results {
+        let events = parse_events(Some(events)).unwrap();
+        Results::new(events.into_iter().map(|event| (event, Err(String::new()))))
+    }
+
+    #[test]
+    fn a_rate_keeps_the_modes_of_its_terms() {
+        for (events, asked, rate, term) in [
+            ("ipc:u,ipc:k", "ipc:u", "ipc:u", "instructions:u"),
+            ("ipc:u,ipc:k", "IPC:k", "ipc:k", "instructions:k"),
+            ("ipc:ku", "ipc:ku", "ipc:uk", "instructions:uk"),
+            ("{cycles,instructions}:h", "ipc", "ipc:h", "instructions:h"),
+            ("ipc:k,ipc:u", "ipc", "ipc:u", "instructions:u"),
+            ("ipc:u,ipc", "ipc", "ipc", "instructions"),
+        ] {
+            let results = results(events);
+            let index = results.find(asked).unwrap();
+            assert_eq!(results.quantities[index].name, rate);
+            assert_eq!(results.obstacle(index).unwrap().0, term);
+        }
+        let refusal = results("ipc:u").find("ipc:k").unwrap_err().to_string();
+        assert!(refusal.contains("needs both instructions:k and cycles:k"), "{refusal}");
+    }
+
+    #[test]
+    fn a_host_may_define_a_rate_that_it_has_but_not_change_it() {
+        let mut results = results("ipc:u,ipc:k");
+        results.define_rate("ipc:k", ["instructions:k", "cycles:k"], 1.0).unwrap();
+        assert!(results.define_rate("ipc:k", ["instructions:u", "cycles:k"], 1.0).is_err());
+    }
 }
