@@ -1395,7 +1395,7 @@ typedef struct sluice_perf_stats {
   double mean;
   double stdev;
   double min;
-  // Exact for up to 65,536 runs, and within 0.1% for more.
+  // Exact for up to 65,536 runs, and within 0.1% for more, before counts are rounded.
   double median;
   double max;
   // The mean share of a run in which it was really counted. Below 1, events took turns on the
@@ -1531,7 +1531,7 @@ sluice_status sluice_perf_compare(const sluice_perf *baseline,
                                   sluice_perf_comparison *comparison);
 
 // As `sluice_perf_report`, with `sluice_perf_compare` of the first handle and each later one, for
-// every counter that has a value.
+// every counter. One that cannot be compared has the reason instead.
 sluice_status sluice_perf_report_comparison(sluice_perf *const *perfs,
                                             size_t count,
                                             double tolerance,

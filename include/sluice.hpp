@@ -143,7 +143,8 @@ template <class Value> [[gnu::always_inline]] inline void hide(Value &variable) 
 }
 
 // A function for `bench`, and afterwards its results. What the function returns is kept, and so is
-// what it stores through its captures. Any other result needs `keep`.
+// what it stores through its captures. Any other result needs `keep`. If the compiler removes the
+// work, the loop still runs, and reports note that a call takes about one cycle or less.
 template <class Function> class Variant {
   public:
     Variant(std::string name, Function function)

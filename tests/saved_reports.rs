@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sluice::{
     ErrorKind, Perf, PerfConfig, ReportFormat, Result, Verdict, compare, report, report_comparison,
 };
+
+const FORMATS: [ReportFormat; 3] = [ReportFormat::Table, ReportFormat::Csv, ReportFormat::Json];
 
 fn stored(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reports").join(name)
@@ -108,7 +110,7 @@ fn variant(seconds: impl Iterator<Item = f64>) -> Perf {
     let seconds: Vec<_> = seconds.collect();
     let counter = |name, value: fn(&f64) -> f64| {
         let values: Vec<_> = seconds.iter().map(value).collect();
-        serde_json::json!({
+        json!({
             "name": name, "count": values.len(), "values": values,
             "counted_share": 1, "user_only": false
         })
@@ -118,10 +120,10 @@ fn variant(seconds: impl Iterator<Item = f64>) -> Perf {
         counter("bytes", |_| 1e9),
         counter("GB/s", |it| 1.0 / it),
     ];
-    let region = serde_json::json!({
+    let region = json!({
         "name": "variant", "runs": seconds.len(), "bench": {"id": 1, "calls": 1}, "counters": counters
     });
-    load_bytes(serde_json::json!({"regions": [region]}).to_string(), None).unwrap()
+    load_bytes(json!({"regions": [region]}).to_string(), None).unwrap()
 }
 
 #[test]
@@ -132,7 +134,7 @@ fn a_cost_that_most_runs_lack_is_not_missed() {
     assert_eq!((time.verdict, time.ratio, time.candidate), (Verdict::Higher, 2.0, 2.0));
     let rate = compare(&steady, &flushing, "GB/s", None).unwrap();
     assert!(rate.verdict == Verdict::Lower && (rate.ratio - 0.5).abs() < 1e-9, "{rate:?}");
-    for format in [ReportFormat::Table, ReportFormat::Csv, ReportFormat::Json] {
+    for format in FORMATS {
         let text = report_comparison(&[&steady, &flushing], None, format).unwrap();
         assert_eq!(text.matches("of summed rounds").count(), 2, "{text}");
     }
@@ -214,6 +216,105 @@ fn a_file_reads_the_same_however_it_was_saved_or_says_what_is_wrong() {
 }
 
 #[test]
+fn damaged_figures_are_refused_with_the_cause() {
+    let whole: Value =
+        serde_json::from_slice(&std::fs::read(stored("version-1.json")).unwrap()).unwrap();
+    let refusal = |edits: &[(&str, Value)]| {
+        let mut report = whole.clone();
+        for (place, value) in edits {
+            *report["regions"][0].pointer_mut(place).unwrap() = value.clone();
+        }
+        load_bytes(report.to_string(), Some("fifty")).err().unwrap().to_string()
+    };
+    for (place, value, cause) in [
+        ("/counters/1/values", json!([50, 50]), "2 values for a count of 10"),
+        ("/counters/1/count", json!(11), "count is 11, in 10 runs"),
+        ("/counters/1/mean", json!(-1), "its mean is -1.0, outside min 50.0 and max 50.0"),
+        ("/counters/1/median", json!(51), "its median is 51"),
+        ("/counters/1/p99", json!(51), "its p99 is 51"),
+        ("/counters/1/stdev", json!(-1), "stdev is below 0"),
+        ("/counters/0/counted_share", json!(-4), "counted_share is -4"),
+        ("/bench/calls", json!(0), "0 calls"),
+    ] {
+        let message = refusal(&[(place, value)]);
+        assert!(message.contains(cause), "{message}");
+    }
+    let message = refusal(&["/counters/0/min", "/counters/0/values/3"].map(|at| (at, Value::Null)));
+    assert!(message.contains("a value is null"), "{message}");
+}
+
+#[test]
+fn rounding_and_overflow_are_no_damage() {
+    let neighbours = (0..2000).map(|run| if run % 700 == 0 { 0.1_f64.next_up() } else { 0.1 });
+    let mut overflowed = with_tokens("", [1.0, f64::MAX, f64::MIN]);
+    overflowed.start().unwrap();
+    (0..2).for_each(|_| overflowed.add("tokens", f64::MAX).unwrap());
+    overflowed.stop().unwrap();
+    for perf in [with_tokens("", neighbours), overflowed] {
+        load_bytes(json(&perf), None).unwrap();
+    }
+}
+
+/// Five runs of a second, in which each of these counters is 1.
+fn with_counters(names: &[&str]) -> Value {
+    let counter = |name| json!({"name": name, "count": 5, "values": [1, 1, 1, 1, 1], "counted_share": 1, "user_only": false});
+    let counters: Vec<_> = ["duration_time"].iter().chain(names).map(counter).collect();
+    json!({"regions": [{"name": "region", "runs": 5, "counters": counters}]})
+}
+
+#[test]
+fn rates_of_different_modes_are_not_compared() {
+    let load = |names| load_bytes(with_counters(names).to_string(), None).unwrap();
+    let whole = load(&["instructions", "cycles", "ipc"]);
+    let user = load(&["instructions:u", "cycles:u", "ipc:u"]);
+    let unversioned = load(&["instructions:u", "cycles:u", "ipc"]);
+    compare(&user, &unversioned, "ipc", None).unwrap();
+    for other in [&user, &unversioned] {
+        let message = compare(&whole, other, "ipc", None).unwrap_err().to_string();
+        assert!(message.contains("the other ipc:u"), "{message}");
+    }
+
+    let [whole, user] = ["page-faults", "page-faults:u"].map(|event| {
+        let mut perf = with_tokens(event, []);
+        perf.define_rate("faults/s", "page-faults", "duration_time", 1.0).unwrap();
+        (0..5).try_for_each(|_| perf.start().and_then(|()| perf.stop())).unwrap();
+        perf
+    });
+    // The kernel may refuse some modes, which is a reason of its own.
+    if [&whole, &user].iter().all(|it| it.measurement("faults/s").is_ok_and(|it| !it.is_user_only))
+    {
+        let message = compare(&whole, &user, "faults/s", None).unwrap_err().to_string();
+        assert!(message.contains("page-faults:u / duration_time on the other"), "{message}");
+    }
+}
+
+#[test]
+fn a_comparison_gives_meanings_and_the_reason_for_each_gap() {
+    let mut file = with_counters(&["cache-misses", "cycles"]);
+    let counters = &mut file["regions"][0]["counters"];
+    counters[1]["meaning"] = json!("misses in L2");
+    counters[2] = json!({"name": "cycles", "count": 0, "unavailable": "there is no PMU"});
+    let perf = load_bytes(file.to_string(), None).unwrap();
+    for format in FORMATS {
+        let text = report_comparison(&[&perf, &perf], None, format).unwrap();
+        for words in ["misses in L2", "cycles", "there is no PMU"] {
+            assert_eq!(text.matches(words).count(), 1, "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_call_of_about_one_cycle_is_pointed_out() {
+    let [removed, kept] = [0.3e-9, 1.5e-9].map(|seconds| variant([seconds; 10].into_iter()));
+    for format in FORMATS {
+        let text = report(&[&removed, &kept], format).unwrap();
+        assert_eq!(text.matches("may have removed the work").count(), 1, "{text}");
+        let text = report_comparison(&[&kept, &kept, &removed], None, format).unwrap();
+        assert_eq!(text.matches("the candidate takes about one cycle").count(), 1, "{text}");
+    }
+}
+
+#[test]
 fn a_report_says_whether_the_link_the_gpu_or_the_cpu_was_the_limit() {
     for (link, gpu, hosts, limit) in [
         (0.9, 0.4, 0.0, "The link was the limit: copies ran 90% of the time, kernels 40%"),
@@ -222,15 +323,14 @@ fn a_report_says_whether_the_link_the_gpu_or_the_cpu_was_the_limit() {
         (0.2, 0.1, 0.7, "The GPU was the limit"),
     ] {
         let counter = |(name, seconds): (&str, f64)| {
-            serde_json::json!({
+            json!({
                 "name": name, "count": 1, "values": [seconds], "counted_share": 1, "user_only": false
             })
         };
         let times = [("duration_time", 1.0), ("gpu-transfer-time", link)].into_iter();
         let times = times.chain([("gpu-compute-time", gpu), ("host-gpu-time", hosts)]);
         let counters: Vec<_> = times.map(counter).collect();
-        let file =
-            serde_json::json!({"regions": [{"name": "pass", "runs": 1, "counters": counters}]});
+        let file = json!({"regions": [{"name": "pass", "runs": 1, "counters": counters}]});
         let perf = load_bytes(file.to_string(), None).unwrap();
         let table = report(&[&perf], ReportFormat::Table).unwrap();
         assert!(table.contains(limit), "{table}");

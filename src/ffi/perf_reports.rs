@@ -154,7 +154,7 @@ pub unsafe extern "C" fn sluice_perf_compare(
 }
 
 /// As `sluice_perf_report`, with `sluice_perf_compare` of the first handle and each later one, for
-/// every counter that has a value.
+/// every counter. One that cannot be compared has the reason instead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_perf_report_comparison(
     perfs: *const *mut sluice_perf,

@@ -21,7 +21,7 @@ pub struct sluice_perf_stats {
     pub mean: f64,
     pub stdev: f64,
     pub min: f64,
-    /// Exact for up to 65,536 runs, and within 0.1% for more.
+    /// Exact for up to 65,536 runs, and within 0.1% for more, before counts are rounded.
     pub median: f64,
     pub max: f64,
     /// The mean share of a run in which it was really counted. Below 1, events took turns on the

@@ -44,7 +44,7 @@ def report_comparison(
     tolerance: float | None = None,
     format: Literal["table", "csv", "json"] = "table",
 ) -> str:
-    """How each later region differs from the first, in every counter that has a value."""
+    """How each later region differs from the first, or why a counter cannot be compared."""
     return report_with(lib.sluice_perf_report_comparison, perfs, format, _tolerance(tolerance))
 
 

@@ -1,6 +1,6 @@
 //! Reports for spreadsheets.
 
-use super::rows::{compared_rows, rows};
+use super::rows::{Compared, compared_rows, note, rows};
 use crate::perf::compare::Comparison;
 use crate::perf::region::Perf;
 use crate::perf::series::Statistics;
@@ -23,12 +23,12 @@ const MONTHS: [&str; 12] = [
 
 pub(super) fn regions(regions: &[&Perf]) -> String {
     let mut text = "region,counter,count,mean,stdev,min,median,max,counted_share,user_only,\
-        unavailable,p90,p99,unit,meaning\r\n"
+        unavailable,p90,p99,unit,meaning,note\r\n"
         .to_owned();
     for perf in regions {
         for (name, measured) in rows(perf) {
             let rest = match measured {
-                Err(reason) => format!("0,,,,,,,,{},,,,", text_cell(&reason)),
+                Err(reason) => format!("0,,,,,,,,{},,,,,", text_cell(&reason)),
                 Ok(measured) => {
                     let Statistics { count, mean, stdev, min, median, p90, p99, max } =
                         measured.series.statistics();
@@ -36,9 +36,10 @@ pub(super) fn regions(regions: &[&Perf]) -> String {
                         (measured.counted_share, u8::from(measured.is_user_only));
                     let unit = Unit::of(name).symbol().unwrap_or_default();
                     let meaning = measured.meaning.map(text_cell).unwrap_or_default();
+                    let note = note(perf, name).map(text_cell).unwrap_or_default();
                     format!(
                         "{count},{mean},{stdev},{min},{median},{max},{share},{user_only},,\
-                         {p90},{p99},{unit},{meaning}"
+                         {p90},{p99},{unit},{meaning},{note}"
                     )
                 }
             };
@@ -50,15 +51,20 @@ pub(super) fn regions(regions: &[&Perf]) -> String {
 
 pub(super) fn comparisons(baseline: &Perf, candidates: &[&Perf], tolerance: Option<f64>) -> String {
     let mut text = "baseline,candidate,counter,baseline_median,candidate_median,ratio,low,high,\
-        verdict,unavailable,note\r\n"
+        verdict,unavailable,note,meaning\r\n"
         .to_owned();
     for candidate in candidates {
         for (name, compared) in compared_rows(baseline, candidate, tolerance) {
             let rest = match compared {
-                Err(reason) => format!(",,,,,,{},", text_cell(&reason)),
-                Ok(Comparison { baseline, candidate, ratio, low, high, verdict, note, .. }) => {
-                    let note = note.map(text_cell).unwrap_or_default();
-                    format!("{baseline},{candidate},{ratio},{low},{high},{verdict},,{note}")
+                Err(reason) => format!(",,,,,,{},,", text_cell(&reason)),
+                Ok(Compared { comparison, meaning, note }) => {
+                    let Comparison { baseline, candidate, ratio, low, high, verdict, .. } =
+                        comparison;
+                    let [note, meaning] =
+                        [note.as_deref(), meaning].map(|it| it.map(text_cell).unwrap_or_default());
+                    format!(
+                        "{baseline},{candidate},{ratio},{low},{high},{verdict},,{note},{meaning}"
+                    )
                 }
             };
             let names = [baseline.name(), candidate.name(), name].map(text_cell).join(",");

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::rows::{compared_rows, rows};
+use super::rows::{Compared, compared_rows, note, rows};
 use crate::perf::bottleneck::Utilization;
 use crate::perf::compare::{CONFIDENCE, Comparison};
 use crate::perf::region::{BenchRuns, Perf};
@@ -49,6 +49,8 @@ pub(super) struct Figures {
     unit: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub meaning: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    note: Option<&'static str>,
     pub mean: Option<f64>,
     pub stdev: Option<f64>,
     pub min: Option<f64>,
@@ -61,7 +63,7 @@ pub(super) struct Figures {
     pub values: Vec<Option<f64>>,
 }
 
-fn counter((name, measured): (&str, Result<Measurement<'_>, String>)) -> Counter {
+fn counter(perf: &Perf, (name, measured): (&str, Result<Measurement<'_>, String>)) -> Counter {
     let figures = |&Measurement { series, counted_share, is_user_only, meaning, .. }| {
         let Statistics { mean, stdev, min, median, p90, p99, max, .. } = series.statistics();
         let [mean, stdev, min, median, p90, p99, max] =
@@ -69,6 +71,7 @@ fn counter((name, measured): (&str, Result<Measurement<'_>, String>)) -> Counter
         Figures {
             unit: Unit::of(name).symbol(),
             meaning: meaning.map(str::to_owned),
+            note: note(perf, name),
             mean,
             stdev,
             min,
@@ -96,19 +99,22 @@ pub(super) fn regions(regions: &[&Perf]) -> String {
         runs: perf.results.runs(),
         bench: perf.bench(),
         utilization: Utilization::of(&perf.results).map(utilization),
-        counters: rows(perf).map(counter).collect(),
+        counters: rows(perf).map(|row| counter(perf, row)).collect(),
     };
     pretty(&Report { version: VERSION, regions: regions.iter().map(region).collect() })
 }
 
 pub(super) fn comparisons(baseline: &Perf, candidates: &[&Perf], tolerance: Option<f64>) -> String {
-    let counter = |(name, compared): (&str, Result<Comparison, String>)| match compared {
+    let counter = |(name, compared): (&str, Result<Compared<'_>, String>)| match compared {
         Err(reason) => json!({"name": name, "unavailable": reason}),
-        Ok(Comparison { baseline, candidate, ratio, low, high, tolerance, verdict, note }) => {
+        Ok(Compared { comparison, meaning, note }) => {
+            let Comparison { baseline, candidate, ratio, low, high, tolerance, verdict, .. } =
+                comparison;
             json!({
                 "name": name, "baseline_median": baseline, "candidate_median": candidate,
                 "ratio": ratio, "low": low, "high": high,
                 "tolerance": tolerance, "verdict": verdict.to_string(), "note": note,
+                "meaning": meaning,
             })
         }
     };

@@ -9,11 +9,14 @@ use serde_json::Value;
 
 use super::json::{Counter, Figures, Region, VERSION};
 use crate::error::{Error, Result, ensure, error};
-use crate::perf::event::{TIMER, nearest};
+use crate::perf::event::{Event, TIMER, Target, nearest};
+use crate::perf::rates;
 use crate::perf::region::{Perf, region_name};
 use crate::perf::results::{MOST_QUANTITIES, Quantity, Results, Saved};
-use crate::perf::series::{Series, Statistics};
+use crate::perf::series::{MOST_KEPT, Series, Statistics};
 
+/// The share of its size by which rounding may put a statistic outside the values' range.
+const ROUNDING: f64 = 1e-9;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
@@ -88,33 +91,85 @@ fn choose(regions: &[Value], wanted: Option<&str>) -> Result<Region> {
     }
 }
 
-fn restore(Region { name, runs, bench, counters, .. }: Region) -> Result<Perf> {
+fn restore(Region { name, runs, bench, mut counters, .. }: Region) -> Result<Perf> {
     if counters.first().is_none_or(|timer| timer.name != TIMER || timer.count != runs) {
         return Err(malformed(format!("{name:?} does not start with {TIMER} for its {runs} runs")));
     }
     if counters.len() > 2 * MOST_QUANTITIES {
         return Err(malformed(format!("{name:?} has more counters than any handle")));
     }
-    let quantities = counters.into_iter().map(quantity).collect::<Result<_>>()?;
+    if bench.is_some_and(|bench| bench.calls == 0) {
+        return Err(malformed(format!("{name:?} has 0 calls in a run")));
+    }
+    name_rates_by_their_modes(&mut counters);
+    let quantities = counters.into_iter().map(|it| quantity(it, runs)).collect::<Result<_>>()?;
     Ok(Perf::finished(region_name(Some(&name))?, Results::saved(quantities), bench))
 }
 
-fn quantity(Counter { name, count, unavailable, figures }: Counter) -> Result<Quantity> {
+/// A report without a version says `ipc` even where its terms are `instructions:u` and `cycles:u`.
+fn name_rates_by_their_modes(counters: &mut [Counter]) {
+    for rate in rates::all() {
+        let position = |name: &str| counters.iter().position(|counter| counter.name == name);
+        let has = |name: &String| position(name).is_some();
+        let counted = rate.in_all_modes().find(|(_, terms)| terms.iter().all(has));
+        if let Some((index, (name, _))) = position(rate.name).zip(counted)
+            && !has(&name)
+        {
+            counters[index].name = name;
+        }
+    }
+}
+
+fn quantity(Counter { name, count, unavailable, figures }: Counter, runs: u64) -> Result<Quantity> {
+    let damaged =
+        |cause| malformed(format!("the figures of {name:?} are missing or damaged: {cause}"));
     let saved = match (unavailable, figures) {
         (Some(reason), _) => Err(reason),
-        (None, Some(figures)) if is_consistent(count, &figures) => Ok(saved(count, figures)),
-        _ => return Err(malformed(format!("the figures of {name:?} are missing or damaged"))),
+        (None, Some(figures)) => {
+            check_figures(&name, count, runs, &figures).map_err(damaged)?;
+            Ok(saved(count, figures))
+        }
+        (None, None) => {
+            return Err(damaged(
+                "it needs values, counted_share and user_only, and no text for a number".into(),
+            ));
+        }
     };
     Ok(Quantity::saved(&name, saved))
 }
 
 /// A comparison reads the values and a table the statistics, so the two must tell one story.
-fn is_consistent(count: u64, figures: &Figures) -> bool {
-    let range = figures.min.unwrap_or(f64::NEG_INFINITY)..=figures.max.unwrap_or(f64::INFINITY);
-    // Only an overflow is null, and then so is the least or the greatest.
-    let may_overflow = figures.min.is_none() || figures.max.is_none();
-    let is_in_range = |value: &Option<f64>| value.map_or(may_overflow, |it| range.contains(&it));
-    (1..=count).contains(&(figures.values.len() as u64)) && figures.values.iter().all(is_in_range)
+fn check_figures(name: &str, count: u64, runs: u64, figures: &Figures) -> Result<(), String> {
+    let &Figures { mean, stdev, min, median, p90, p99, max, counted_share, ref values, .. } =
+        figures;
+    if !(1..=runs).contains(&count) {
+        return Err(format!("its count is {count}, in {runs} runs"));
+    }
+    if values.len() as u64 != count.min(MOST_KEPT as u64) {
+        return Err(format!("it has {} values for a count of {count}", values.len()));
+    }
+    if !(0.0..=1.0).contains(&counted_share) {
+        return Err(format!("its counted_share is {counted_share}, and not from 0 to 1"));
+    }
+    if stdev.is_some_and(|stdev| stdev < 0.0) {
+        return Err("its stdev is below 0".into());
+    }
+    // Only an overflowed sum of the host's is null, and then so is the least or the greatest.
+    let is_measured = Event::parse(name)
+        .is_ok_and(|it| matches!(it.target, Target::Timer | Target::Total(_) | Target::Generic(_)));
+    if values.contains(&None) && (is_measured || (min.is_some() && max.is_some())) {
+        return Err("a value is null".into());
+    }
+    let (min, max) = (min.unwrap_or(f64::NEG_INFINITY), max.unwrap_or(f64::INFINITY));
+    let [low, high] = [min - min.abs() * ROUNDING, max + max.abs() * ROUNDING];
+    let statistics =
+        [("its mean", mean), ("its median", median), ("its p90", p90), ("its p99", p99)];
+    for (what, figure) in values.iter().map(|&value| ("a value", value)).chain(statistics) {
+        if let Some(figure) = figure.filter(|figure| !(low..=high).contains(figure)) {
+            return Err(format!("{what} is {figure:?}, outside min {min:?} and max {max:?}"));
+        }
+    }
+    Ok(())
 }
 
 /// A statistic that the report lacks is worked out from its values.

@@ -33,7 +33,7 @@ pub fn report(regions: &[&Perf], format: ReportFormat) -> Result<String> {
 }
 
 /// Reports how each later handle differs from the first, as [`compare`](super::compare::compare) finds it.
-/// Counters for which neither has a value are left out.
+/// A counter that cannot be compared has the reason instead.
 pub fn report_comparison(
     regions: &[&Perf],
     tolerance: Option<f64>,
@@ -92,7 +92,7 @@ mod tests {
 
         let (csv, region) = (text(ReportFormat::Csv), "\"a \"\"b\"\",\n\u{1b}c\"");
         let row = format!("{region},\"tokens\",3,9,{stdev},4,7,16,1,0,,14.2");
-        assert!(csv.contains(&row) && csv.contains(",s,\r\n"), "{csv}");
+        assert!(csv.contains(&row) && csv.contains(",s,,\r\n"), "{csv}");
         assert!(csv.contains("\"context-switches:u\",0,,,,,,,,\"it only happens"));
 
         let json: Value = serde_json::from_str(&text(ReportFormat::Json)).unwrap();

@@ -1,6 +1,6 @@
 //! Reports for people.
 
-use super::rows::{compared_rows, rows};
+use super::rows::{Compared, compared_rows, note, rows};
 use crate::perf::bottleneck::Utilization;
 use crate::perf::compare::{CONFIDENCE, Comparison, Verdict};
 use crate::perf::event::TIMER;
@@ -20,7 +20,7 @@ pub(super) fn region(perf: &Perf) -> String {
             measured.series.statistics();
         let unit = Unit::of(name);
         let figures = [mean, stdev, min, median, p90, p99, max].map(|value| unit.format(value));
-        columns(figures) + &notes(&measured, runs)
+        columns(figures) + &notes(&measured, runs) + &aside(note(perf, name))
     };
     let lines = rows(perf).map(|(name, measured)| (name, measured.map(|it| line(name, it))));
     let header = columns(["mean", "stdev", "min", "median", "p90", "p99", "max"]);
@@ -34,14 +34,17 @@ fn notes(measured: &Measurement<'_>, runs: u64) -> String {
         (share < 1.0).then(|| format!("  counted {:.0}% of the time", share * 100.0)),
         (count < runs).then(|| format!("  in {}", counted(count, "run"))),
         measured.is_user_only.then(|| "  user mode only".to_owned()),
-        measured.meaning.map(|meaning| format!("  ({})", printable(meaning))),
     ];
-    notes.into_iter().flatten().collect()
+    notes.into_iter().flatten().collect::<String>() + &aside(measured.meaning)
+}
+
+fn aside(text: Option<&str>) -> String {
+    text.map(|text| format!("  ({})", printable(text))).unwrap_or_default()
 }
 
 pub(super) fn comparison(baseline: &Perf, candidate: &Perf, tolerance: Option<f64>) -> String {
-    let line = |name, compared: Comparison| {
-        let Comparison { baseline, candidate, ratio, low, high, verdict, note, .. } = compared;
+    let line = |name, Compared { comparison, meaning, note }| {
+        let Comparison { baseline, candidate, ratio, low, high, verdict, .. } = comparison;
         let verdict = match verdict {
             Verdict::Lower if name == TIMER => "faster".to_owned(),
             Verdict::Higher if name == TIMER => "slower".to_owned(),
@@ -50,8 +53,7 @@ pub(super) fn comparison(baseline: &Perf, candidate: &Perf, tolerance: Option<f6
         let (unit, interval) = (Unit::of(name), format!("{low:.3} to {high:.3}"));
         let figures =
             columns([unit.format(baseline), unit.format(candidate), format!("{ratio:.3}")]);
-        let note = note.map(|note| format!("  ({note})")).unwrap_or_default();
-        format!("{figures}  {interval:>16}  {verdict}{note}")
+        format!("{figures}  {interval:>16}  {verdict}{}{}", aside(meaning), aside(note.as_deref()))
     };
     let lines = compared_rows(baseline, candidate, tolerance)
         .map(|(name, compared)| (name, compared.map(|it| line(name, it))));

@@ -134,7 +134,8 @@ impl Series {
         self.saved.as_ref().map_or_else(|| self.moments().max, |saved| saved.max)
     }
 
-    /// The median of all runs, or NaN if there are none. Beyond 65,536 runs it is within 0.1%.
+    /// The median of all runs, or NaN if there are none. Beyond 65,536 runs it is within 0.1%, before
+    /// a median of counts is rounded to a whole number.
     pub fn median(&self) -> f64 {
         self.statistics().median
     }
