@@ -180,8 +180,7 @@ pub(super) fn prepare(gpu: &Gpu, problem: &Problem, packs: bool) -> Option<Kerne
 
 /// The kernel that follows `of`, and makes up for the range of F16. `None` if `of` does not round to that.
 pub(super) fn repair(gpu: &Gpu, problem: &Problem, of: &Choice) -> Option<KernelSource> {
-    // Most workgroups end at once, and small ones all fit on the GPU together.
-    let workgroup = of.source.subgroup_size.and(Some(PORTABLE_WORKGROUP))?;
+    let workgroup = COOPERATIVE_SUBGROUPS * of.source.subgroup_size?;
     let tile = [of.tile_rows, of.tile_tokens];
     let has_range = problem.weight_type == WeightType::Bf16;
     (!has_range).then(|| problem.choice(gpu, "repair", workgroup, tile, &[]).source)
