@@ -20,6 +20,12 @@ impl Scheduler {
     /// A point of `target`'s that is reached once `point` is. If this device fails or is destroyed
     /// before that, the point is void.
     pub fn forward(self: &Arc<Self>, point: Point, target: &Arc<Self>) -> Result<Point> {
+        self.fork(point, target).map(|[on_target, _]| on_target)
+    }
+
+    /// Gives that point, and one of this device's that also follows `point`. Only work that follows the
+    /// second can continue the timeline of `point`.
+    pub fn fork(self: &Arc<Self>, point: Point, target: &Arc<Self>) -> Result<[Point; 2]> {
         let forwarded = Arc::new(ForwardedPoint {
             target: target.clone(),
             gate: target.add_gate(Owner::Device(Arc::as_ptr(self).addr()), point)?,
@@ -29,7 +35,7 @@ impl Scheduler {
         // A refusal is reported to the caller, and nothing follows the gate yet.
         queued
             .inspect_err(|_| forwarded.void.store(false, Ordering::Relaxed))
-            .map(|_| forwarded.gate)
+            .map(|own| [forwarded.gate, own])
     }
 }
 

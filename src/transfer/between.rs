@@ -48,14 +48,12 @@ pub(crate) fn enqueue_copy(from: End<'_>, to: End<'_>, size: u64, after: Point) 
 
 fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<Point> {
     let (source, target) = (&from.transfers.scheduler, &to.transfers.scheduler);
-    let (start, on_target) = if target.owns(after) {
-        (target.forward(after, source)?, after)
-    } else {
-        (after, Point::REACHED)
-    };
-    // The target waits for a point of its own too, since a source that is lost stops waiting.
+    let [start, on_target] =
+        if target.owns(after) { target.fork(after, source)? } else { [after, Point::REACHED] };
+    // The target waits for a point of its own too, since a source that is lost stops waiting. That point
+    // is named first, so that a chain of copies stays on its timeline.
     if size == 0 {
-        return target.join(&[source.forward(start, target)?, on_target]);
+        return target.join(&[on_target, source.forward(start, target)?]);
     }
     let mut bounce = Vec::<u8>::new();
     bounce
@@ -87,7 +85,7 @@ fn through_host(from: End<'_>, to: End<'_>, size: u64, after: Point) -> Result<P
                 if number < 2 { Point::REACHED } else { target.forward(uploads[half], source)? };
             let arrived =
                 source.forward(send(from, Direction::Download, &[start, free])?, target)?;
-            send(to, Direction::Upload, &[arrived, uploads[1 - half]])
+            send(to, Direction::Upload, &[uploads[1 - half], arrived])
         };
         uploads[half] = match step() {
             Ok(upload) => upload,

@@ -200,7 +200,8 @@ fn calibration_keeps_what_was_set() {
 #[test]
 fn calibration_applies_what_it_reports() {
     let mut config = config();
-    config.workers = None;
+    // The tests' tiny staging would make this take minutes on a fast link.
+    (config.workers, config.staging_size) = (None, None);
     let device = sluice::Device::new(&config).unwrap();
     let (found, info) = (device.calibrate().unwrap(), device.info());
     assert_eq!((info.transfer_kind, info.workers), (found.transfer_queue, found.workers));

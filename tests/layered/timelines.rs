@@ -109,6 +109,22 @@ fn copies_between_devices_share_timelines() {
     });
 }
 
+#[test]
+fn a_chain_of_copies_between_devices_shares_timelines() {
+    for size in [0, 1] {
+        under("", |layer| {
+            let (a, b) = (device(), device());
+            let (on_a, on_b, gate) = (filled(&a, &[7]), filled(&b, &[0]), Gate::new(&a));
+            assert_bounded(layer, 2 * MOST_OBJECTS, || {
+                let hop = |after, _| b.copy_from((&on_b, 0), &a, (&on_a, 0), size, after).unwrap();
+                let done = (0..MANY).fold(gate.at(1), hop);
+                gate.open(1);
+                assert_eq!(contents(&b, &on_b, done), [7 * size as u8]);
+            });
+        });
+    }
+}
+
 /// Upload `i` waits for a value of a gate. Those are reached in a random order, and after each the
 /// host waits in Vulkan for all that is free to run.
 fn open_in_any_order(
