@@ -17,9 +17,9 @@ PASSES = [
     ("compute_only", "Compute only", PALE),
 ]
 SIDES = [
-    ("Sluice", "mapped", "Sluice", BLUE),
-    ("llama.cpp's cache", "pinned", "llama.cpp, best settings", GREY),
-    ("llama.cpp's default", "mapped", "llama.cpp, default", GREY),
+    ("Sluice", "Sluice", BLUE),
+    ("llama.cpp's cache", "llama.cpp, best settings", GREY),
+    ("llama.cpp's default", "llama.cpp, default", GREY),
 ]
 WIDTH, LEFT, LONGEST, TOP, ROW = 720, 200, 440, 60, 30
 
@@ -68,12 +68,15 @@ def stream_chart(run: dict[str, Any]) -> str:
 
 def generation_chart(results: list[dict[str, Any]]) -> str:
     resident, *others = results
-    rates = {(it["share"], it["side"], it["source"]): it["generation"] for it in others}
+    # Sluice's mapped row, which needs no flag, comes after its pinned one and takes its place.
+    rates = {(it["share"], it["side"]): it["generation"] for it in others}
     rows = [Row("All on the GPU", resident["generation"], PALE)]
     for share in sorted({it["share"] for it in others}, reverse=True):
         rows.append(Row(f"{share}% of the experts on the GPU"))
         rows += [
-            Row(label, rates[share, side, source], colour) for side, source, label, colour in SIDES
+            Row(label, rates[share, side], colour)
+            for side, label, colour in SIDES
+            if (share, side) in rates
         ]
     setting = f"{resident['device']}, llama.cpp v0.9.0, a 20 GB expert model"
     return chart("Generated tokens a second (higher is better)", setting, "", rows)
