@@ -21,6 +21,7 @@ from host import (
     graph_of,
     new_weights,
     print_digest,
+    random,
     write,
 )
 
@@ -213,7 +214,8 @@ def two_schedulers_share_an_expert_cache():
 
         def run():
             fill(x)
-            write(ids, np.arange(2 * tokens, dtype=np.int32) * 3 % count)
+            firsts = random.integers(count, size=tokens, dtype=np.int32)
+            write(ids, np.column_stack([firsts, (firsts + 3) % count]))
             ggml("backend_sched_graph_compute", scheduler, graph)
             print_digest(y)
 

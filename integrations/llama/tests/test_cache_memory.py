@@ -196,7 +196,9 @@ def test_memory_stays_flat(session):
         total, huge = map(int, re.findall(r"(?:Anonymous|AnonHugePages):\s+(\d+)", sums))
         return session.ask("hook=count")[:2], total - huge
 
-    _, (objects, kibibytes), *_, (later_objects, later) = (after_more_tokens() for _ in range(68))
+    # Memory rises by some megabytes in the first rounds. The 10,000 tokens after those count.
+    rounds = [after_more_tokens() for _ in range(83)]
+    (objects, kibibytes), (later_objects, later) = rounds[16], rounds[-1]
     assert later_objects == objects
-    assert later - kibibytes < 512
-    assert tokens_served(session.finish()) == (0, 68 * 153)
+    assert later - kibibytes < 512, [size for _, size in rounds]
+    assert tokens_served(session.finish()) == (0, 83 * 153)
