@@ -35,7 +35,9 @@ check_all_formats() {
     use_validation
     validated run_formats --require-cooperative --except F32 BF16
     use_test_layer
-    SLUICE_TEST_LAYER=vendor=nvidia validated run_formats --require-cooperative
+    # One binding spans a bank, so with two queues the heuristic takes copies into other slots for hazards.
+    VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=0 SLUICE_TEST_LAYER=vendor=nvidia \
+        validated run_formats --require-cooperative
 }
 
 check_feed_forward_types() {
