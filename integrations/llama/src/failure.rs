@@ -15,3 +15,14 @@ pub fn guarded<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn root_cause(error: &dyn Error) -> String {
     error.source().unwrap_or(error).to_string()
 }
+
+/// Whether a weight could not be read from its file. Such a batch is not left to llama.cpp, whose own
+/// read from the mapping would be a SIGBUS.
+pub fn is_failed_read(cause: &(dyn Error + 'static)) -> bool {
+    cause.downcast_ref().map(sluice::Error::kind) == Some(sluice::ErrorKind::Io)
+}
+
+/// What the user is told of a batch that has no results.
+pub fn lost_batch(cause: &str) -> String {
+    format!("a batch is lost, since a transfer failed: {cause}")
+}

@@ -13,10 +13,8 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use sluice::ErrorKind;
-
 use crate::chosen::Chosen;
-use crate::failure::{Result, guarded, root_cause};
+use crate::failure::{Result, guarded, is_failed_read, lost_batch, root_cause};
 use crate::ggml::{
     self, Backend, Ggml, Graph, Hooks, Location, STATUS_FAILED, STATUS_SUCCESS, Tensor,
 };
@@ -53,8 +51,7 @@ struct Pass<'a> {
     is_copying: bool,
     /// The last router that was read.
     router: Option<(Tensor, Chosen)>,
-    /// Why a weight could not be read from its file. That fails the batch, since ggml's own copy from
-    /// the mapping would be a SIGBUS. For the same reason Sluice does not step aside for later batches.
+    /// Why a weight could not be read from its file. That fails the batch, and Sluice does not step aside for later ones.
     failed_read: Option<String>,
     outcome: Outcome,
 }
@@ -165,9 +162,9 @@ impl<'a> Pass<'a> {
             return None;
         }
         let outcome = guarded(|| step(&mut self.uploads));
-        let note = |cause: Box<dyn Error>| match cause.downcast_ref().map(sluice::Error::kind) {
-            Some(ErrorKind::Io) => self.failed_read = Some(root_cause(&*cause)),
-            _ => self.outcome.failure = Some(root_cause(&*cause)),
+        let note = |cause: Box<dyn Error>| match is_failed_read(&*cause) {
+            true => self.failed_read = Some(root_cause(&*cause)),
+            false => self.outcome.failure = Some(root_cause(&*cause)),
         };
         outcome.map_err(note).ok()
     }
@@ -306,9 +303,7 @@ impl<'a> Pass<'a> {
             self.wait_for_gpu();
             self.ggml.name_of(self.backend)
         };
-        messages::say_once(format_args!(
-            "{name}: a batch is lost, since a transfer failed: {cause}"
-        ));
+        messages::say_once(format_args!("{name}: {}", lost_batch(cause)));
         STATUS_FAILED
     }
 }

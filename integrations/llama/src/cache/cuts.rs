@@ -4,11 +4,11 @@ use std::error::Error;
 use std::ffi::c_int;
 use std::time::Duration;
 
-use sluice::{ErrorKind, ExpertFetch, Fetched, Point};
+use sluice::{ExpertFetch, Fetched, Point};
 
 use super::served::{Cut, Served};
 use super::store::Store;
-use crate::failure::{Result, guarded, root_cause};
+use crate::failure::{Result, guarded, is_failed_read, root_cause};
 use crate::ggml::{Backend, Ggml, Graph, Hooks, STATUS_FAILED, STATUS_SUCCESS, Tensor};
 use crate::layer;
 
@@ -38,8 +38,7 @@ pub struct Failure {
 
 impl Failure {
     fn of(cause: &(dyn Error + 'static)) -> Self {
-        let kind = cause.downcast_ref().map(sluice::Error::kind);
-        Self { cause: root_cause(cause), is_failed_read: kind == Some(ErrorKind::Io) }
+        Self { cause: root_cause(cause), is_failed_read: is_failed_read(cause) }
     }
 }
 

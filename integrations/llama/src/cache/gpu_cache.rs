@@ -106,18 +106,20 @@ impl GpuCache {
     /// The layers' weights must be alive.
     unsafe fn room(&mut self, layers: &[&ExpertLayer], dense_bytes: u64) -> CacheRoom {
         // SAFETY: the caller's contract, and the anchor keeps the device.
-        let (room, least, whole) = unsafe {
-            let weights = layers.iter().flat_map(|layer| &layer.matmuls);
+        let room = unsafe { self.device.budget.for_cache(&self.anchor.gpu, dense_bytes) };
+        let is_off = settings::get().is_ok_and(|settings| settings.budget == Some(0));
+        if is_off || self.made > 0 || self.has_explained_size {
+            return room;
+        }
+        let weights = layers.iter().flat_map(|layer| &layer.matmuls);
+        // SAFETY: the caller's contract.
+        let (least, whole) = unsafe {
             (
-                self.device.budget.for_cache(&self.anchor.gpu, dense_bytes),
                 least_size(self.ggml, layers, |layer| layer.experts_per_token),
                 weights.map(|op| padded_size(self.ggml, op.weight)).sum(),
             )
         };
-        let is_off = settings::get().is_ok_and(|settings| settings.budget == Some(0));
-        let state = if is_off || self.made > 0 || self.has_explained_size {
-            return room;
-        } else if room.size < least {
+        let state = if room.size < least {
             format!("no expert cache, which needs at least {}", format_size(least))
         } else if room.bound == Bound::FreeMemory && room.size < whole {
             "the expert cache is small".to_owned()

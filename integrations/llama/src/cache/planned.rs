@@ -8,6 +8,7 @@ use super::cuts::{Cuts, Failure};
 use super::layers::{ExpertLayer, by_backend, small_batch};
 use super::served::Served;
 use super::store::StoreCell;
+use crate::failure::lost_batch;
 use crate::ggml::{self, Backend, Ggml, Hooks, Snapshot};
 use crate::layer::Watched;
 use crate::messages;
@@ -103,9 +104,8 @@ impl Planned {
             start.elapsed(),
         );
         for (backend, Failure { cause, is_failed_read }) in &failures {
-            let loss = format!("a batch is lost, since a transfer failed: {cause}");
+            let loss = lost_batch(cause);
             match caches.on(*backend).filter(|_| *is_failed_read) {
-                // Without the cache, llama.cpp would read those bytes from its mapping, which is a SIGBUS.
                 Some(gpu) => _ = messages::say_once(format_args!("{}: {loss}", gpu.name)),
                 None => caches.give_up(*backend, &loss),
             }
