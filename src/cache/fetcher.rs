@@ -19,8 +19,8 @@ use crate::transfer::Transfers;
 pub(super) enum Outcome {
     /// With the bytes that its misses took.
     Submitted(Choices, u64),
-    /// Earlier fetches hold too many slots until this point.
-    Blocked(Point),
+    /// Earlier fetches hold too many slots until at least one of these points is reached.
+    Blocked(Vec<Point>),
 }
 
 /// The sender is first, so that its copies are done before anything that they use is dropped.
@@ -69,9 +69,10 @@ impl Fetcher {
         };
         self.leases.end_finished(&self.scheduler.gpu, &mut contents.directories)?;
         let spare = pools.slots_for(layer) as usize - choices.uses().len();
-        if let Some(done) = self.leases.obstacle(layer.pool, spare) {
+        let obstacles = self.leases.obstacles(layer.pool, spare);
+        if !obstacles.is_empty() {
             self.choices = Some(choices);
-            return Ok(Outcome::Blocked(done));
+            return Ok(Outcome::Blocked(obstacles));
         }
         if let Some(cause) = self.scheduler.why_void(request.after).or(choices.fault.take()) {
             self.scheduler.void_all(&[request.early, request.ready], cause);

@@ -52,13 +52,14 @@ impl Leases {
         Ok(())
     }
 
-    /// A point to wait for, if more than `spare` of the pool's slots are held.
+    /// If more than `spare` of the pool's slots are held, the points that will each free some. They
+    /// may be reached in any order.
     ///
     /// A fetch is refused unless it fits beside all that are not released, so there is such a point.
-    pub fn obstacle(&self, pool: usize, spare: usize) -> Option<Point> {
+    pub fn obstacles(&self, pool: usize, spare: usize) -> Vec<Point> {
         let rivals = || self.0.iter().filter(|lease| lease.pool == pool);
         let held: usize = rivals().map(|lease| lease.slots.len()).sum();
-        rivals().find_map(|lease| lease.done).filter(|_| held > spare)
+        rivals().filter(|_| held > spare).filter_map(|lease| lease.done).collect()
     }
 
     /// Ends all leases, which must have been released. Gives the points from which their slots are free.
@@ -66,5 +67,23 @@ impl Leases {
         let points = self.0.iter().filter_map(|lease| lease.done).collect();
         self.0.drain(..).for_each(|lease| lease.end(directories));
         points
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blocked_fetch_waits_for_whichever_release_of_its_pool_comes_first() {
+        let points: Vec<_> =
+            std::iter::successors(Some(Point::REACHED), |it| Some(it.next())).take(8).collect();
+        let mut leases = Leases::default();
+        for (fetch, pool) in [0, 1, 0, 0].into_iter().enumerate() {
+            leases.add(points[fetch], pool, vec![0, 1]);
+        }
+        leases.take_releases(&mut [(0, points[7]), (1, points[6]), (3, points[5])].into());
+        assert_eq!(leases.obstacles(0, 5), [points[7], points[5]]);
+        assert_eq!(leases.obstacles(0, 6), []);
     }
 }

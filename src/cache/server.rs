@@ -44,8 +44,8 @@ pub(super) struct Server {
 /// What the thread does after a step.
 enum Next {
     Step,
-    /// Waits for a point, or with `None` for a call.
-    Wait(Option<Point>),
+    /// Waits for any of these points, or if there are none, for a call.
+    Wait(Vec<Point>),
     WaitOutPause,
 }
 
@@ -170,8 +170,8 @@ impl Server {
                 _ if is_closing => return Ok(()),
                 Next::WaitOutPause => std::thread::sleep(NAP / 10),
                 Next::Wait(_) if spinner.spin() => {}
-                Next::Wait(Some(point)) => _ = gpu.wait_for_all(&[point], NAP)?,
-                Next::Wait(None) => self.called.wait_while(&mut self.requests.lock(), |requests| {
+                Next::Wait(points) if !points.is_empty() => _ = gpu.wait_for_any(&points, NAP)?,
+                Next::Wait(_) => self.called.wait_while(&mut self.requests.lock(), |requests| {
                     requests.waiting.is_empty() && !self.closing.load(Ordering::SeqCst)
                 }),
             }
@@ -189,18 +189,18 @@ impl Server {
         let mut contents = self.contents.lock();
         fetcher.sender.retire(&mut contents)?;
         if self.scheduler.is_paused() {
-            let idle = Next::Wait(fetcher.sender.oldest_copy());
+            let idle = Next::Wait(Vec::from_iter(fetcher.sender.oldest_copy()));
             return Ok(if request.is_some() { Next::WaitOutPause } else { idle });
         }
-        let mut awaited =
-            request.as_ref().map_or(Ok(None), |it| it.obstacle(&self.scheduler.gpu))?;
-        if let Some(due) = request.as_ref().filter(|_| awaited.is_none()) {
+        let obstacle = request.as_ref().map_or(Ok(None), |it| it.obstacle(&self.scheduler.gpu))?;
+        let mut awaited = Vec::from_iter(obstacle);
+        if let Some(due) = request.as_ref().filter(|_| awaited.is_empty()) {
             fetcher.leases.take_releases(&mut self.requests.lock().releases);
             // SAFETY: the host's contract for the fetch, whose points are reached.
             let outcome = unsafe { fetcher.serve(&mut contents, due) }?;
             self.is_blocked.store(matches!(outcome, Outcome::Blocked(_)), Ordering::SeqCst);
             match outcome {
-                Outcome::Blocked(point) => awaited = Some(point),
+                Outcome::Blocked(points) => awaited = points,
                 Outcome::Submitted(choices, sent) => {
                     self.finish_first();
                     fetcher.learn(&mut contents, due, &choices, sent);
@@ -215,7 +215,7 @@ impl Server {
             std::thread::yield_now();
             return Ok(Next::Step);
         }
-        Ok(Next::Wait(fetcher.sender.oldest_copy().or(awaited)))
+        Ok(Next::Wait(fetcher.sender.oldest_copy().map_or(awaited, |copy| vec![copy])))
     }
 
     /// The first request's points have been submitted or signalled.
