@@ -5,6 +5,7 @@
 //! Posted copies are submitted in order as they become ready.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use super::spin::Spinner;
 use super::urgent_queue::{BufferCopy, Held, Ordering, UrgentQueue};
 use super::urgent_staging::{CHUNK, UrgentStaging};
 use crate::error::Result;
-use crate::file::{PendingRead, Read, Urgency};
+use crate::file::{Access, PendingRead, Read, Urgency, WeightFile};
 use crate::gpu::{Buffer, Point, Queue, Recorder};
 use crate::ram::{Lease, Reuse};
 
@@ -38,6 +39,13 @@ struct Posted {
     chunk: Option<u64>,
     read: Option<Arc<PendingRead>>,
     lease: Option<Lease>,
+}
+
+/// The copy of these `bytes` of an upload, which are found at an offset in a buffer.
+fn copy_of(upload: &Region<'_>, bytes: Range<u64>, (from, offset): (&Buffer, u64)) -> BufferCopy {
+    let (dst_offset, size) = (upload.offset + bytes.start, bytes.end - bytes.start);
+    let range = vk::BufferCopy { src_offset: offset, dst_offset, size };
+    BufferCopy { from: from.raw(), to: upload.buffer.raw(), range }
 }
 
 /// The fields are dropped in this order, so that staging outlives the copies from it.
@@ -289,67 +297,26 @@ impl UrgentUploads {
     unsafe fn post(&mut self, pending: &mut PendingUploads<'_>) -> Result<()> {
         let staged_before = self.staging.as_ref().map(UrgentStaging::posted);
         while let Some((upload, source)) = pending.first(&self.transfers, self.reuse) {
-            let copy = |from: &Buffer, src_offset, at, size| BufferCopy {
-                from: from.raw(),
-                to: upload.buffer.raw(),
-                range: vk::BufferCopy { src_offset, dst_offset: upload.offset + at, size },
-            };
-            let (freed, (chunk, read, lease)) = (self.queue.chunks_freed, Default::default());
             let size = match source {
                 CopySource::Pinned(buffer, offset) => {
-                    let copy = copy(buffer, *offset, 0, upload.size);
-                    if !self.held.buffers.iter().any(|known| known.raw() == copy.from) {
+                    if !self.held.buffers.iter().any(|known| known.raw() == buffer.raw()) {
                         self.held.buffers.push(buffer.clone());
                     }
-                    self.posted.push_back(Posted { copy, chunk, read, lease });
+                    let copy = copy_of(&upload, 0..upload.size, (buffer, *offset));
+                    self.posted.push_back(Posted { copy, chunk: None, read: None, lease: None });
                     upload.size
                 }
                 CopySource::Cell(lease) => {
-                    let copy = copy(lease.buffer(), lease.offset, 0, upload.size);
+                    let copy = copy_of(&upload, 0..upload.size, (lease.buffer(), lease.offset));
                     let (read, lease) = (Some(lease.pending_read.clone()), Some(lease.clone()));
-                    self.posted.push_back(Posted { copy, chunk, read, lease });
+                    self.posted.push_back(Posted { copy, chunk: None, read, lease });
                     upload.size
                 }
-                CopySource::Staged(source) => {
-                    let (staging, from) = (self.staging()?, upload.host as usize);
-                    let reading = source.clone().map(|(file, access)| {
-                        (
-                            access.into_pages(staging.takes_direct_reads(), file.offset_of(from)),
-                            file,
-                        )
-                    });
-                    // The bytes begin `lead` into their first chunk.
-                    let (lead, most) = reading.as_ref().map_or((0, 1), |&((_, lead), _)| {
-                        (lead, staging.side_by_side().min(CHUNKS_IN_READ))
-                    });
-                    let size = upload.size.min(most * CHUNK - lead);
-                    let count = (lead + size).div_ceil(CHUNK);
-                    if staging.posted() + count - freed > staging.capacity() {
-                        break;
-                    }
-                    // SAFETY: the caller's contract. These staging slots are free and are whole pages, and
-                    // `finish_posted` waits for the read before they are dropped.
-                    let (first, read) = unsafe {
-                        match reading {
-                            None => (staging.post(from, size), None),
-                            Some(((access, _), file)) => {
-                                let (first, start) = staging.reserve(count);
-                                let read =
-                                    Read { file, from, to: start + lead as usize, size, access };
-                                let readers = self.transfers.sources.ram.readers();
-                                (first, Some(readers.start(&read, Urgency::Demand)))
-                            }
-                        }
-                    };
-                    for (chunk, at) in (first..).zip((0..lead + size).step_by(CHUNK as usize)) {
-                        let (buffer, offset) = self.staging()?.place_of(chunk);
-                        let (start, end) = (at.max(lead), (at + CHUNK).min(lead + size));
-                        let copy = copy(buffer, offset + start - at, start - lead, end - start);
-                        let (chunk, read) = (Some(chunk), read.clone());
-                        self.posted.push_back(Posted { copy, chunk, read, lease: None });
-                    }
-                    size
-                }
+                // SAFETY: the caller's contract.
+                CopySource::Staged(file) => match unsafe { self.stage(&upload, file.clone()) }? {
+                    0 => break,
+                    size => size,
+                },
             };
             pending.advance(size);
         }
@@ -359,6 +326,54 @@ impl UrgentUploads {
             self.spinner.restart();
         }
         Ok(())
+    }
+
+    /// Posts the start of an upload through staging memory: by a read of `file`, or else by a copy.
+    /// Gives the number of bytes, which is 0 while staging is full.
+    ///
+    /// # Safety
+    /// As for `send`.
+    unsafe fn stage(
+        &mut self,
+        upload: &Region<'_>,
+        file: Option<(WeightFile, Access)>,
+    ) -> Result<u64> {
+        let (freed, from) = (self.queue.chunks_freed, upload.host as usize);
+        let staging = self.staging()?;
+        let reading = file.map(|(file, access)| {
+            (access.into_pages(staging.takes_direct_reads(), file.offset_of(from)), file)
+        });
+        // The bytes begin `lead` into their first chunk.
+        let (lead, most_chunks) = match reading {
+            Some(((_, lead), _)) => (lead, staging.side_by_side().min(CHUNKS_IN_READ)),
+            None => (0, 1),
+        };
+        let size = upload.size.min(most_chunks * CHUNK - lead);
+        let count = (lead + size).div_ceil(CHUNK);
+        if staging.posted() + count - freed > staging.capacity() {
+            return Ok(0);
+        }
+        // SAFETY: the caller's contract. These staging slots are free and are whole pages, and
+        // `finish_posted` waits for the read before they are dropped.
+        let (first, read) = unsafe {
+            match reading {
+                None => (staging.post(from, size), None),
+                Some(((access, _), file)) => {
+                    let (first, start) = staging.reserve(count);
+                    let read = Read { file, from, to: start + lead as usize, size, access };
+                    let readers = self.transfers.sources.ram.readers();
+                    (first, Some(readers.start(&read, Urgency::Demand)))
+                }
+            }
+        };
+        for (chunk, at) in (first..).zip((0..lead + size).step_by(CHUNK as usize)) {
+            let (buffer, offset) = self.staging()?.place_of(chunk);
+            let (start, end) = (at.max(lead), (at + CHUNK).min(lead + size));
+            let copy = copy_of(upload, start - lead..end - lead, (buffer, offset + start - at));
+            let (chunk, read) = (Some(chunk), read.clone());
+            self.posted.push_back(Posted { copy, chunk, read, lease: None });
+        }
+        Ok(size)
     }
 
     /// Submits the first `count` of the posted copies.
