@@ -125,6 +125,8 @@ static void streams(void) {
     stream = new_stream(device, &weight, 1, MIB);
     sluice_slot slot = {.struct_size = sizeof slot};
     sluice_stream_info info = {.struct_size = sizeof info};
+    REFUSES_NULL(sluice_stream_request(NULL, 0, NULL, 0), "stream");
+    REFUSES_NULL(sluice_stream_request(stream, 0, NULL, 1), "ranges");
     REFUSES_NULL(sluice_stream_acquire(NULL, 0, &slot), "stream");
     REFUSES_NULL(sluice_stream_acquire(stream, 0, NULL), "slot");
     REFUSES_NULL(sluice_stream_release(NULL, 0, NULL), "stream");

@@ -112,17 +112,26 @@ static void held_weights_are_never_overwritten(sluice_device *device) {
     sluice_stream_destroy(stream);
 }
 
-static void on_demand_weights_are_refused_with_the_cure(sluice_device *device) {
+static void only_requested_ranges_are_sent(sluice_device *device) {
     const size_t first = 0;
     const sluice_stream_desc desc = {.struct_size = sizeof desc,
+                                     .flags = SLUICE_STREAM_NO_RESIDENT,
                                      .weights = weights,
                                      .weight_count = 1,
                                      .on_demand = &first,
                                      .on_demand_count = 1};
-    sluice_stream *stream = NULL;
-    FAILS(sluice_stream_create(device, &desc, &stream), SLUICE_ERROR_UNSUPPORTED,
-          "sluice_experts_fetch");
-    CHECK(stream == NULL);
+    const uint64_t uploaded = stats_of(device).uploaded_bytes;
+    sluice_stream *stream;
+    OK(sluice_stream_create(device, &desc, &stream));
+    const sluice_range part = {1001, 777}, overflowing = {2, UINT64_MAX};
+    FAILS(sluice_stream_request(stream, 0, &overflowing, 1), SLUICE_ERROR_INVALID_ARGUMENT,
+          "no range in weight 0");
+    OK(sluice_stream_request(stream, 0, &part, 1));
+    sluice_slot slot = acquire(stream, 0);
+    CHECK(holds(device, slot.buffer, slot.offset + part.offset, bytes[0] + part.offset, part.size,
+                &slot.ready));
+    CHECK(stats_of(device).uploaded_bytes - uploaded == part.size);
+    sluice_stream_destroy(stream);
 }
 
 int main(void) {
@@ -134,7 +143,7 @@ int main(void) {
     const device_test tests[] = {
         passes_repeat_under_a_tight_budget, any_order_works,
         resident_weights_are_sent_once,     spare_budget_keeps_some_weights,
-        held_weights_are_never_overwritten, on_demand_weights_are_refused_with_the_cure,
+        held_weights_are_never_overwritten, only_requested_ranges_are_sent,
     };
     run_on_both_routes(tests, COUNT(tests));
     return 0;

@@ -637,13 +637,20 @@ typedef struct sluice_stream_desc {
   // budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
   sluice_buffer *const *ring_buffers;
   size_t ring_buffer_count;
-  // No longer supported: the count must be 0. Experts go through `sluice_experts_fetch`.
+  // The indices of the weights that get their room in turn, but no bytes until they are asked
+  // for: see `sluice_stream_request`. `ring_buffers` must then have concurrent sharing.
   const size_t *on_demand;
   size_t on_demand_count;
   // NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
   // pieces and may exceed the budget. Only `sluice_matmul` can then take it.
   const uint64_t *row_sizes;
 } sluice_stream_desc;
+
+// Bytes of a weight.
+typedef struct sluice_range {
+  uint64_t offset;
+  uint64_t size;
+} sluice_range;
 
 // Where an acquired weight is, until it is released. Only read it.
 typedef struct sluice_slot {
@@ -668,7 +675,7 @@ typedef struct sluice_stream_info {
   uint64_t ring_bytes;
   // GPU memory taken by resident weights.
   uint64_t resident_bytes;
-  // The bytes that each pass sends after the first.
+  // The bytes that each pass sends after the first, with on-demand weights counted whole.
   uint64_t bytes_per_pass;
 } sluice_stream_info;
 
@@ -677,6 +684,16 @@ typedef struct sluice_stream_info {
 sluice_status sluice_stream_create(sluice_device *device,
                                    const sluice_stream_desc *desc,
                                    sluice_stream **out);
+
+// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: some rows
+// of an embedding table, say. Never blocks. The array is copied.
+//
+// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless no byte
+// was requested: then the acquire sends all. Other weights are whole anyway.
+sluice_status sluice_stream_request(sluice_stream *stream,
+                                    size_t index,
+                                    const sluice_range *ranges,
+                                    size_t range_count);
 
 // Takes the weight at `index`, which may still be on its way: wait for `slot->ready`. Never blocks.
 //

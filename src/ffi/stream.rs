@@ -15,7 +15,7 @@ use super::pointers::{
     write_versioned,
 };
 use super::status::{guard, sluice_status};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::{Device, Stream, StreamConfig, Weight};
 
 /// Sends every weight on every pass, even if the budget has room to keep it.
@@ -59,12 +59,20 @@ pub struct sluice_stream_desc {
     /// budget, and each must hold the largest weight. Their `VkBuffer`s must live until the stream has ended.
     pub ring_buffers: *const *mut sluice_buffer,
     pub ring_buffer_count: usize,
-    /// No longer supported: the count must be 0. Experts go through `sluice_experts_fetch`.
+    /// The indices of the weights that get their room in turn, but no bytes until they are asked
+    /// for: see `sluice_stream_request`. `ring_buffers` must then have concurrent sharing.
     pub on_demand: *const usize,
     pub on_demand_count: usize,
     /// NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
     /// pieces and may exceed the budget. Only `sluice_matmul` can then take it.
     pub row_sizes: *const u64,
+}
+
+/// Bytes of a weight.
+#[repr(C)]
+pub struct sluice_range {
+    pub offset: u64,
+    pub size: u64,
 }
 
 /// Where an acquired weight is, until it is released. Only read it.
@@ -92,7 +100,7 @@ pub struct sluice_stream_info {
     pub ring_bytes: u64,
     /// GPU memory taken by resident weights.
     pub resident_bytes: u64,
-    /// The bytes that each pass sends after the first.
+    /// The bytes that each pass sends after the first, with on-demand weights counted whole.
     pub bytes_per_pass: u64,
 }
 
@@ -122,11 +130,6 @@ pub unsafe extern "C" fn sluice_stream_create(
             pointers::out(out, "out")?,
         );
         check_flags(desc.flags, SLUICE_STREAM_NO_RESIDENT | SLUICE_STREAM_NO_WRAP)?;
-        ensure!(
-            desc.on_demand_count == 0,
-            Unsupported,
-            "streams no longer have on-demand weights; give experts to sluice_experts_create, and ask for them with sluice_experts_fetch"
-        );
         let weights = array(desc.weights, desc.weight_count, "desc->weights")?;
         let weights: Vec<_> =
             weights.iter().map(|w| Weight { data: w.data.cast(), size: w.size }).collect();
@@ -137,6 +140,7 @@ pub unsafe extern "C" fn sluice_stream_create(
         let row_count = if desc.row_sizes.is_null() { 0 } else { desc.weight_count };
         let config = StreamConfig {
             row_sizes: array(desc.row_sizes, row_count, "desc->row_sizes")?.to_vec(),
+            on_demand: array(desc.on_demand, desc.on_demand_count, "desc->on_demand")?.to_vec(),
             budget: non_zero(desc.budget),
             ring_size: non_zero(desc.ring_size),
             no_resident: desc.flags & SLUICE_STREAM_NO_RESIDENT != 0,
@@ -149,6 +153,27 @@ pub unsafe extern "C" fn sluice_stream_create(
             device,
             lent: Mutex::default(),
         })
+    })
+}
+
+/// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: some rows
+/// of an embedding table, say. Never blocks. The array is copied.
+///
+/// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless no byte
+/// was requested: then the acquire sends all. Other weights are whole anyway.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sluice_stream_request(
+    stream: *mut sluice_stream,
+    index: usize,
+    ranges: *const sluice_range,
+    range_count: usize,
+) -> sluice_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (handle, ranges) =
+            unsafe { (borrow(stream, "stream")?, array(ranges, range_count, "ranges")?) };
+        let bytes = |range: &sluice_range| range.offset..range.offset.saturating_add(range.size);
+        handle.stream.request(index, &ranges.iter().map(bytes).collect::<Vec<_>>())
     })
 }
 

@@ -7,6 +7,7 @@ mod rows;
 mod setup;
 mod state;
 mod types;
+mod uploads;
 mod weights;
 
 pub use types::{StreamConfig, StreamInfo, Weight, WeightSlot};

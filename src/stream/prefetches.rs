@@ -23,8 +23,21 @@ pub(super) struct LoadedWeight {
     /// In the ring. `None` for a resident weight.
     pub place: Option<Place>,
     pub ready: Point,
-    /// The bytes that were sent into the ring for it.
-    pub sent: u64,
+    /// For an on-demand weight, the uploads of earlier requests. `ready` comes after them.
+    pub earlier: Vec<Point>,
+    /// The bytes that it takes in the ring.
+    pub room: u64,
+}
+
+impl LoadedWeight {
+    pub fn uploads(&self) -> impl Iterator<Item = Point> {
+        self.earlier.iter().copied().chain([self.ready])
+    }
+
+    /// Adds an upload that follows the others.
+    pub fn add_upload(&mut self, upload: Point) {
+        self.earlier.push(std::mem::replace(&mut self.ready, upload));
+    }
 }
 
 struct Prefetch {
@@ -93,7 +106,7 @@ impl Prefetches {
 
     /// Adds the weight that was wanted, and could be afforded.
     pub fn push(&mut self, loaded: LoadedWeight) {
-        self.credit -= loaded.sent;
+        self.credit -= loaded.room;
         self.go_on_after(loaded.index);
         self.queue.push_back(Prefetch { loaded, overtaken_by: 0, overtaken_bytes: 0 });
     }
@@ -117,18 +130,22 @@ impl Prefetches {
         self.queue.iter().map(|it| &it.loaded).enumerate().find(|(_, loaded)| loaded.index == index)
     }
 
-    /// Takes out the weight at this position, which the host acquires. It has `room` bytes of the ring.
-    pub fn take(&mut self, position: usize, room: u64) -> LoadedWeight {
+    pub fn at(&mut self, position: usize) -> &mut LoadedWeight {
+        &mut self.queue[position].loaded
+    }
+
+    /// Takes out the weight at this position, which the host acquires.
+    pub fn take(&mut self, position: usize) -> LoadedWeight {
         let loaded = self.queue.remove(position).expect("the position was just found").loaded;
         if position >= self.passed {
             for passed in self.queue.range_mut(..self.passed) {
                 passed.overtaken_by += 1;
-                passed.overtaken_bytes += room;
+                passed.overtaken_bytes += loaded.room;
             }
         }
         (self.passed, self.is_followed) = (position, true);
         // It gets back what it has spent, and as much again.
-        self.earn(2 * loaded.sent);
+        self.earn(2 * loaded.room);
         loaded
     }
 

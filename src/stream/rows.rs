@@ -1,5 +1,7 @@
 //! Cuts large matrices into pieces of whole rows, which then stream as weights of their own.
 
+use std::collections::HashSet;
+
 use super::layout::{LEAST_DEFAULT_RING, WEIGHTS_IN_DEFAULT_RING};
 use super::types::{StreamConfig, Weight};
 use crate::error::{Result, ensure};
@@ -7,7 +9,7 @@ use crate::error::{Result, ensure};
 /// Pieces of a multiple of this many rows leave no tile of a kernel half empty.
 const TILE_ROWS: u64 = 128;
 
-/// The pieces of all weights in order, each with its weight's index.
+/// The pieces of all weights in order, each with its weight's index. On-demand weights stay whole.
 pub(super) fn cut(
     weights: &[Weight],
     config: &StreamConfig,
@@ -25,6 +27,7 @@ pub(super) fn cut(
     let ring = given.or(config.budget.filter(|_| config.no_resident)).unwrap_or(LEAST_DEFAULT_RING);
     let limit =
         largest_buffer.min(ring.min(config.budget.unwrap_or(ring)) / WEIGHTS_IN_DEFAULT_RING);
+    let on_demand: HashSet<_> = config.on_demand.iter().collect();
     let mut pieces = Vec::with_capacity(weights.len());
     for (index, &Weight { data, size }) in weights.iter().enumerate() {
         let row = config.row_sizes.get(index).copied().unwrap_or(0);
@@ -33,7 +36,7 @@ pub(super) fn cut(
             InvalidArgument,
             "weight {index} has {size} bytes, which are not whole rows of {row}"
         );
-        if row == 0 || size <= limit {
+        if row == 0 || size <= limit || on_demand.contains(&index) {
             pieces.push((index, weights[index]));
             continue;
         }

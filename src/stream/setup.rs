@@ -1,7 +1,8 @@
 //! Checks a new stream's arguments, takes its GPU memory, and gives each weight its home.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use rangemap::RangeSet;
 
 use super::layout::{Demand, Layout};
 use super::prefetches::Prefetches;
@@ -9,6 +10,7 @@ use super::ring::RingSpace;
 use super::rows;
 use super::state::{Entry, Home, State};
 use super::types::{StreamConfig, StreamInfo, Weight};
+use super::uploads::Uploads;
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Placement};
 use crate::ram::KeptInRam;
@@ -17,11 +19,15 @@ use crate::transfer::{Transfers, host_range};
 /// The parts of a `Stream`, whose fields say what they are.
 pub(super) struct Setup {
     pub ring_buffers: Vec<Buffer>,
-    pub pinned: Vec<Buffer>,
     pub kept: KeptInRam,
     pub numbers: Vec<usize>,
     pub info: StreamInfo,
     pub state: State,
+}
+
+pub(super) fn check_index(index: usize, count: usize) -> Result<()> {
+    ensure!(index < count, InvalidArgument, "there is no weight {index}; the stream has {count}");
+    Ok(())
 }
 
 impl Setup {
@@ -39,6 +45,9 @@ impl Setup {
             "the alignment {alignment} is not a power of two"
         );
         let alignment = alignment.max(gpu.limits.storage_alignment);
+        for &index in &config.on_demand {
+            check_index(index, weights.len()).map_err(|e| e.within("on_demand"))?;
+        }
 
         let (mut entries, mut pinned) = (Vec::with_capacity(weights.len()), Vec::new());
         // A valid buffer to name for a weight of no bytes, outside the budget.
@@ -68,7 +77,7 @@ impl Setup {
             pinned.extend(parts.into_iter().map(|(buffer, _)| buffer));
             let fixed = |(buffer, offset)| Home::Fixed { buffer, offset, ready: Some(reached) };
             let home = in_place.map_or(Home::Ring, fixed);
-            entries.push(Entry { weight, home, held: None, streams_after: None });
+            entries.push(Entry { weight, home, held: None, streams_after: None, requested: None });
         }
 
         for (index, buffer) in config.ring_buffers.iter().enumerate() {
@@ -77,6 +86,11 @@ impl Setup {
             let twice =
                 config.ring_buffers[..index].iter().any(|earlier| earlier.raw() == buffer.raw());
             ensure!(!twice, InvalidArgument, "ring buffer {index} is in the list twice");
+            ensure!(
+                config.on_demand.is_empty() || buffer.handover_to_owner(0, buffer.size()).is_none(),
+                InvalidArgument,
+                "ring buffer {index} is exclusive, and on-demand weights need concurrent sharing"
+            );
         }
         let layout = Layout::new(&Demand {
             given_ring: &config.ring_buffers.iter().map(Buffer::size).collect::<Vec<_>>(),
@@ -106,6 +120,10 @@ impl Setup {
                 entry.home = Home::Fixed { buffer: resident[buffer].clone(), offset, ready: None };
             }
         }
+        for &index in &config.on_demand {
+            let entry = &mut entries[numbers.partition_point(|&number| number < index)];
+            entry.requested = matches!(entry.home, Home::Ring).then(RangeSet::new);
+        }
         let mut kept = KeptInRam::new(&transfers.sources.ram, false);
         for &Entry { weight: Weight { data, size }, ref home, .. } in &entries {
             match home {
@@ -130,8 +148,8 @@ impl Setup {
             entries,
             last_acquired: None,
             last_streamed: None,
-            uploads: HashMap::new(),
+            uploads: Uploads::new(transfers, pinned),
         };
-        Ok(Self { ring_buffers, pinned, kept, numbers, info, state })
+        Ok(Self { ring_buffers, kept, numbers, info, state })
     }
 }

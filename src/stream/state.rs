@@ -1,10 +1,11 @@
 //! Where each of a stream's weights is, and what the host has acquired last.
 
-use std::collections::HashMap;
+use rangemap::RangeSet;
 
 use super::prefetches::{LoadedWeight, Prefetches};
 use super::ring::{Place, RingSpace};
 use super::types::Weight;
+use super::uploads::Uploads;
 use crate::gpu::{Buffer, Point};
 
 /// One weight, or one piece of a large one.
@@ -15,11 +16,26 @@ pub(super) struct Entry {
     pub held: Option<LoadedWeight>,
     /// For a weight in the ring, the one that comes before it there.
     pub streams_after: Option<usize>,
+    /// For an on-demand weight in the ring, the bytes that have been requested since its last acquire.
+    pub requested: Option<RangeSet<u64>>,
 }
 
 impl Entry {
     pub fn streamed_bytes(&self) -> u64 {
         if matches!(self.home, Home::Ring) { self.weight.size } else { 0 }
+    }
+
+    pub fn all_bytes(&self) -> RangeSet<u64> {
+        Some(0..self.weight.size).into_iter().filter(|all| !all.is_empty()).collect()
+    }
+
+    pub fn bytes_for_prefetch(&self) -> RangeSet<u64> {
+        self.requested.clone().unwrap_or_else(|| self.all_bytes())
+    }
+
+    /// An on-demand weight that is acquired with no request comes whole.
+    pub fn bytes_for_acquire(&self) -> RangeSet<u64> {
+        self.requested.clone().filter(|it| !it.is_empty()).unwrap_or_else(|| self.all_bytes())
     }
 }
 
@@ -41,8 +57,7 @@ pub(super) struct State {
     pub last_acquired: Option<usize>,
     /// The last streamed weight that was acquired, and where it ends in the ring.
     pub last_streamed: Option<(usize, Place)>,
-    /// Uploads that may not have finished, and whether the host has been given each one's point.
-    pub uploads: HashMap<Point, bool>,
+    pub uploads: Uploads,
 }
 
 impl State {

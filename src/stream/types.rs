@@ -40,6 +40,9 @@ pub struct StreamConfig {
     /// The host's own buffers, to be the whole ring. They count against the budget, and each must
     /// hold the largest weight.
     pub ring_buffers: Vec<Buffer>,
+    /// The indices of the weights that get their room in turn, but no bytes until they are asked for:
+    /// see [`super::Stream::request`]. `ring_buffers` must then have concurrent sharing.
+    pub on_demand: Vec<usize>,
     /// Empty, or for each weight the bytes of a row, or 0. With that, a large weight streams in
     /// pieces and may exceed the budget. Only a matmul can then take it.
     pub row_sizes: Vec<u64>,
@@ -76,6 +79,6 @@ pub struct StreamInfo {
     pub ring_bytes: u64,
     /// GPU memory taken by resident weights.
     pub resident_bytes: u64,
-    /// The bytes that each pass sends after the first.
+    /// The bytes that each pass sends after the first, with on-demand weights counted whole.
     pub bytes_per_pass: u64,
 }

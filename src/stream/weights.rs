@@ -4,24 +4,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
+use rangemap::RangeSet;
 
 use super::prefetches::LoadedWeight;
 use super::ring::Place;
-use super::setup::Setup;
+use super::setup::{Setup, check_index};
 use super::state::{Entry, Home, State};
 use super::types::{StreamConfig, StreamInfo, Weight, WeightSlot};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Buffer, Point};
 use crate::order::{After, Priority};
 use crate::ram::KeptInRam;
-use crate::transfer::{Direction, Region, Request, Transfers};
+use crate::transfer::{Region, Transfers};
 
 /// Weights that pass through a bounded amount of GPU memory, again and again.
 pub struct Stream {
     transfers: Arc<Transfers>,
     ring_buffers: Vec<Buffer>,
-    /// The pinned memory under the weights, which the host may give up before the stream.
-    pinned: Arc<Vec<Buffer>>,
     _kept: KeptInRam,
     /// For each entry, the index of the host's weight that it is, or is a piece of.
     numbers: Vec<usize>,
@@ -39,12 +38,11 @@ impl Stream {
         weights: &[Weight],
         config: &StreamConfig,
     ) -> Result<Self> {
-        let Setup { ring_buffers, pinned, kept, numbers, info, state } =
+        let Setup { ring_buffers, kept, numbers, info, state } =
             Setup::new(transfers, weights, config)?;
         let stream = Self {
             transfers: transfers.clone(),
             ring_buffers,
-            pinned: Arc::new(pinned),
             _kept: kept,
             numbers,
             info,
@@ -58,6 +56,30 @@ impl Stream {
     /// What the stream has taken of its budget, and what a pass sends.
     pub fn info(&self) -> StreamInfo {
         self.info
+    }
+
+    /// Starts to send these byte ranges of an on-demand weight, for its next acquire. Never blocks.
+    ///
+    /// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless no byte
+    /// was requested: then the acquire sends all. Other weights are whole anyway.
+    pub fn request(&self, index: usize, ranges: &[Range<u64>]) -> Result<()> {
+        let (entry, mut state) = (self.whole_entry(index)?, self.lock()?);
+        let Entry { weight: Weight { size, .. }, requested, .. } = &state.entries[entry];
+        for Range { start, end } in ranges {
+            ensure!(
+                start <= end && end <= size,
+                InvalidArgument,
+                "bytes {start} to {end} are no range in weight {index}, which has {size}"
+            );
+        }
+        let Some(requested) = requested else { return Ok(()) };
+        let added = RangeSet::from_iter(ranges.iter().flat_map(|range| requested.gaps(range)));
+        // A weight that has no room yet gets its requests together with that.
+        if let Some((position, _)) = state.prefetches.find(entry) {
+            self.send_more(&mut state, position, &added)?;
+        }
+        state.entries[entry].requested.get_or_insert_default().extend(added);
+        Ok(())
     }
 
     /// Takes weight `index`, which may still be on its way. Never blocks.
@@ -76,11 +98,7 @@ impl Stream {
             "weight {number} is acquired already; release it first"
         );
         let loaded = match state.usable_prefetch(index) {
-            Some(position) => match self.take_prefetched(&mut state, index, position) {
-                // A resident weight is sent again if its read has failed since.
-                LoadedWeight { place: None, .. } => self.send(&mut state, index, None)?,
-                loaded => loaded,
-            },
+            Some(position) => self.take_prefetched(&mut state, index, position)?,
             None => self.send_late(&mut state, index)?,
         };
         let size = state.entries[index].weight.size;
@@ -88,8 +106,9 @@ impl Stream {
         if let Some(place) = loaded.place {
             state.last_streamed = Some((index, state.ring.end_of(place, size)));
         }
-        state.uploads.entry(loaded.ready).and_modify(|claimed| *claimed = true);
+        loaded.uploads().for_each(|upload| state.uploads.claim(upload));
         let entry = &mut state.entries[index];
+        entry.requested.iter_mut().for_each(RangeSet::clear);
         let (buffer, offset) = self.location(entry, loaded.place);
         let slot = WeightSlot { buffer: buffer.clone(), offset, size, ready: loaded.ready };
         entry.held = Some(loaded);
@@ -97,12 +116,26 @@ impl Stream {
         Ok(slot)
     }
 
-    fn take_prefetched(&self, state: &mut State, index: usize, position: usize) -> LoadedWeight {
-        let loaded = state.prefetches.take(position, state.entries[index].streamed_bytes());
+    fn take_prefetched(
+        &self,
+        state: &mut State,
+        index: usize,
+        position: usize,
+    ) -> Result<LoadedWeight> {
+        let entry = &state.entries[index];
+        if entry.requested.as_ref().is_some_and(RangeSet::is_empty) {
+            let whole = entry.all_bytes();
+            self.send_more(state, position, &whole)?;
+        }
+        let loaded = state.prefetches.take(position);
         while let Some(skipped) = state.prefetches.pop_skipped() {
             self.discard(state, &skipped);
         }
-        loaded
+        if loaded.place.is_some() {
+            return Ok(loaded);
+        }
+        // A resident weight is sent again if its read has failed since.
+        self.send(state, index, None, &state.entries[index].all_bytes())
     }
 
     /// Sends a weight that was not prefetched. One such acquire may be an exception, so the prefetches
@@ -125,9 +158,10 @@ impl Stream {
             )
         };
         let place = streams.then(|| self.make_room(state, size).ok_or_else(no_room)).transpose()?;
-        let loaded = self.send(state, index, place)?;
+        let bytes = state.entries[index].bytes_for_acquire();
+        let loaded = self.send(state, index, place, &bytes)?;
         if is_in_order {
-            state.prefetches.earn(loaded.sent);
+            state.prefetches.earn(loaded.room);
         }
         if state.prefetches.is_empty() {
             state.prefetches.go_on_after(index);
@@ -154,7 +188,7 @@ impl Stream {
     /// Gives up a prefetch. That of a resident weight goes on, since its bytes will still be used.
     fn discard(&self, state: &mut State, loaded: &LoadedWeight) {
         if let Some(place) = loaded.place {
-            self.transfers.scheduler.withdraw(loaded.ready);
+            loaded.uploads().for_each(|upload| self.transfers.scheduler.withdraw(upload));
             state.ring.release(place, [loaded.ready; 2]);
         }
     }
@@ -187,12 +221,7 @@ impl Stream {
     }
 
     fn entries_of(&self, index: usize) -> Result<Range<usize>> {
-        let count = self.numbers.last().map_or(0, |last| last + 1);
-        ensure!(
-            index < count,
-            InvalidArgument,
-            "there is no weight {index}; the stream has {count}"
-        );
+        check_index(index, self.numbers.last().map_or(0, |last| last + 1))?;
         let first_from = |index| self.numbers.partition_point(|&number| number < index);
         Ok(first_from(index)..first_from(index + 1))
     }
@@ -241,35 +270,58 @@ impl Stream {
         if place.is_some() && !state.prefetches.can_afford(size) {
             return None;
         }
-        let loaded = self.send(state, index, place).ok()?;
+        let bytes = entry.bytes_for_prefetch();
+        let loaded = self.send(state, index, place, &bytes).ok()?;
         state.prefetches.push(loaded);
         state.ring.cursor = place.map_or(state.ring.cursor, |at| state.ring.end_of(at, size));
         Some(())
     }
 
-    /// Uploads a weight to a free `place` of the ring, or else to its fixed home unless it is there.
-    fn send(&self, state: &mut State, index: usize, place: Option<Place>) -> Result<LoadedWeight> {
-        let Entry { weight: Weight { size, .. }, ref home, .. } = state.entries[index];
-        let ready = match (home, place) {
+    /// Uploads these `bytes` of a weight to a free `place` of the ring, or else to its fixed home
+    /// unless it is there.
+    fn send(
+        &self,
+        state: &mut State,
+        index: usize,
+        place: Option<Place>,
+        bytes: &RangeSet<u64>,
+    ) -> Result<LoadedWeight> {
+        let entry = &state.entries[index];
+        let room = entry.streamed_bytes();
+        let ready = match (&entry.home, place) {
             (&Home::Fixed { ready: Some(ready), .. }, _)
                 if self.transfers.scheduler.why_void(ready).is_none() =>
             {
                 ready
             }
             // After a failed read it is sent again, behind the failed upload's remaining copies.
-            (&Home::Fixed { ready, .. }, _) => self.upload(state, index, None, ready.as_slice())?,
+            (&Home::Fixed { ready, .. }, _) => {
+                self.upload(state, index, None, bytes, (After::LastUsers, ready.as_slice()))?
+            }
             (Home::Ring, place) => {
                 let place = place.expect("the caller has found room for a weight of the ring");
-                let hazards: Vec<_> = state.ring.hazards(place, size).flatten().collect();
-                let ready = self.upload(state, index, Some(place), &hazards)?;
-                state.ring.hold(place, size);
+                let hazards: Vec<_> = state.ring.hazards(place, room).flatten().collect();
+                let ready =
+                    self.upload(state, index, Some(place), bytes, (After::LastUsers, &hazards))?;
+                state.ring.hold(place, room);
                 ready
             }
         };
         if let Home::Fixed { ready: known, .. } = &mut state.entries[index].home {
             *known = Some(ready);
         }
-        Ok(LoadedWeight { index, place, ready, sent: place.map_or(0, |_| size) })
+        Ok(LoadedWeight { index, place, ready, earlier: Vec::new(), room })
+    }
+
+    /// Adds `bytes` to the on-demand weight at this position among the prefetches.
+    fn send_more(&self, state: &mut State, position: usize, bytes: &RangeSet<u64>) -> Result<()> {
+        let &mut LoadedWeight { index, place, ready, .. } = state.prefetches.at(position);
+        if !bytes.is_empty() {
+            // The last upload's point stands for all, so it is void if an earlier one is.
+            let upload = self.upload(state, index, place, bytes, (After::Results, &[ready]))?;
+            state.prefetches.at(position).add_upload(upload);
+        }
+        Ok(())
     }
 
     fn upload(
@@ -277,42 +329,26 @@ impl Stream {
         state: &mut State,
         index: usize,
         place: Option<Place>,
-        after: &[Point],
+        bytes: &RangeSet<u64>,
+        after: (After, &[Point]),
     ) -> Result<Point> {
         let entry = &state.entries[index];
         let (buffer, offset) = self.location(entry, place);
-        let Weight { data, size } = entry.weight;
-        let regions = [Region { buffer, offset, host: data.cast_mut(), size }];
-        let request = Request {
-            priority: Priority::Prefetch,
-            reason: After::LastUsers,
-            owner: Some(self.pinned.clone()),
-            ..Request::new(Direction::Upload, &regions, after)
+        let region = |&Range { start, end }: &Range<u64>| Region {
+            buffer,
+            offset: offset + start,
+            host: entry.weight.data.wrapping_add(start as usize).cast_mut(),
+            size: end - start,
         };
+        let regions: Vec<_> = bytes.iter().map(region).collect();
+        let priority = if entry.requested.is_some() { Priority::Now } else { Priority::Prefetch };
         // SAFETY: the stream's creator keeps the weights valid and unchanged.
-        let ready = unsafe { self.transfers.enqueue(&request) }?;
-        if state.uploads.len() == state.uploads.capacity() {
-            state.uploads.retain(|&point, _| !self.transfers.scheduler.is_done(point));
-            state.uploads.reserve(state.uploads.len());
-        }
-        state.uploads.insert(ready, false);
-        Ok(ready)
+        unsafe { state.uploads.start(&regions, priority, after) }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let scheduler = &self.transfers.scheduler;
-        if scheduler.gpu.process.is_current() {
-            let uploads = &self.state.get_mut().uploads;
-            let those = |claimed| {
-                uploads
-                    .iter()
-                    .filter(|&(_, &is)| is == claimed)
-                    .map(|(&point, _)| point)
-                    .collect::<Vec<_>>()
-            };
-            scheduler.wind_down(&those(true), &those(false));
-        }
+        self.state.get_mut().uploads.wind_down();
     }
 }

@@ -23,5 +23,6 @@ mod products;
 mod readback;
 mod stream;
 mod stream_orders;
+mod stream_requests;
 mod support;
 mod transfer;

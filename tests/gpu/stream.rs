@@ -9,7 +9,7 @@ pub fn weights(sizes: &[usize]) -> Vec<Vec<u8>> {
 }
 
 /// Queues a read of each weight in `order` before it waits for any, then checks them all.
-fn check_reads(
+pub fn check_reads(
     device: &Device,
     stream: &Stream,
     weights: &[Vec<u8>],
