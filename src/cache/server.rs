@@ -13,7 +13,7 @@ use super::pools::{Pending, Pools};
 use super::requests::{Request, Requests, Share};
 use super::types::{ExpertFetch, ExpertsConfig, Fetched, Integers};
 use crate::error::{Error, Result, ensure, error};
-use crate::gpu::{Point, QueueId};
+use crate::gpu::{AdapterKind, Gpu, Point, QueueId};
 use crate::order::{Bypass, Scheduler};
 use crate::transfer::{Spinner, Transfers};
 use crate::{os, panics};
@@ -47,6 +47,17 @@ enum Next {
     /// Waits for any of these points, or if there are none, for a call.
     Wait(Vec<Point>),
     WaitOutPause,
+}
+
+/// Sleeps until one of the points may have been reached, for at most a `NAP`.
+fn nap_until_any(gpu: &Gpu, points: &[Point]) -> Result<()> {
+    match points {
+        [_] => gpu.wait_for_all(points, NAP),
+        // Lavapipe spins in a wait for any of several semaphores, and sleeps in a wait for one.
+        _ if gpu.adapter.kind == AdapterKind::Cpu => gpu.wait_for_all(&points[..1], NAP / 10),
+        _ => gpu.wait_for_any(points, NAP),
+    }
+    .map(drop)
 }
 
 impl Server {
@@ -170,7 +181,7 @@ impl Server {
                 _ if is_closing => return Ok(()),
                 Next::WaitOutPause => std::thread::sleep(NAP / 10),
                 Next::Wait(_) if spinner.spin() => {}
-                Next::Wait(points) if !points.is_empty() => _ = gpu.wait_for_any(&points, NAP)?,
+                Next::Wait(points) if !points.is_empty() => nap_until_any(gpu, &points)?,
                 Next::Wait(_) => self.called.wait_while(&mut self.requests.lock(), |requests| {
                     requests.waiting.is_empty() && !self.closing.load(Ordering::SeqCst)
                 }),
