@@ -316,11 +316,19 @@ impl Stream {
     /// Adds `bytes` to the on-demand weight at this position among the prefetches.
     fn send_more(&self, state: &mut State, position: usize, bytes: &RangeSet<u64>) -> Result<()> {
         let &mut LoadedWeight { index, place, ready, .. } = state.prefetches.at(position);
-        if !bytes.is_empty() {
-            // The last upload's point stands for all, so it is void if an earlier one is.
-            let upload = self.upload(state, index, place, bytes, (After::Results, &[ready]))?;
-            state.prefetches.at(position).add_upload(upload);
+        if bytes.is_empty() {
+            return Ok(());
         }
+        // The last upload's point stands for all, so it is void if an earlier one is.
+        let upload = match self.upload(state, index, place, bytes, (After::Results, &[ready])) {
+            // A read has failed already. All is sent again, behind that upload's remaining copies.
+            Err(_) if self.transfers.scheduler.why_void(ready).is_some() => {
+                let all = &state.entries[index].bytes_for_prefetch() | bytes;
+                self.upload(state, index, place, &all, (After::LastUsers, &[ready]))?
+            }
+            upload => upload?,
+        };
+        state.prefetches.at(position).add_upload(upload);
         Ok(())
     }
 

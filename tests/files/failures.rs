@@ -1,5 +1,7 @@
 //! A read that fails makes its work void, names the file, and leaves the device usable.
 
+use std::time::Duration;
+
 use sluice::{Device, ErrorKind, Point, StreamConfig, Weight};
 
 use crate::cache::{Cache, Model, Product, Routing};
@@ -123,4 +125,42 @@ fn a_matmul_by_an_expert_that_was_not_read_fails() {
     points.into_iter().for_each(|point| assert_void(&device, point, file.name()));
     file.mend();
     product.check(&device, product.start(&cache, NOW).unwrap());
+}
+
+#[test]
+fn a_request_after_a_failed_read_sends_the_earlier_ones_again() {
+    let _machine = share_machine();
+    for ram in [Some(0), None] {
+        let (device, file) = (device_with_ram(ram), TestFile::new(100 * KIB));
+        let weights = [Weight { data: file.source.data(), size: file.source.size() }];
+        let mut config = streaming(file.source.size());
+        config.on_demand = vec![0];
+        file.spoil(5);
+        let stream = unsafe { device.create_stream(&weights, &config) }.unwrap();
+        // Whether or not a failure is known by the next request, only `ready` reports it.
+        let request_in_turn = |parts: &[std::ops::Range<u64>], pause| {
+            for part in parts {
+                stream.request(0, std::slice::from_ref(part)).unwrap();
+                std::thread::sleep(pause);
+            }
+        };
+        let parts = [0..100, 50_000..50_100, 90_000..90_100];
+        for pause in [Duration::ZERO, BRIEF] {
+            request_in_turn(&parts, pause);
+            assert_void(&device, stream.acquire(0).unwrap().ready, file.name());
+            stream.release(0, NOW).unwrap();
+        }
+
+        request_in_turn(&parts[..1], Duration::ZERO);
+        // This has the failure known before the file is mended.
+        device.pause(LONG).unwrap();
+        device.resume().unwrap();
+        file.mend();
+        request_in_turn(&parts[1..], Duration::ZERO);
+        let slot = stream.acquire(0).unwrap();
+        for part in parts {
+            let found = read(&device, &slot.buffer, slot.offset + part.start, 100, slot.ready);
+            assert!(found == file.bytes[part.start as usize..part.end as usize]);
+        }
+    }
 }
