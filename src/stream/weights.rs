@@ -73,7 +73,9 @@ impl Stream {
             );
         }
         let Some(requested) = requested else { return Ok(()) };
-        let added = RangeSet::from_iter(ranges.iter().flat_map(|range| requested.gaps(range)));
+        // Merged first, so that ranges which overlap do not each go through the same gaps.
+        let merged = RangeSet::from_iter(ranges.iter().filter(|range| !range.is_empty()).cloned());
+        let added = RangeSet::from_iter(merged.iter().flat_map(|range| requested.gaps(range)));
         // A weight that has no room yet gets its requests together with that.
         if let Some((position, _)) = state.prefetches.find(entry) {
             self.send_more(&mut state, position, &added)?;

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use sluice::{Device, ErrorKind, StreamConfig, WeightSlot};
+use sluice::{Device, ErrorKind, StreamConfig, WeightSlot, Weights};
 
+use crate::products::{rotations, square};
 use crate::stream::{check_reads, uploaded, weights};
 use crate::support::*;
 
@@ -106,4 +107,48 @@ fn a_request_outside_its_weight_is_refused_and_changes_nothing() {
     let stream = stream_of(&device, &weights, &on_demand(100, &[0])).unwrap();
     refused(stream.request(0, &[0..1, 50..101]), ErrorKind::InvalidArgument, "bytes 50 to 101");
     check_reads(&device, &stream, &weights, 0..1);
+}
+
+#[test]
+fn ranges_that_overlap_each_other_and_many_earlier_ones_are_sent_once() {
+    let (weights, device) = (weights(&[400_000]), device());
+    let stream = stream_of(&device, &weights, &on_demand(400_000, &[0])).unwrap();
+    let starts = (0..400_000).step_by(8);
+    stream.request(0, &Vec::from_iter(starts.clone().map(|start| start..start + 4))).unwrap();
+    // To look for the gaps under each of these in turn would take minutes.
+    stream.request(0, &Vec::from_iter(starts.map(|start| start..400_000))).unwrap();
+    assert!(holds(&device, &stream.acquire(0).unwrap(), &weights[0], 0..400_000));
+    assert_eq!(uploaded(&device, 400_000), 400_000);
+}
+
+#[test]
+fn a_request_for_a_weight_that_is_held_is_for_its_next_acquire() {
+    let (weights, device) = (weights(&[9000]), device());
+    // With room for the next pass beside the held weight, and without.
+    for budget in [19_000, 9000] {
+        let stream = stream_of(&device, &weights, &on_demand(budget, &[0])).unwrap();
+        stream.request(0, &[0..100, 200..300]).unwrap();
+        let first = stream.acquire(0).unwrap();
+        stream.request(0, &[250..350, 5000..5100]).unwrap();
+        assert!(holds(&device, &first, &weights[0], 200..300));
+        stream.release(0, NOW).unwrap();
+        let second = stream.acquire(0).unwrap();
+        for part in [250..350, 5000..5100] {
+            assert!(holds(&device, &second, &weights[0], part));
+        }
+    }
+    assert_eq!(uploaded(&device, 800), 800);
+}
+
+#[test]
+fn a_matmul_takes_the_requested_rows_or_else_all() {
+    let (weights, device) = (rotations(4, 1), device());
+    let stream = stream_of(&device, &weights, &on_demand(64, &[0])).unwrap();
+    let (x, y) = (filled(&device, &floats(&[1.0, 2.0, 3.0, 4.0])), filled(&device, &[0; 16]));
+    let op = square(Weights::Stream(&stream, 0), 4, &x, &y);
+    stream.request(0, &[16..32, 32..48]).unwrap();
+    assert_eq!(read(&device, &y, 4, 8, device.matmul(&op, NOW).unwrap()), floats(&[3.0, 4.0]));
+    let done = device.matmul(&op, NOW).unwrap();
+    assert_eq!(contents(&device, &y, done), floats(&[2.0, 3.0, 4.0, 1.0]));
+    assert_eq!(uploaded(&device, 128), 32 + 32 + 64);
 }
