@@ -55,7 +55,7 @@ impl Layout {
         ensure!(
             largest <= largest_buffer,
             InvalidArgument,
-            "weight {biggest} takes {largest} bytes, and this device's limit for one buffer is {largest_buffer}; give its row size, or split it"
+            "weight {biggest} takes {largest} bytes, and this device's limit for one buffer is {largest_buffer}; split it, or give its row size unless it is on demand"
         );
         let given = demand.given_ring.iter().copied().reduce(u64::saturating_add);
         if let Some(given) = given {
@@ -84,7 +84,7 @@ impl Layout {
             ensure!(
                 largest <= limit,
                 InvalidArgument,
-                "weight {biggest} takes {largest} bytes ({}), more than the {what} of {limit}; raise the {what}, give the weight's row size, or split it",
+                "weight {biggest} takes {largest} bytes ({}), more than the {what} of {limit}; raise the {what}, split the weight, or give its row size unless it is on demand",
                 format_size(largest)
             );
         }

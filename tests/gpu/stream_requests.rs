@@ -93,6 +93,9 @@ fn a_weight_that_is_resident_or_has_a_row_size_stays_whole() {
     let mut config = on_demand(9000, &[0]);
     config.row_sizes = vec![100];
     check_reads(&device, &stream_of(&device, &weights, &config).unwrap(), &weights, 0..1);
+    config.budget = Some(8000);
+    let too_large = stream_of(&device, &weights, &config);
+    refused(too_large, ErrorKind::InvalidArgument, "row size unless it is on demand");
     (config.budget, config.no_resident) = (Some(1 << 20), false);
     let stream = stream_of(&device, &weights, &config).unwrap();
     stream.request(0, &[0..1, 5..6]).unwrap();
