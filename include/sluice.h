@@ -643,6 +643,7 @@ typedef struct sluice_stream_desc {
   size_t on_demand_count;
   // NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
   // pieces and may exceed the budget. Only `sluice_matmul` can then take it.
+  // An on-demand weight is never cut.
   const uint64_t *row_sizes;
 } sluice_stream_desc;
 
@@ -688,8 +689,11 @@ sluice_status sluice_stream_create(sluice_device *device,
 // Starts to send these ranges of the on-demand weight at `index`, for its next acquire: some rows
 // of an embedding table, say. Never blocks. The array is copied.
 //
-// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless no byte
-// was requested: then the acquire sends all. Other weights are whole anyway.
+// Requests add up. The rest of the slot is undefined, unless no byte was requested: then the
+// acquire sends all. Weights that are resident, or not on demand, are whole anyway.
+//
+// The bytes go once the weight has its room in the ring. They go again only if another order
+// takes that room, or after a failed read.
 sluice_status sluice_stream_request(sluice_stream *stream,
                                     size_t index,
                                     const sluice_range *ranges,

@@ -65,6 +65,7 @@ pub struct sluice_stream_desc {
     pub on_demand_count: usize,
     /// NULL, or for each weight the bytes of a row, or 0. With that, a large weight streams in
     /// pieces and may exceed the budget. Only `sluice_matmul` can then take it.
+    /// An on-demand weight is never cut.
     pub row_sizes: *const u64,
 }
 
@@ -159,8 +160,11 @@ pub unsafe extern "C" fn sluice_stream_create(
 /// Starts to send these ranges of the on-demand weight at `index`, for its next acquire: some rows
 /// of an embedding table, say. Never blocks. The array is copied.
 ///
-/// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless no byte
-/// was requested: then the acquire sends all. Other weights are whole anyway.
+/// Requests add up. The rest of the slot is undefined, unless no byte was requested: then the
+/// acquire sends all. Weights that are resident, or not on demand, are whole anyway.
+///
+/// The bytes go once the weight has its room in the ring. They go again only if another order
+/// takes that room, or after a failed read.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_stream_request(
     stream: *mut sluice_stream,

@@ -45,6 +45,7 @@ pub struct StreamConfig {
     pub on_demand: Vec<usize>,
     /// Empty, or for each weight the bytes of a row, or 0. With that, a large weight streams in
     /// pieces and may exceed the budget. Only a matmul can then take it.
+    /// An on-demand weight is never cut.
     pub row_sizes: Vec<u64>,
 }
 

@@ -60,8 +60,11 @@ impl Stream {
 
     /// Starts to send these byte ranges of an on-demand weight, for its next acquire. Never blocks.
     ///
-    /// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless no byte
-    /// was requested: then the acquire sends all. Other weights are whole anyway.
+    /// Requests add up. The rest of the slot is undefined, unless no byte was requested: then the
+    /// acquire sends all. Weights that are resident, or not on demand, are whole anyway.
+    ///
+    /// The bytes go once the weight has its room in the ring. They go again only if another order
+    /// takes that room, or after a failed read.
     pub fn request(&self, index: usize, ranges: &[Range<u64>]) -> Result<()> {
         let (entry, mut state) = (self.whole_entry(index)?, self.lock()?);
         let Entry { weight: Weight { size, .. }, requested, .. } = &state.entries[entry];
