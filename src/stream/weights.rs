@@ -60,8 +60,11 @@ impl Stream {
 
     /// Starts to send these byte ranges of an on-demand weight, for its next acquire. Never blocks.
     ///
-    /// Requests add up, and no byte is sent twice. The rest of the slot is undefined, unless no byte
-    /// was requested: then the acquire sends all. Other weights are whole anyway.
+    /// Requests add up. The rest of the slot is undefined, unless no byte was requested: then the
+    /// acquire sends all. Weights that are resident, or not on demand, are whole anyway.
+    ///
+    /// The bytes go once the weight has its room in the ring. They go again only if another order
+    /// takes that room, or after a failed read.
     pub fn request(&self, index: usize, ranges: &[Range<u64>]) -> Result<()> {
         let (entry, mut state) = (self.whole_entry(index)?, self.lock()?);
         let Entry { weight: Weight { size, .. }, requested, .. } = &state.entries[entry];
@@ -73,7 +76,9 @@ impl Stream {
             );
         }
         let Some(requested) = requested else { return Ok(()) };
-        let added = RangeSet::from_iter(ranges.iter().flat_map(|range| requested.gaps(range)));
+        // Merged first, so that ranges which overlap do not each go through the same gaps.
+        let merged = RangeSet::from_iter(ranges.iter().filter(|range| !range.is_empty()).cloned());
+        let added = RangeSet::from_iter(merged.iter().flat_map(|range| requested.gaps(range)));
         // A weight that has no room yet gets its requests together with that.
         if let Some((position, _)) = state.prefetches.find(entry) {
             self.send_more(&mut state, position, &added)?;
@@ -316,11 +321,19 @@ impl Stream {
     /// Adds `bytes` to the on-demand weight at this position among the prefetches.
     fn send_more(&self, state: &mut State, position: usize, bytes: &RangeSet<u64>) -> Result<()> {
         let &mut LoadedWeight { index, place, ready, .. } = state.prefetches.at(position);
-        if !bytes.is_empty() {
-            // The last upload's point stands for all, so it is void if an earlier one is.
-            let upload = self.upload(state, index, place, bytes, (After::Results, &[ready]))?;
-            state.prefetches.at(position).add_upload(upload);
+        if bytes.is_empty() {
+            return Ok(());
         }
+        // The last upload's point stands for all, so it is void if an earlier one is.
+        let upload = match self.upload(state, index, place, bytes, (After::Results, &[ready])) {
+            // A read has failed already. All is sent again, behind that upload's remaining copies.
+            Err(_) if self.transfers.scheduler.why_void(ready).is_some() => {
+                let all = &state.entries[index].bytes_for_prefetch() | bytes;
+                self.upload(state, index, place, &all, (After::LastUsers, &[ready]))?
+            }
+            upload => upload?,
+        };
+        state.prefetches.at(position).add_upload(upload);
         Ok(())
     }
 
