@@ -26,12 +26,23 @@ pub struct Streams {
 struct Live {
     stream: Stream,
     weights: Vec<Range<usize>>,
+    /// For each weight, how many of its first bytes have been requested since its last acquire.
+    requested: Vec<u64>,
     next: usize,
     held: Vec<Held>,
     /// The gates behind all releases so far. A later weight may wait for any of them.
     gates: BTreeSet<usize>,
     /// Reads that only a host's point keeps from being overwritten.
     guarded_by_host: Vec<Event>,
+}
+
+impl Live {
+    /// Extends what is requested of a weight to `end`, in ranges that overlap earlier ones.
+    fn request(&mut self, index: usize, end: u64) {
+        let known = self.requested[index];
+        self.stream.request(index, &[known.min(end)..end, 0..known / 2]).unwrap();
+        self.requested[index] = known.max(end);
+    }
 }
 
 struct Held {
@@ -58,6 +69,11 @@ impl Schedule<'_> {
         let current = self.streams.current.take();
         // A failure must not drop the stream, which might never return.
         let mut live = std::mem::ManuallyDrop::new(current.unwrap_or_else(|| self.create_stream()));
+        if self.rng.bool() {
+            let index = self.rng.usize(..live.weights.len());
+            let end = self.rng.u64(..=live.weights[index].len() as u64);
+            live.request(index, end);
+        }
         if self.rng.usize(..MOST_HELD) >= live.held.len() {
             self.acquire(&mut live);
         } else {
@@ -91,11 +107,13 @@ impl Schedule<'_> {
         config.ring_size = self.rng.bool().then(|| self.rng.u64(largest..=budget));
         config.no_resident = self.rng.bool();
         config.alignment = self.rng.bool().then(|| 1 << self.rng.u32(..13));
+        config.on_demand = (0..weights.len()).filter(|_| self.rng.u8(..3) == 0).collect();
         let stream = unsafe { self.device.create_stream(&weights, &config) }.unwrap();
         let info = stream.info();
         assert!(info.ring_bytes + info.resident_bytes <= budget, "{info:?} exceeds {config:?}");
         Live {
             stream,
+            requested: vec![0; ranges.len()],
             weights: ranges,
             next: 0,
             held: Vec::new(),
@@ -107,6 +125,10 @@ impl Schedule<'_> {
     fn acquire(&mut self, live: &mut Live) {
         let count = live.weights.len();
         let index = if self.rng.u8(..6) == 0 { self.rng.usize(..count) } else { live.next };
+        // All of a weight is read, so it is requested whole or not at all.
+        if live.requested[index] > 0 {
+            live.request(index, live.weights[index].len() as u64);
+        }
         let outcome = live.stream.acquire(index);
         if live.held.iter().any(|held| held.index == index) {
             support::refused(outcome, ErrorKind::InvalidState, "acquired already");
@@ -117,6 +139,7 @@ impl Schedule<'_> {
             return self.release(live);
         }
         let slot = outcome.unwrap();
+        live.requested[index] = 0;
         assert_eq!(slot.size, live.weights[index].len() as u64);
         let ready = Event { point: slot.ready, gates: live.gates.clone() };
         self.streams.arrivals.push(ready.clone());
