@@ -9,13 +9,21 @@ sysroot=$old_system/x86_64-conda-linux-gnu/sysroot
 sysroot_options=("--sysroot=$sysroot" "-B$sysroot/usr/lib64" "-L$sysroot/lib64" "-L$old_system/lib")
 
 run_dist() {
-    local stage=dist
+    local stage=dist crates=${CARGO_HOME:-$HOME/.cargo}/registry/src registry renamings=()
     cd "$root" || exit
     install_build_tools
     install_commands git:git
     prepare_dist
     say "building the packages, which takes some minutes"
-    build_packages
+    # A panic's message names its source file. Renaming the builder's folders in those compiles
+    # every crate again, so it has a target folder of its own, and the test goes without it.
+    export CARGO_TARGET_DIR=$target/dist-build
+    cargo fetch --quiet --locked --manifest-path "$sluice_source/Cargo.toml"
+    for registry in "$crates"/*; do
+        renamings+=("--remap-path-prefix=$registry=crates")
+    done
+    build_packages "${renamings[@]}"
+    ! grep -rlF "$crates" installed || die "the files above name the builder's folders"
     rm -rf "$target/dist"
     cp -r dist "$target/dist"
     printf '%s\n' "$target"/dist/*
@@ -36,12 +44,13 @@ prepare_dist() {
     leave_checkout
 }
 
-# Fills the folder dist. All packages have the binaries of one build.
+# Fills the folder dist. All packages have the binaries of one build, whose flags for rustc are the arguments.
 build_packages() {
     # Every user must be able to read what root installs.
     umask 022
     # The builder's own flags, such as target-cpu=native, would tie the packages to that machine.
-    local -x CARGO_ENCODED_RUSTFLAGS=
+    local -x CARGO_ENCODED_RUSTFLAGS
+    CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && printf %s "$*")
     # Unlike RUSTFLAGS, this wrapper leaves the dependencies alone, so they are not compiled again.
     local -x RUSTC_WORKSPACE_WRAPPER=$outside/rustc-for-old-glibc
     # With -z defs, a function that the old glibc lacks fails the link, and not a user's program.
