@@ -108,6 +108,27 @@ static void ids_and_slots_in_a_buffer_that_is_given_up_at_once(sluice_device *de
     sluice_experts_destroy(experts);
 }
 
+static void hits_have_slots_of_their_own(sluice_device *device) {
+    sluice_experts *experts = new_experts(device);
+    const int32_t ids[] = {2, -1, 0};
+    int32_t slots[3], hit_slots[3];
+    sluice_fetch_desc desc = {
+        .struct_size = sizeof desc, .batch = 1, .experts_per_token = 1, .ids = ids, .slots = slots};
+    sluice_fetch_result result = {.struct_size = sizeof result};
+    OK(sluice_experts_fetch(experts, &desc, NULL, &result));
+    CHECK(result.hits.value == result.ready.value);
+    OK(sluice_experts_release(experts, 0, &result.ready));
+    desc.experts_per_token = 3;
+    desc.hit_slots = hit_slots;
+    OK(sluice_experts_fetch(experts, &desc, &result.ready, &result));
+    finish(device, result.hits);
+    CHECK(hit_slots[1] == -1 && hit_slots[2] == -1);
+    CHECK(hit_slots[0] >= 0 && has_expert(device, experts, 1, 2, hit_slots[0]));
+    finish(device, result.ready);
+    CHECK(slots[0] == hit_slots[0] && has_expert(device, experts, 1, 0, slots[2]));
+    sluice_experts_destroy(experts);
+}
+
 static void a_wrong_id_is_reported_by_the_wait(sluice_device *device) {
     sluice_experts *experts = new_experts(device);
     const int32_t id = EXPERTS;
@@ -142,7 +163,8 @@ int main(void) {
     fill_random((uint8_t *)weights, sizeof weights, 1);
     const device_test tests[] = {mapped_ids_with_padding_stages_and_a_guess,
                                  ids_and_slots_in_a_buffer_that_is_given_up_at_once,
-                                 a_wrong_id_is_reported_by_the_wait, check_usable};
+                                 hits_have_slots_of_their_own, a_wrong_id_is_reported_by_the_wait,
+                                 check_usable};
     run_on_both_routes(tests, COUNT(tests));
     experts_outlive_their_device();
     return 0;

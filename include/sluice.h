@@ -1032,6 +1032,9 @@ typedef struct sluice_fetch_desc {
   // NULL, or in mapped memory a score for each token and each expert of the next layer, such as
   // that layer's router gives for this layer's input. The best are sent while the link is idle.
   const float *next_scores;
+  // NULL, or mapped memory like `slots`. By `hits` it gets the slot of each id whose expert is on
+  // the GPU already, and -1 for the others.
+  int32_t *hit_slots;
 } sluice_fetch_desc;
 
 // When a fetch's experts may be read.
@@ -1044,14 +1047,19 @@ typedef struct sluice_fetch_result {
   sluice_point ready;
   // The slot numbers and the early tensors are there.
   sluice_point early;
+  // `hit_slots` is written, and its experts are there. Without that, it is `early`.
+  sluice_point hits;
 } sluice_fetch_result;
 
 // Once `after` is reached, a thread of Sluice's reads the ids, sends the experts that are absent and
 // writes the slot numbers. The call returns at once. The experts keep their slots until the release.
 //
-// Fetches are served in order. The mapped memory is Sluice's from `after` until `early`. A batch is
-// refused if its ids could name more experts than the layer has slots, beside those of fetches that
-// are not released. An id that names no expert gets slot 0, and `sluice_wait` gives an error for both points.
+// Fetches are served in order. Mapped memory must be valid until `ready`. It is Sluice's alone from
+// `after` until `early`, or for `hit_slots` until `hits`.
+//
+// A batch is refused if its ids could name more experts than the layer has slots, beside those of
+// fetches that are not released. An id that names no expert gets slot 0, and `sluice_wait` gives an
+// error for all of the fetch's points.
 sluice_status sluice_experts_fetch(sluice_experts *experts,
                                    const sluice_fetch_desc *desc,
                                    const sluice_point *after,

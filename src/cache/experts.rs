@@ -113,7 +113,8 @@ impl Experts {
     ///
     /// # Safety
     /// Mapped memory must be valid until `ready` is reached, and from `after` on be used by nothing
-    /// else until `early` is. What the GPU wrote there must be visible to the host by `after`.
+    /// else until `early` is, or for the hit slots `hits`. What the GPU wrote there must be visible to
+    /// the host by `after`.
     pub unsafe fn fetch(&self, fetch: &ExpertFetch, after: Point) -> Result<Fetched> {
         let scheduler = &self.transfers.scheduler;
         scheduler.check_point(after)?;

@@ -75,7 +75,7 @@ impl Fetcher {
             return Ok(Outcome::Blocked(obstacles));
         }
         if let Some(cause) = self.scheduler.why_void(request.after).or(choices.fault.take()) {
-            self.scheduler.void_all(&[request.early, request.ready], cause);
+            self.scheduler.void_all(&request.points(), cause);
         }
         if contents.has_failed_read.load(Ordering::SeqCst) {
             // The rest of a guess must not go to a slot that has been taken from it.
@@ -86,6 +86,11 @@ impl Fetcher {
             contents.count_access(layer);
         }
         let (slots, parts) = self.take_slots(contents, index, &choices);
+        if !request.fetch.hit_slots.is_null() {
+            let numbers = choices.slot_numbers(&self.sender.arrived_slots(layer, &slots, &parts));
+            // SAFETY: the caller's contract.
+            unsafe { self.sender.deliver_hits(request, &numbers) }?;
+        }
         let (known_at, numbers) = (choices.known_at, &choices.slot_numbers(&slots));
         let delivery = Delivery { known_at, slots: &slots, parts: &parts, numbers };
         // SAFETY: the caller's contract.

@@ -34,6 +34,7 @@ pub(super) struct Request {
     pub after: Point,
     /// What earlier matmuls may still be doing with any slot, or with the slot numbers.
     pub earlier: Vec<Point>,
+    pub hits: Point,
     pub early: Point,
     pub ready: Point,
 }
@@ -42,6 +43,10 @@ impl Request {
     /// Whether it is the first for its ids, which count once however many turns they take.
     pub fn is_first_turn(&self) -> bool {
         self.share.as_ref().is_none_or(|share| share.ranks.start == 0)
+    }
+
+    pub fn points(&self) -> [Point; 3] {
+        [self.hits, self.early, self.ready]
     }
 
     /// The request is due once all of these are reached.
@@ -99,6 +104,7 @@ impl ExpertFetch {
             self.layer,
             layer.tensors.len()
         );
+        ensure!(self.hit_slots.is_aligned(), InvalidArgument, "the hit slots are not aligned");
         ensure!(self.next_scores.is_aligned(), InvalidArgument, "the scores are not aligned");
         ensure!(
             self.next_scores.is_null() || self.layer + 1 < pools.layers.len(),
@@ -189,7 +195,8 @@ impl Requests {
             "earlier fetches can hold {held} of the {slots} slots, and this one needs up to {most_slots}; release one first"
         );
         let has_stages = (1..layer.tensors.len()).contains(&fetch.early_tensors);
-        let early = self.last.next();
+        let hits = self.last.next();
+        let early = if fetch.hit_slots.is_null() { hits } else { hits.next() };
         let ready = if has_stages { early.next() } else { early };
         self.last = ready;
         self.unreleased.push(Unreleased { layer: fetch.layer, ready, most_slots });
@@ -198,6 +205,7 @@ impl Requests {
             share,
             after,
             earlier,
+            hits,
             early,
             ready,
         });

@@ -1,6 +1,6 @@
 //! Submits the copies into slots, and has a fetch's points signalled once all its experts are there.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicBool};
@@ -37,10 +37,19 @@ pub(super) struct Sender {
     written_at: Vec<Vec<u64>>,
     /// What the last piece of a guess had to follow. So has the rest of an expert that it began.
     guess_follows: u64,
-    /// The last fetch's point, if the GPU signals that.
+    /// The last point of a fetch, if the GPU signals that.
     queued_signal: Point,
     /// The fetches whose copies are on their way: when their ids were there, and their last submission.
     in_flight: VecDeque<(Instant, u64)>,
+}
+
+/// # Safety
+/// The memory at `to` must have room for the numbers, and be in no other use.
+unsafe fn write_mapped(to: *mut i32, numbers: &[u32]) {
+    // SAFETY: the caller's contract.
+    unsafe { to.cast::<u32>().copy_from(numbers.as_ptr(), numbers.len()) };
+    // A mapping of GPU memory holds writes back until a fence.
+    atomic::fence(atomic::Ordering::SeqCst);
 }
 
 impl Sender {
@@ -83,6 +92,31 @@ impl Sender {
         self.urgent.next_completion()
     }
 
+    /// `slots`, with -1 in place of each that lacks one of `parts` or has a copy on its way.
+    pub fn arrived_slots(&self, layer: &Layer, slots: &[u32], parts: &[Part]) -> Vec<u32> {
+        let lacking: HashSet<_> = parts.iter().map(|part| part.slot).collect();
+        let has_arrived = |slot| !lacking.contains(&slot) && self.is_filled(layer, slot);
+        slots.iter().map(|&slot| if has_arrived(slot) { slot } else { u32::MAX }).collect()
+    }
+
+    /// Writes the hit slots and has their point signalled, before any miss is sent.
+    ///
+    /// # Safety
+    /// As for `deliver`, and the request must have hit slots.
+    pub unsafe fn deliver_hits(&mut self, request: &Request, numbers: &[u32]) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { write_mapped(request.fetch.hit_slots, numbers) };
+        if self.gpu.is_reached(self.queued_signal)? {
+            return self.gpu.signal(request.hits);
+        }
+        // An earlier fetch's lower value is still in the queue, and the CPU must not overtake that.
+        let ordering = Ordering { signal: Some(request.hits), ..Ordering::default() };
+        // SAFETY: there is nothing to copy.
+        unsafe { self.urgent.send(&[], None, ordering, &request.points()) }?;
+        self.queued_signal = request.hits;
+        Ok(())
+    }
+
     /// Writes the slot numbers and sends the parts. Where no copy is needed, the CPU signals.
     ///
     /// # Safety
@@ -102,9 +136,7 @@ impl Sender {
             Integers::Buffer(buffer, offset) => Some((buffer, *offset, numbers)),
             Integers::Mapped(pointer) => {
                 // SAFETY: the caller's contract.
-                unsafe { pointer.cast::<u32>().copy_from(numbers.as_ptr(), numbers.len()) };
-                // A mapping of GPU memory holds writes back until a fence.
-                atomic::fence(atomic::Ordering::SeqCst);
+                unsafe { write_mapped(*pointer, numbers) };
                 None
             }
         };
@@ -161,9 +193,12 @@ impl Sender {
 
     /// Whether the CPU may signal: no guess is on its way into the slots, and no signal is in the queue.
     fn has_arrived(&self, layer: &Layer, slots: &[u32]) -> Result<bool> {
-        let (written_at, finished) = (&self.written_at[layer.pool], self.urgent.finished());
-        let are_filled = slots.iter().all(|&it| written_at[it as usize] <= finished);
+        let are_filled = slots.iter().all(|&slot| self.is_filled(layer, slot));
         Ok(are_filled && self.gpu.is_reached(self.queued_signal)?)
+    }
+
+    fn is_filled(&self, layer: &Layer, slot: u32) -> bool {
+        self.written_at[layer.pool][slot as usize] <= self.urgent.finished()
     }
 
     /// A wrong guess may still be on its way into a slot that gets a new expert.

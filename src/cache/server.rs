@@ -103,7 +103,7 @@ impl Server {
         fetch.check(&self.scheduler.gpu, self.queue.family, &self.pools)
     }
 
-    /// The last point given out. A fetch with no early tensors gets the next value, so a caller can
+    /// The last point given out. A fetch with no early tensors or hit slots gets the next value, so a caller can
     /// queue work that waits for a fetch before it starts that fetch.
     pub fn last_point(&self) -> Point {
         self.requests.lock().last
@@ -125,13 +125,13 @@ impl Server {
             self.scheduler.check_usable()?;
             return Err(error!(InvalidState, "the device has been destroyed"));
         }
-        let &Request { early, ready, .. } =
+        let &Request { hits, early, ready, .. } =
             requests.add(&self.pools, fetch, share, after, earlier)?;
         self.scheduler.bypasses.note_call();
         self.has_requests.store(true, Ordering::SeqCst);
         drop(requests);
         self.called.notify_one();
-        Ok(Fetched { early, ready, needs_flush: self.queue == gpu.compute_queue() })
+        Ok(Fetched { hits, early, ready, needs_flush: self.queue == gpu.compute_queue() })
     }
 
     pub fn release(&self, layer: usize, done: Point) -> Result<()> {
@@ -242,7 +242,8 @@ impl Server {
     /// No point is left unsignalled, so that nothing hangs.
     fn void_the_rest(&self, cause: Error) {
         let first = || self.requests.lock().waiting.front().cloned();
-        while let Some(Request { fetch, early, ready, .. }) = first() {
+        while let Some(request) = first() {
+            let Request { ref fetch, ready, .. } = request;
             if let Integers::Mapped(slots) = fetch.slots
                 && !slots.is_null()
             {
@@ -250,7 +251,11 @@ impl Server {
                 // keeps their reads inside the banks.
                 unsafe { slots.write_bytes(0, fetch.id_count() as usize) };
             }
-            self.scheduler.void_all(&[early, ready], cause.clone());
+            if !fetch.hit_slots.is_null() {
+                // SAFETY: the host's contract for the fetch. These bytes make each number -1.
+                unsafe { fetch.hit_slots.write_bytes(0xff, fetch.id_count() as usize) };
+            }
+            self.scheduler.void_all(&request.points(), cause.clone());
             _ = self.scheduler.gpu.signal(ready);
             self.finish_first();
         }

@@ -80,6 +80,7 @@ impl Turns {
                     slots: Integers::Buffer(numbers.clone(), 0),
                     early_tensors: 0,
                     next_scores: std::ptr::null(),
+                    hit_slots: std::ptr::null_mut(),
                 };
                 server.check(&fetch)?;
                 let (is_first, is_last) = (first == 0, first + each >= most);

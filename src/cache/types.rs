@@ -83,6 +83,9 @@ pub struct ExpertFetch {
     /// Null, or in mapped memory a score for each token and each expert of the next layer, such as
     /// that layer's router gives for this layer's input. The best are sent while the link is idle.
     pub next_scores: *const f32,
+    /// Null, or mapped memory like `slots`. By [`Fetched::hits`] it gets the slot of each id whose
+    /// expert is on the GPU already, and -1 for the others.
+    pub hit_slots: *mut i32,
 }
 
 // SAFETY: as for `Integers`.
@@ -94,6 +97,8 @@ unsafe impl Sync for ExpertFetch {}
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Fetched {
+    /// The hit slots are written, and their experts are there. With no hit slots it is `early`.
+    pub hits: Point,
     /// The slot numbers and the early tensors are there. With no early tensors it is `ready`.
     pub early: Point,
     /// Everything is there.

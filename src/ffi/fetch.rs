@@ -43,6 +43,9 @@ pub struct sluice_fetch_desc {
     /// NULL, or in mapped memory a score for each token and each expert of the next layer, such as
     /// that layer's router gives for this layer's input. The best are sent while the link is idle.
     pub next_scores: *const f32,
+    /// NULL, or mapped memory like `slots`. By `hits` it gets the slot of each id whose expert is on
+    /// the GPU already, and -1 for the others.
+    pub hit_slots: *mut i32,
 }
 
 /// When a fetch's experts may be read.
@@ -56,6 +59,8 @@ pub struct sluice_fetch_result {
     pub ready: sluice_point,
     /// The slot numbers and the early tensors are there.
     pub early: sluice_point,
+    /// `hit_slots` is written, and its experts are there. Without that, it is `early`.
+    pub hits: sluice_point,
 }
 
 // SAFETY: integers and pointers, after the size.
@@ -90,9 +95,12 @@ unsafe fn integers(
 /// Once `after` is reached, a thread of Sluice's reads the ids, sends the experts that are absent and
 /// writes the slot numbers. The call returns at once. The experts keep their slots until the release.
 ///
-/// Fetches are served in order. The mapped memory is Sluice's from `after` until `early`. A batch is
-/// refused if its ids could name more experts than the layer has slots, beside those of fetches that
-/// are not released. An id that names no expert gets slot 0, and `sluice_wait` gives an error for both points.
+/// Fetches are served in order. Mapped memory must be valid until `ready`. It is Sluice's alone from
+/// `after` until `early`, or for `hit_slots` until `hits`.
+///
+/// A batch is refused if its ids could name more experts than the layer has slots, beside those of
+/// fetches that are not released. An id that names no expert gets slot 0, and `sluice_wait` gives an
+/// error for all of the fetch's points.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sluice_experts_fetch(
     experts: *mut sluice_experts,
@@ -114,11 +122,13 @@ pub unsafe extern "C" fn sluice_experts_fetch(
             slots: integers("slots", desc.slots, desc.slots_buffer, desc.slots_offset)?,
             early_tensors: desc.early_tensors as usize,
             next_scores: desc.next_scores,
+            hit_slots: desc.hit_slots,
         };
-        let Fetched { early, ready, needs_flush } =
+        let Fetched { hits, early, ready, needs_flush } =
             handle.experts.fetch(&fetch, optional(after).to_rust())?;
-        let (needs_flush, ready, early) = (needs_flush.into(), ready.into(), early.into());
-        let value = sluice_fetch_result { struct_size: 0, needs_flush, ready, early };
+        let (needs_flush, [ready, early, hits]) =
+            (needs_flush.into(), [ready, early, hits].map(Into::into));
+        let value = sluice_fetch_result { struct_size: 0, needs_flush, ready, early, hits };
         write_versioned(result, "result", value)
     })
 }

@@ -102,6 +102,7 @@ pub struct Routing {
     pub ids: Vec<i32>,
     pub fetch: ExpertFetch,
     pub slots: Vec<i32>,
+    pub hit_slots: Vec<i32>,
     scores: Vec<f32>,
 }
 
@@ -122,8 +123,15 @@ impl Routing {
             slots: Integers::Mapped(slots.as_mut_ptr()),
             early_tensors: 0,
             next_scores: std::ptr::null(),
+            hit_slots: std::ptr::null_mut(),
         };
-        Self { ids, fetch, slots, scores: Vec::new() }
+        Self { ids, fetch, slots, hit_slots: Vec::new(), scores: Vec::new() }
+    }
+
+    pub fn with_hit_slots(mut self) -> Self {
+        self.hit_slots = vec![UNWRITTEN; self.ids.len()];
+        self.fetch.hit_slots = self.hit_slots.as_mut_ptr();
+        self
     }
 
     /// With scores by which one token will choose `expert`, of `count`, in the next layer.
@@ -169,6 +177,12 @@ impl<'a> Cache<'a> {
                 bytes.as_chunks().0.iter().copied().map(i32::from_ne_bytes).collect()
             }
         };
+        let is_hit_or_left = |(hit, slot): (&i32, &i32)| [*slot, -1].contains(hit);
+        assert!(
+            routing.hit_slots.iter().zip(&slots).all(is_hit_or_left),
+            "{:?}",
+            routing.hit_slots
+        );
         self.check_slots(routing.fetch.layer, routing.ids.iter().copied().zip(slots));
     }
 

@@ -22,6 +22,7 @@ fn the_slots_have_the_right_bytes_from_any_source() {
         for step in 0..5 {
             let ids: Vec<_> = (0..4).map(|_| random.i32(0..6)).collect();
             let mut routing = Routing::batch(step % 2, 2, &ids);
+            routing = if step % 5 < 2 { routing.with_hit_slots() } else { routing };
             routing.fetch.early_tensors = step % 3;
             cache.run(routing);
         }
@@ -111,10 +112,10 @@ fn an_id_that_names_no_expert_gets_slot_0_and_makes_the_points_void() {
     let model = small_model(&device);
     let cache = Cache::new(&device, &model, 4);
     for bad in [8, -1, i32::MIN] {
-        let mut routing = Routing::batch(0, 2, &[3, 4, bad, 5]);
+        let mut routing = Routing::batch(0, 2, &[3, 4, bad, 5]).with_hit_slots();
         routing.fetch.early_tensors = 1;
         let fetched = cache.start(&routing, NOW);
-        for point in [fetched.early, fetched.ready] {
+        for point in [fetched.hits, fetched.early, fetched.ready] {
             let cause = format!("token 1 names expert {bad}, and layer 0 has 8");
             refused(device.wait(point, LONG), InvalidArgument, &cause);
             assert!(reached_in_vulkan(&device, point, Duration::ZERO));
@@ -178,6 +179,10 @@ fn a_refused_call_changes_nothing() {
         (ExpertFetch { ids_stride: 1, ..good() }, "a stride of 1"),
         (ExpertFetch { early_tensors: 3, ..good() }, "3 tensors are to come early"),
         (ExpertFetch { next_scores: X.as_ptr(), ..good() }, "layer 1 is the last"),
+        (
+            ExpertFetch { hit_slots: std::ptr::without_provenance_mut(2), ..good() },
+            "hit slots are not aligned",
+        ),
         (ExpertFetch { ids: at(0), ..good() }, "ids: the pointer is NULL"),
         (ExpertFetch { slots: at(2), ..good() }, "slots: the address is not"),
         (ExpertFetch { ids: buffer(&device, 2), ..good() }, "ids: offset 2"),
@@ -393,6 +398,18 @@ fn dropping_the_experts_makes_waiting_fetches_void() {
         refused(device.wait(points[1], Duration::ZERO), InvalidState, "destroyed before");
         assert_eq!(waiting.slots, [0, 0]);
     }
+}
+
+#[test]
+fn a_cancelled_fetch_has_no_hits() {
+    let device = device();
+    let (model, gate) = (Model::new(&device, [1, 4], &[64], &[Pinned]), Gate::new(&device));
+    let (cache, routing) =
+        (Cache::new(&device, &model, 4), Routing::new(0, &[1, 2]).with_hit_slots());
+    let hits = cache.start(&routing, gate.at(1)).hits;
+    drop(cache);
+    refused(device.wait(hits, Duration::ZERO), InvalidState, "destroyed before");
+    assert_eq!(routing.hit_slots, [-1, -1]);
 }
 
 #[test]

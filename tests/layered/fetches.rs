@@ -56,6 +56,45 @@ fn hits_take_no_submission_and_do_not_wait_for_guesses_that_they_do_not_need() {
 }
 
 #[test]
+fn hit_slots_come_before_the_misses_and_leave_out_a_guess_that_is_on_its_way() {
+    under("", |layer| {
+        let device = device();
+        let model = small_model(&device);
+        let cache = Cache::new(&device, &model, 8);
+        cache.run(Routing::new(1, &[3]));
+        hold_a_guess(layer, &cache, 1);
+        let routing = Routing::batch(1, 2, &[1, 3, 3, 2]).with_hit_slots();
+        let fetched = cache.start(&routing, NOW);
+        let waited = device.wait(fetched.hits, LONG / 10);
+        let (hit_slots, ready) = (routing.hit_slots.clone(), device.wait(fetched.ready, BRIEF));
+        layer.set("hold=none");
+        waited.unwrap();
+        refused(ready, Timeout, "not reached");
+        cache.check(&routing, fetched.ready);
+        assert_eq!(hit_slots, [-1, routing.slots[1], routing.slots[1], -1]);
+    });
+}
+
+#[test]
+fn hit_slots_do_not_overtake_an_earlier_fetch() {
+    under("", |layer| {
+        let device = device();
+        let model = small_model(&device);
+        let cache = Cache::new(&device, &model, 8);
+        cache.run(Routing::new(0, &[0]));
+        layer.set("hold=transfer");
+        let (miss, hit) = (Routing::new(1, &[1]), Routing::new(0, &[0]).with_hit_slots());
+        let (earlier, later) = (cache.start(&miss, NOW), cache.start(&hit, NOW));
+        let waited =
+            device.flush(later.ready, LONG).and_then(|()| device.wait(earlier.ready, BRIEF));
+        layer.set("hold=none");
+        refused(waited, Timeout, "not reached");
+        cache.check(&hit, later.ready);
+        assert_eq!(hit.hit_slots, hit.slots);
+    });
+}
+
+#[test]
 fn a_hit_waits_for_a_guess_that_is_on_its_way() {
     for source in [Pinned, Ordinary] {
         under("", |layer| {

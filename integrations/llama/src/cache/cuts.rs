@@ -190,6 +190,8 @@ impl<'a> Cuts<'a> {
             slots: self.served.slots.clone(),
             early_tensors: cut.early_tensors,
             next_scores: cut.scores.map_or(0, |(_, address)| address) as *const f32,
+            // ggml's kernels cannot skip an id.
+            hit_slots: std::ptr::null_mut(),
         };
         // SAFETY: the exchange outlives the fetch. The GPU uses it before `routed`, and after the wait.
         let Fetched { early, ready, needs_flush, .. } =
