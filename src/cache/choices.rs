@@ -60,6 +60,12 @@ impl Choices {
         };
         self.ids.iter().map(slot_of).collect()
     }
+
+    /// The hit slot for each id, given the slot of each expert in use that has arrived. All others get -1.
+    pub fn hit_slot_numbers(&self, arrived: &[Option<u32>]) -> Vec<u32> {
+        let slot_of = |&id: &i32| self.place_of(id as u32).and_then(|at| arrived[at]);
+        self.ids.iter().map(|id| slot_of(id).unwrap_or(u32::MAX)).collect()
+    }
 }
 
 pub(super) struct ChoiceReader {

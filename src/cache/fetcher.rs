@@ -87,7 +87,8 @@ impl Fetcher {
         }
         let (slots, parts) = self.take_slots(contents, index, &choices);
         if !request.fetch.hit_slots.is_null() {
-            let numbers = choices.slot_numbers(&self.sender.arrived_slots(layer, &slots, &parts));
+            let numbers =
+                choices.hit_slot_numbers(&self.sender.arrived_slots(layer, &slots, &parts));
             // SAFETY: the caller's contract.
             unsafe { self.sender.deliver_hits(request, &numbers) }?;
         }

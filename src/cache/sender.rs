@@ -92,11 +92,11 @@ impl Sender {
         self.urgent.next_completion()
     }
 
-    /// `slots`, with -1 in place of each that lacks one of `parts` or has a copy on its way.
-    pub fn arrived_slots(&self, layer: &Layer, slots: &[u32], parts: &[Part]) -> Vec<u32> {
+    /// `slots`, with `None` in place of each that one of `parts` is for, or that has a copy on its way.
+    pub fn arrived_slots(&self, layer: &Layer, slots: &[u32], parts: &[Part]) -> Vec<Option<u32>> {
         let lacking: HashSet<_> = parts.iter().map(|part| part.slot).collect();
-        let has_arrived = |slot| !lacking.contains(&slot) && self.is_filled(layer, slot);
-        slots.iter().map(|&slot| if has_arrived(slot) { slot } else { u32::MAX }).collect()
+        let is_whole = |slot| !lacking.contains(&slot) && self.is_filled(layer, slot);
+        slots.iter().map(|&slot| is_whole(slot).then_some(slot)).collect()
     }
 
     /// Writes the hit slots and has their point signalled, before any miss is sent.

@@ -120,7 +120,7 @@ fn an_id_that_names_no_expert_gets_slot_0_and_makes_the_points_void() {
             refused(device.wait(point, LONG), InvalidArgument, &cause);
             assert!(reached_in_vulkan(&device, point, Duration::ZERO));
         }
-        assert_eq!(routing.slots[2], 0);
+        assert_eq!((routing.slots[2], routing.hit_slots[2]), (0, -1));
         cache.release(&routing, NOW);
     }
     assert_eq!(cache.run(Routing::new(0, &[3, 4, 5, 6])), [3, 1]);
