@@ -103,8 +103,8 @@ impl Server {
         fetch.check(&self.scheduler.gpu, self.queue.family, &self.pools)
     }
 
-    /// The last point given out. A fetch with no early tensors or hit slots gets the next value, so a caller can
-    /// queue work that waits for a fetch before it starts that fetch.
+    /// The last point given out. A fetch with no early tensors or hit slots gets the next value,
+    /// so a caller can queue work that waits for a fetch before it starts that fetch.
     pub fn last_point(&self) -> Point {
         self.requests.lock().last
     }
@@ -243,15 +243,18 @@ impl Server {
     fn void_the_rest(&self, cause: Error) {
         let first = || self.requests.lock().waiting.front().cloned();
         while let Some(request) = first() {
-            let Request { ref fetch, ready, .. } = request;
+            let Request { ref fetch, hits, early, ready, .. } = request;
+            // A fetch that failed halfway has given the memory of its reached points back to the host.
+            let is_pending = |point| self.scheduler.gpu.is_reached(point) != Ok(true);
             if let Integers::Mapped(slots) = fetch.slots
                 && !slots.is_null()
+                && is_pending(early)
             {
                 // SAFETY: the host's contract for the fetch. The host's kernels still run, and slot 0
                 // keeps their reads inside the banks.
                 unsafe { slots.write_bytes(0, fetch.id_count() as usize) };
             }
-            if !fetch.hit_slots.is_null() {
+            if !fetch.hit_slots.is_null() && is_pending(hits) {
                 // SAFETY: the host's contract for the fetch. These bytes make each number -1.
                 unsafe { fetch.hit_slots.write_bytes(0xff, fetch.id_count() as usize) };
             }

@@ -87,6 +87,24 @@ fn half_of_a_large_copy_is_waited_for_when_the_other_is_refused() {
 }
 
 #[test]
+fn a_fetch_that_fails_halfway_leaves_the_numbers_of_its_reached_points() {
+    for (failing_submit, slots) in [(1, [0, 0]), (2, [1, 2])] {
+        under("", |layer| {
+            let device = device();
+            let model = Model::new(&device, [1, 4], &[64, 64], &[Pinned]);
+            let cache = Cache::new(&device, &model, 4);
+            cache.run(Routing::new(0, &[0, 1]));
+            let mut routing = Routing::new(0, &[1, 2]).with_hit_slots();
+            routing.fetch.early_tensors = 1;
+            layer.set(&format!("fail_submit={failing_submit}"));
+            let ready = cache.start(&routing, NOW).ready;
+            refused(device.wait(ready, LONG), ErrorKind::DeviceFailed, "vkQueueSubmit");
+            assert_eq!((routing.hit_slots, routing.slots), (vec![1, -1], slots.to_vec()));
+        });
+    }
+}
+
+#[test]
 fn a_failure_elsewhere_ends_a_fetch_whose_ids_never_come() {
     under("", |layer| {
         let device = device();
