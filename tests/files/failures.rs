@@ -100,8 +100,10 @@ fn an_expert_that_was_not_read_is_never_a_hit() {
         file.spoil(HEADER + 250 * KIB);
         let cache = Cache::new(&device, &model, 6);
         for _ in 0..2 {
-            let routing = Routing::new(0, &[1, 2]);
-            assert_void(&device, cache.start(&routing, NOW).ready, file.name());
+            let routing = Routing::new(0, &[1, 2]).with_hit_slots();
+            let fetched = cache.start(&routing, NOW);
+            assert_void(&device, fetched.ready, file.name());
+            assert_eq!((device.wait(fetched.hits, LONG), routing.hit_slots[1]), (Ok(()), -1));
             cache.release(&routing, NOW);
             cache.run(Routing::new(1, &[2]));
         }

@@ -401,6 +401,28 @@ fn dropping_the_experts_makes_waiting_fetches_void() {
 }
 
 #[test]
+fn hit_slots_go_with_padding_stages_slots_in_a_buffer_and_no_tokens() {
+    let device = device();
+    let model = small_model(&device);
+    for no_resident in [false, true] {
+        let mut config = model.config(4);
+        (config.allows_padding, config.no_resident) = (true, no_resident);
+        let cache = Cache::with(&device, &model, &config);
+        cache.run(Routing::new(0, &[5]));
+        cache.run(Routing::batch(0, 2, &[]).with_hit_slots());
+        let (mut routing, numbers) =
+            (Routing::new(0, &[2, -1, 5]).with_hit_slots(), filled(&device, &[0xee; 12]));
+        routing.fetch.slots = Integers::Buffer(numbers.clone(), 0);
+        routing.fetch.early_tensors = 1;
+        let bytes = contents(&device, &numbers, cache.start(&routing, NOW).ready);
+        let slots: Vec<_> = bytes.as_chunks().0.iter().copied().map(i32::from_ne_bytes).collect();
+        cache.check_slots(0, [(2, slots[0]), (5, slots[2])]);
+        assert_eq!(slots[1], -1);
+        assert_eq!(routing.hit_slots, [-1, -1, if no_resident { -1 } else { slots[2] }]);
+    }
+}
+
+#[test]
 fn a_cancelled_fetch_has_no_hits() {
     let device = device();
     let (model, gate) = (Model::new(&device, [1, 4], &[64], &[Pinned]), Gate::new(&device));

@@ -9,7 +9,7 @@ use crate::cache::*;
 use crate::support::*;
 use crate::under;
 
-/// Misses in two stages, a guess, and ids and slots in buffers. Gives whether the fault fired.
+/// Misses in two stages, a guess, hit slots, and ids and slots in buffers. Gives whether the fault fired.
 fn run_with(fault: &str) -> bool {
     let mut fired = false;
     under("", |layer| {
@@ -18,7 +18,7 @@ fn run_with(fault: &str) -> bool {
             (Model::new(&device, [2, 4], &[64, 64], &[Ordinary, Pinned]), Gate::new(&device));
         let mut routings = [
             Routing::new(0, &[1]).foreseeing(2, 4),
-            Routing::new(1, &[2, 3]),
+            Routing::new(1, &[2, 3]).with_hit_slots(),
             Routing::new(0, &[0]),
         ];
         routings[0].fetch.early_tensors = 1;

@@ -94,6 +94,33 @@ fn hit_slots_do_not_overtake_an_earlier_fetch() {
     });
 }
 
+// The layer reports a signal by the CPU while one is in the queue.
+#[test]
+fn hit_slots_whose_signal_is_in_the_queue_are_not_overtaken_by_their_own_fetch() {
+    under("queues=two", |layer| {
+        let device = device();
+        let (model, queue) = (small_model(&device), device.info().transfer_queue);
+        let cache = Cache::new(&device, &model, 8);
+        cache.run(Routing::new(0, &[0]));
+        layer.set("hold=universal");
+        let (miss, hit) = (Routing::new(1, &[1]), Routing::new(0, &[0]).with_hit_slots());
+        let earlier = cache.start(&miss, NOW).ready;
+        device.flush(earlier, LONG).unwrap();
+        // The earlier fetch ends while the cache's thread waits to submit the signal of `hits`.
+        device.lock_queue(queue).unwrap();
+        let later = cache.start(&hit, NOW).ready;
+        std::thread::sleep(3 * BRIEF);
+        layer.set("hold=none");
+        let has_ended = reached_in_vulkan(&device, earlier, LONG);
+        layer.set("hold=universal");
+        device.unlock_queue(queue).unwrap();
+        let flushed = device.flush(later, LONG);
+        layer.set("hold=none");
+        assert_eq!((has_ended, flushed), (true, Ok(())));
+        cache.check(&hit, later);
+    });
+}
+
 #[test]
 fn a_hit_waits_for_a_guess_that_is_on_its_way() {
     for source in [Pinned, Ordinary] {
