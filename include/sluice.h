@@ -1032,8 +1032,8 @@ typedef struct sluice_fetch_desc {
   // NULL, or in mapped memory a score for each token and each expert of the next layer, such as
   // that layer's router gives for this layer's input. The best are sent while the link is idle.
   const float *next_scores;
-  // NULL, or mapped memory like `slots`. By `hits` it gets the slot of each id whose expert is on
-  // the GPU already, and -1 for the others.
+  // NULL, or mapped memory like `slots` and apart from it. By `hits` it gets the slot of each id whose
+  // expert is on the GPU already, and -1 for the others.
   int32_t *hit_slots;
 } sluice_fetch_desc;
 
@@ -1055,7 +1055,7 @@ typedef struct sluice_fetch_result {
 // writes the slot numbers. The call returns at once. The experts keep their slots until the release.
 //
 // Fetches are served in order. Mapped memory must be valid until `ready`. It is Sluice's alone from
-// `after` until `early`, or for `hit_slots` until `hits`.
+// `after` until `hits`, and `slots` until `early`.
 //
 // A batch is refused if its ids could name more experts than the layer has slots, beside those of
 // fetches that are not released. An id that names no expert gets slot 0, and `sluice_wait` gives an

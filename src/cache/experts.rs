@@ -113,7 +113,7 @@ impl Experts {
     ///
     /// # Safety
     /// Mapped memory must be valid until `ready` is reached, and from `after` on be used by nothing
-    /// else until `early` is, or for the hit slots `hits`. What the GPU wrote there must be visible to
+    /// else until `hits` is, or for the slot numbers `early`. What the GPU wrote there must be visible to
     /// the host by `after`.
     pub unsafe fn fetch(&self, fetch: &ExpertFetch, after: Point) -> Result<Fetched> {
         let scheduler = &self.transfers.scheduler;

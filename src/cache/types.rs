@@ -83,8 +83,8 @@ pub struct ExpertFetch {
     /// Null, or in mapped memory a score for each token and each expert of the next layer, such as
     /// that layer's router gives for this layer's input. The best are sent while the link is idle.
     pub next_scores: *const f32,
-    /// Null, or mapped memory like `slots`. By [`Fetched::hits`] it gets the slot of each id whose
-    /// expert is on the GPU already, and -1 for the others.
+    /// Null, or mapped memory like `slots` and apart from it. By [`Fetched::hits`] it gets the slot of
+    /// each id whose expert is on the GPU already, and -1 for the others.
     pub hit_slots: *mut i32,
 }
 
