@@ -52,7 +52,8 @@ def test_weights_survive_a_change_of_their_modules_type(device):
 
 def test_the_manuals_sample(device):
     manual = (Path(__file__).parents[3] / "docs/python.md").read_text()
-    (sample,) = re.findall(r"^```py\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
+    samples = re.findall(r"^```py\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
+    (sample,) = [it for it in samples if "torch." in it]
     exec(sample, names := {"device": device, "sluice": sluice, "torch": torch})
     torch.testing.assert_close(names["y"][0], names["module"].weight.float().sum(1))
 
