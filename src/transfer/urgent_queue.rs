@@ -80,6 +80,8 @@ pub(super) struct UrgentQueue {
     commands: CommandPool,
     spinner: Spinner,
     in_flight: VecDeque<InFlight>,
+    /// The last [`Ordering::signal`] that was submitted.
+    last_signal: Point,
     /// The number of the last submission that has been retired.
     pub finished: u64,
     pub chunks_freed: u64,
@@ -131,9 +133,19 @@ impl UrgentQueue {
             Ok(Engine { queue, timer, last, retired: last })
         };
         let engines = [queue].into_iter().chain(second).map(engine).collect::<Result<_>>()?;
-        let (spinner, (in_flight, finished, chunks_freed)) =
+        let (spinner, (in_flight, last_signal, finished, chunks_freed)) =
             (Spinner::new(&gpu), Default::default());
-        Ok(Self { scheduler, gpu, engines, commands, spinner, in_flight, finished, chunks_freed })
+        Ok(Self {
+            scheduler,
+            gpu,
+            engines,
+            commands,
+            spinner,
+            in_flight,
+            last_signal,
+            finished,
+            chunks_freed,
+        })
     }
 
     pub fn queue(&self) -> &Queue {
@@ -255,16 +267,25 @@ impl UrgentQueue {
         let (done, none) = (engine.last.next(), vk::CommandBuffer::null());
         let signals: Vec<_> = signal.into_iter().chain([done]).collect();
         let other = &self.engines[(at + 1) % self.engines.len()];
-        let batches: &[_] = match signal {
-            Some(_) if self.engines.len() > 1 && other.last.value() > 0 => &[
+        let mut before_signal = Vec::new();
+        if signal.is_some() && self.engines.len() > 1 && other.last.value() > 0 {
+            before_signal.push(other.last);
+            // One batch's signals come in any order, so the other engine's point does not imply this.
+            if !self.gpu.is_reached(self.last_signal)? {
+                before_signal.push(self.last_signal);
+            }
+        }
+        let batches: &[_] = match &before_signal[..] {
+            [] => &[Submission { waits, commands, signals: &signals }],
+            earlier => &[
                 Submission { waits, commands, signals: &[] },
-                Submission { waits: &[other.last], commands: none, signals: &signals },
+                Submission { waits: earlier, commands: none, signals: &signals },
             ],
-            _ => &[Submission { waits, commands, signals: &signals }],
         };
         // SAFETY: the caller's contract.
         unsafe { engine.queue.submit(&self.gpu.device, batches) }?;
         self.engines[at].last = done;
+        self.last_signal = signal.unwrap_or(self.last_signal);
         let submission = self.in_flight.back_mut().expect("the caller has added it");
         submission.parts.push(Part { engine: at, done, command_buffer, timed });
         Ok(())

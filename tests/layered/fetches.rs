@@ -188,6 +188,26 @@ fn a_half_sent_guess_is_finished_if_it_is_right_and_forgotten_if_not() {
 }
 
 #[test]
+fn a_signal_on_one_queue_waits_for_the_last_signal_on_the_other() {
+    under("", |layer| {
+        let device = device();
+        let model = small_model(&device);
+        let cache = Cache::new(&device, &model, 8);
+        let (first, second) = (Routing::new(0, &[1]), Routing::new(1, &[2]));
+        layer.set("hold=transfer");
+        let waits_after = |routing| {
+            let ready = cache.start(routing, NOW).ready;
+            (ready, device.flush(ready, LONG).map(|()| layer.count("gpu_waits")))
+        };
+        let ((_, before), (ready, after)) = (waits_after(&first), waits_after(&second));
+        layer.set("hold=none");
+        cache.check(&second, ready);
+        // The other is for the first fetch's copies.
+        assert_eq!(after.unwrap() - before.unwrap(), 2);
+    });
+}
+
+#[test]
 fn a_large_miss_goes_on_two_queues_and_is_ready_after_both() {
     under("", |layer| {
         let device = device();
