@@ -19,11 +19,15 @@ extern sluice_experts *experts;
 extern const sluice_expert_tensor *tensors;
 extern const int32_t *ids;
 extern int32_t *slots;
-extern size_t size, count, layer, layers;
+extern size_t size, count, layer, layers, table;
 extern int descriptor;
-extern uint64_t rows, columns, width, batch;
+extern uint64_t rows, columns, width, batch, row_size;
+extern sluice_fetch_result fetched;
+extern sluice_slot slot;
 sluice_point submit_router(size_t layer);
 sluice_point submit_experts(size_t layer, sluice_point ready);
+void submit_hits(size_t layer, sluice_point hits);
+sluice_point submit_misses(size_t layer, sluice_point ready);
 #else
 #include "../../examples/engine/kernel.hpp"
 #include "../../examples/engine/queue.hpp"
