@@ -13,7 +13,7 @@ use super::pools::{Pending, Pools};
 use super::requests::{Request, Requests, Share};
 use super::types::{ExpertFetch, ExpertsConfig, Fetched, Integers};
 use crate::error::{Error, Result, ensure, error};
-use crate::gpu::{AdapterKind, Gpu, Point, QueueId};
+use crate::gpu::{Point, QueueId};
 use crate::order::{Bypass, Scheduler};
 use crate::transfer::{Spinner, Transfers};
 use crate::{os, panics};
@@ -44,20 +44,11 @@ pub(super) struct Server {
 /// What the thread does after a step.
 enum Next {
     Step,
-    /// Waits for any of these points, or if there are none, for a call.
-    Wait(Vec<Point>),
+    /// Waits for a point, or with `None` for a call.
+    Wait(Option<Point>),
+    /// Waits for any of the releases that keep a request from its slots.
+    WaitForRelease(Vec<Point>),
     WaitOutPause,
-}
-
-/// Sleeps until one of the points may have been reached, for at most a `NAP`.
-fn nap_until_any(gpu: &Gpu, points: &[Point]) -> Result<()> {
-    match points {
-        [_] => gpu.wait_for_all(points, NAP),
-        // Lavapipe spins in a wait for any of several semaphores, and sleeps in a wait for one.
-        _ if gpu.adapter.kind == AdapterKind::Cpu => gpu.wait_for_all(&points[..1], NAP / 10),
-        _ => gpu.wait_for_any(points, NAP),
-    }
-    .map(drop)
 }
 
 impl Server {
@@ -180,9 +171,10 @@ impl Server {
                 Next::Step => spinner.restart(),
                 _ if is_closing => return Ok(()),
                 Next::WaitOutPause => std::thread::sleep(NAP / 10),
-                Next::Wait(_) if spinner.spin() => {}
-                Next::Wait(points) if !points.is_empty() => nap_until_any(gpu, &points)?,
-                Next::Wait(_) => self.called.wait_while(&mut self.requests.lock(), |requests| {
+                Next::Wait(_) | Next::WaitForRelease(_) if spinner.spin() => {}
+                Next::WaitForRelease(points) => gpu.sleep_until_any(&points, NAP, NAP / 10)?,
+                Next::Wait(Some(point)) => _ = gpu.wait_for_all(&[point], NAP)?,
+                Next::Wait(None) => self.called.wait_while(&mut self.requests.lock(), |requests| {
                     requests.waiting.is_empty() && !self.closing.load(Ordering::SeqCst)
                 }),
             }
@@ -200,18 +192,18 @@ impl Server {
         let mut contents = self.contents.lock();
         fetcher.sender.retire(&mut contents)?;
         if self.scheduler.is_paused() {
-            let idle = Next::Wait(Vec::from_iter(fetcher.sender.oldest_copy()));
+            let idle = Next::Wait(fetcher.sender.oldest_copy());
             return Ok(if request.is_some() { Next::WaitOutPause } else { idle });
         }
-        let obstacle = request.as_ref().map_or(Ok(None), |it| it.obstacle(&self.scheduler.gpu))?;
-        let mut awaited = Vec::from_iter(obstacle);
-        if let Some(due) = request.as_ref().filter(|_| awaited.is_empty()) {
+        let awaited = request.as_ref().map_or(Ok(None), |it| it.obstacle(&self.scheduler.gpu))?;
+        let mut idle = Next::Wait(awaited);
+        if let Some(due) = request.as_ref().filter(|_| awaited.is_none()) {
             fetcher.leases.take_releases(&mut self.requests.lock().releases);
             // SAFETY: the host's contract for the fetch, whose points are reached.
             let outcome = unsafe { fetcher.serve(&mut contents, due) }?;
             self.is_blocked.store(matches!(outcome, Outcome::Blocked(_)), Ordering::SeqCst);
             match outcome {
-                Outcome::Blocked(points) => awaited = points,
+                Outcome::Blocked(points) => idle = Next::WaitForRelease(points),
                 Outcome::Submitted(choices, sent) => {
                     self.finish_first();
                     fetcher.learn(&mut contents, due, &choices, sent);
@@ -226,7 +218,7 @@ impl Server {
             std::thread::yield_now();
             return Ok(Next::Step);
         }
-        Ok(Next::Wait(fetcher.sender.oldest_copy().map_or(awaited, |copy| vec![copy])))
+        Ok(fetcher.sender.oldest_copy().map_or(idle, |copy| Next::Wait(Some(copy))))
     }
 
     /// The first request's points have been submitted or signalled.

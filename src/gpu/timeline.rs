@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ash::vk;
 
-use super::{During, Gpu, Point};
+use super::{AdapterKind, During, Gpu, Point};
 use crate::error::{Result, ensure};
 
 impl Gpu {
@@ -58,9 +58,21 @@ impl Gpu {
         self.counter(points[0]).map(|_| reached)
     }
 
-    /// Whether one of `points` was reached in time.
-    pub fn wait_for_any(&self, points: &[Point], timeout: Duration) -> Result<bool> {
-        self.wait(points, vk::SemaphoreWaitFlags::ANY, timeout)
+    /// Sleeps until one of `points` may have been reached. Where the driver can only sleep for the
+    /// first, it returns after `poll`, for the caller to look at the others.
+    pub fn sleep_until_any(
+        &self,
+        points: &[Point],
+        timeout: Duration,
+        poll: Duration,
+    ) -> Result<()> {
+        match points {
+            [_] => self.wait_for_all(points, timeout),
+            // Lavapipe spins in a wait for any of several semaphores, and sleeps in a wait for one.
+            _ if self.adapter.kind == AdapterKind::Cpu => self.wait_for_all(&points[..1], poll),
+            _ => self.wait(points, vk::SemaphoreWaitFlags::ANY, timeout),
+        }
+        .map(drop)
     }
 
     fn wait(

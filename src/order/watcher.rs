@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Scheduler;
 use crate::error::Result;
-use crate::gpu::{AdapterKind, Gpu, Point};
+use crate::gpu::{Gpu, Point};
 
 const SHORTEST_POLL: Duration = Duration::from_micros(250);
 const LONGEST_POLL: Duration = Duration::from_millis(8);
@@ -43,11 +43,6 @@ pub(super) fn watch_until_closed(scheduler: &Arc<Scheduler>) {
 
 /// Waits until something may have changed, and gives each timeline's value.
 fn wait(gpu: &Gpu, points: &[Point], interrupt: Point, poll: Duration) -> Result<Vec<u64>> {
-    if gpu.adapter.kind == AdapterKind::Cpu {
-        // Lavapipe spins in a wait for any of several semaphores, and sleeps in a wait for one.
-        gpu.wait_for_all(&points[..1], poll)?;
-    } else {
-        gpu.wait_for_any(&[points, &[interrupt]].concat(), LONGEST_WAIT)?;
-    }
+    gpu.sleep_until_any(&[points, &[interrupt]].concat(), LONGEST_WAIT, poll)?;
     points.iter().map(|&point| gpu.counter(point)).collect()
 }
