@@ -37,8 +37,6 @@ pub(super) struct Sender {
     written_at: Vec<Vec<u64>>,
     /// What the last piece of a guess had to follow. So has the rest of an expert that it began.
     guess_follows: u64,
-    /// The last point of a fetch, if the GPU signals that.
-    queued_signal: Point,
     /// The fetches whose copies are on their way: when their ids were there, and their last submission.
     in_flight: VecDeque<(Instant, u64)>,
 }
@@ -72,7 +70,6 @@ impl Sender {
             pools: pools.clone(),
             written_at: pools.for_each_slot(0),
             guess_follows: 0,
-            queued_signal: Point::REACHED,
             in_flight: VecDeque::new(),
         })
     }
@@ -106,15 +103,13 @@ impl Sender {
     pub unsafe fn deliver_hits(&mut self, request: &Request, numbers: &[u32]) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe { write_mapped(request.fetch.hit_slots, numbers) };
-        if self.gpu.is_reached(self.queued_signal)? {
+        if self.gpu.is_reached(self.urgent.last_signal())? {
             return self.gpu.signal(request.hits);
         }
         // An earlier fetch's lower value is still in the queue, and the CPU must not overtake that.
         let ordering = Ordering { signal: Some(request.hits), ..Ordering::default() };
         // SAFETY: there is nothing to copy.
-        unsafe { self.urgent.send(&[], None, ordering, &request.points()) }?;
-        self.queued_signal = request.hits;
-        Ok(())
+        unsafe { self.urgent.send(&[], None, ordering, &request.points()) }
     }
 
     /// Writes the slot numbers and sends the parts. Where no copy is needed, the CPU signals.
@@ -142,7 +137,6 @@ impl Sender {
         };
         if parts.is_empty() && words.is_none() && self.has_arrived(layer, slots)? {
             self.gpu.signal(request.ready)?;
-            self.queued_signal = Point::REACHED;
             contents.stats.waited += known_at.elapsed();
             return Ok(());
         }
@@ -170,7 +164,6 @@ impl Sender {
                 self.upload(contents, layer, &late, None, (signalling(request.ready), &both[1..]))?;
             }
         }
-        self.queued_signal = request.ready;
         self.in_flight.push_back((known_at, self.urgent.submitted()));
         Ok(())
     }
@@ -194,7 +187,7 @@ impl Sender {
     /// Whether the CPU may signal: no guess is on its way into the slots, and no signal is in the queue.
     fn has_arrived(&self, layer: &Layer, slots: &[u32]) -> Result<bool> {
         let are_filled = slots.iter().all(|&slot| self.is_filled(layer, slot));
-        Ok(are_filled && self.gpu.is_reached(self.queued_signal)?)
+        Ok(are_filled && self.gpu.is_reached(self.urgent.last_signal())?)
     }
 
     fn is_filled(&self, layer: &Layer, slot: u32) -> bool {
@@ -235,8 +228,8 @@ impl Drop for Sender {
     fn drop(&mut self) {
         _ = self.urgent.drain();
         // The signals of one submission come in any order, and the CPU may signal that timeline next.
-        if self.queued_signal.value() > 0 {
-            _ = self.gpu.wait_for_all(&[self.queued_signal], Duration::from_secs(1));
+        if self.urgent.last_signal().value() > 0 {
+            _ = self.gpu.wait_for_all(&[self.urgent.last_signal()], Duration::from_secs(1));
         }
     }
 }

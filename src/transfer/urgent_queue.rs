@@ -81,7 +81,7 @@ pub(super) struct UrgentQueue {
     spinner: Spinner,
     in_flight: VecDeque<InFlight>,
     /// The last [`Ordering::signal`] that was submitted.
-    last_signal: Point,
+    pub last_signal: Point,
     /// The number of the last submission that has been retired.
     pub finished: u64,
     pub chunks_freed: u64,

@@ -119,6 +119,11 @@ impl UrgentUploads {
         self.queue.finished
     }
 
+    /// The last [`Ordering::signal`] that was submitted.
+    pub fn last_signal(&self) -> Point {
+        self.queue.last_signal
+    }
+
     /// The points at which all that has been submitted is done.
     pub fn last_points(&self) -> Vec<Point> {
         self.queue.points_up_to(self.submitted())

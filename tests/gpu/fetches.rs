@@ -22,7 +22,7 @@ fn the_slots_have_the_right_bytes_from_any_source() {
         for step in 0..5 {
             let ids: Vec<_> = (0..4).map(|_| random.i32(0..6)).collect();
             let mut routing = Routing::batch(step % 2, 2, &ids);
-            routing = if step % 5 < 2 { routing.with_hit_slots() } else { routing };
+            routing = if step < 2 { routing.with_hit_slots() } else { routing };
             routing.fetch.early_tensors = step % 3;
             cache.run(routing);
         }
